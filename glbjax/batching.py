@@ -11,6 +11,8 @@ from jaxtyping import Array, ArrayLike
 
 T = TypeVar("T")
 
+_SMALL_LOOP_BYTES = 1024
+
 
 @custom_vmap
 def block_max(value: Array) -> Array:
@@ -77,11 +79,14 @@ def settled(tree: T) -> T:
     """The same arrays, written to memory before they are used.
 
     XLA's CPU backend fuses slices and exponentials into the sums that read them, and the result does not vectorise:
-    a pass over the rows takes seven times as long. It fuses through a barrier, but not through a loop.
+    a pass over the rows takes seven times as long. It heeds the barrier only under the options of `compiling`.
     """
 
-    def idle_loop(tree: T) -> T:
-        never = lax.optimization_barrier(jnp.zeros((), bool))
-        return lax.while_loop(lambda _: never, lax.optimization_barrier, tree)
+    def barrier(leaf: Array) -> Array:
+        # XLA makes one kernel of a loop that reads less than this, and there it cannot compile a barrier.
+        if leaf.size * leaf.dtype.itemsize < _SMALL_LOOP_BYTES:
+            return leaf
+        # With another shape the buffer is not written over in place, which would keep its reader from vectorising.
+        return lax.optimization_barrier(leaf[None])[0]
 
-    return lax.platform_dependent(tree, cpu=idle_loop, default=lambda tree: tree)
+    return jax.tree.map(barrier, tree) if jax.default_backend() == "cpu" else tree

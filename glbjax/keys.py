@@ -11,6 +11,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
+from glbjax.batching import settled
+
 
 def fast(key: PRNGKeyArray) -> PRNGKeyArray:
     """The same 64 bits as a Philox key, whose draws take a single pass. Splitting one is slow to compile."""
@@ -28,6 +30,7 @@ def below(key: PRNGKeyArray, n: ArrayLike) -> Array:
     return (jax.random.bits(fast(key), (), jnp.uint32) % jnp.asarray(n, jnp.uint32)).astype(jnp.int32)
 
 
+@jax.jit
 def _threefry(high: Array, low: Array, counter: Array) -> tuple[Array, Array]:
     """JAX's own hash of (0, counter), bit for bit. Written out, it is one vectorised pass instead of a loop."""
     words = high, low, high ^ low ^ jnp.uint32(0x1BD11BDA)
@@ -55,4 +58,4 @@ def normal_grid(high: Array, low: Array, numbers: Array) -> Array:
     """Standard normal draw number `numbers` of the key with the words (high, low). The three broadcast."""
     bits = jnp.bitwise_xor(*_threefry(high, low, numbers)).astype(jnp.int32)
     spare = max(0, 30 - jnp.finfo(jnp.result_type(float)).nmant)  # the bits that a float cannot hold
-    return math.sqrt(2) * lax.erf_inv(((bits >> spare) | 1).astype(float) * 2.0 ** (spare - 31))
+    return math.sqrt(2) * lax.erf_inv(settled(((bits >> spare) | 1).astype(float) * 2.0 ** (spare - 31)))

@@ -104,7 +104,7 @@ def _source(job: Job) -> str:
 
 
 def _check_runs(env: Environment, policy: Policy, settings: Settings) -> None:
-    programs = Programs(machine.platform(), "none")
+    programs = Programs(machine.platform(), optimised=False)
     job = Job(env, policy, settings, programs)
     indices = job.indices(0)
     first = _play(job, indices)
@@ -112,7 +112,7 @@ def _check_runs(env: Environment, policy: Policy, settings: Settings) -> None:
     _require(not first["failed_fits"].any(), "some fits failed, or some scores were NaN")
 
     # Tracing again exposes randomness or state that does not come from the arguments.
-    fresh = Job(env, policy, settings, Programs(machine.platform(), "none"))
+    fresh = Job(env, policy, settings, Programs(machine.platform(), optimised=False))
     again = _play(job if _source(fresh) == _source(job) else fresh, indices)
     _require(_same(first, again), "the same seed gave another result; draw all randomness from the key")
 

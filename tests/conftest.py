@@ -1,12 +1,11 @@
-import os
-
 import hypothesis
 import jax
 import matplotlib
 import pytest
 from matplotlib import pyplot
 
-from glbjax.runner.programs import Programs, compiler_options
+from glbjax.runner.compiling import compiler_options
+from glbjax.runner.programs import Programs
 
 matplotlib.use("Agg")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -32,14 +31,11 @@ def no_compiling(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def short_compiles(request, monkeypatch):
-    """Most tests compile for far longer than they run, so their code is optimised less, or not at all."""
+    """Most tests compile for far longer than they run, so their code is not optimised."""
     monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")
     jax.config.update("jax_enable_compilation_cache", False)
-    marks = {mark.name for mark in request.node.iter_markers()}
-    effort = None if marks & {"slow", "as_shipped"} else "quicker" if "optimised" in marks else "none"
-    jax.config.update("jax_disable_most_optimizations", effort == "none")
-    if effort:
-        monkeypatch.setattr(Programs, "effort", lambda *_: effort)
-        own = compiler_options("cpu", effort).items() - compiler_options("cpu").items()
-        flags = sorted(f"--{name}={str(value).lower()}" for name, value in own)
-        monkeypatch.setenv("XLA_FLAGS", " ".join([os.environ.get("XLA_FLAGS", ""), *flags]).strip())  # subprocesses
+    optimised = any(mark.name in ("slow", "optimised") for mark in request.node.iter_markers())
+    jax.config.update("jax_disable_most_optimizations", not optimised)
+    if not optimised:
+        monkeypatch.setattr(Programs, "_options", lambda self: compiler_options(self._platform, False))
+        monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")  # for subprocesses

@@ -111,7 +111,7 @@ def test_policies_meet_the_same_instances_and_noise():
     np.testing.assert_array_equal(a.seen[1:], a.reward[:-1])
 
 
-@pytest.mark.as_shipped
+@pytest.mark.optimised
 def test_regret_does_not_drift_over_a_million_rounds():
     env = gb.envs.FixedArms(np.eye(2), [0.01, 0.0], gb.families.Gaussian())
     assert final(gb.simulate(env, Only(1), horizon=10**6, seeds=1, block_size=1)) == pytest.approx(10_000, rel=1e-6)

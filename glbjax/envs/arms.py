@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from glbjax import keys
-from glbjax.batching import when
+from glbjax.batching import over_seeds, settled, when
+from glbjax.solvers.linalg import UNROLL_LIMIT
 from glbjax.validation import InputError, Refusal
 
 
@@ -63,6 +64,25 @@ def _tied(scores: Array, top: Array) -> Array:
     return (scores == top) | (top - scores < 2 * jnp.finfo(scores.dtype).eps * jnp.abs(top))
 
 
+@over_seeds
+def _scores(rows: Array, theta: Array) -> Array:
+    """x·theta for each of one seed's rows."""
+    if len(rows) == 1 and theta.shape[1] <= UNROLL_LIMIT:
+        return (rows[0, ..., None] * settled(theta.T)).sum(axis=1).T
+    return jnp.matvec(rows, theta)
+
+
+@over_seeds
+def _leaders(scores: Array) -> tuple[Array, Array, Array, Array]:
+    """Which of one seed's scores are the greatest, how many are, the last of them, and whether none is NaN."""
+    scores = settled(scores.T)
+    missing = jnp.isnan(scores)
+    scores = jnp.where(missing, -jnp.inf, scores)
+    tied = _tied(scores, scores.max(axis=0))
+    last = jnp.where(tied, jnp.arange(len(scores), dtype=jnp.int32)[:, None], 0).max(axis=0)
+    return tied.T, tied.sum(axis=0, dtype=jnp.int32), last, ~missing.any(axis=0)
+
+
 class FiniteArms(ArmSet):
     """A finite arm set, given by its `rows` of shape (arms, dim)."""
 
@@ -81,23 +101,19 @@ class FiniteArms(ArmSet):
         return self.take(keys.below(key, len(self.rows)))
 
     def best(self, theta: Float[Array, " dim"], key: PRNGKeyArray) -> Arm:
-        return self.argmax(jnp.where(jnp.isfinite(theta).all(), self.rows @ theta, jnp.nan), key)
+        return self.argmax(_scores(self.rows, jnp.where(jnp.isfinite(theta).all(), theta, jnp.nan)), key)
 
     def argmax(self, scores: Float[Array, " arms"], key: PRNGKeyArray) -> Arm:
         scores = jnp.asarray(scores, float)
         if scores.shape != self.rows.shape[:1]:
             raise InputError(f"argmax needs one score for each of {len(self.rows)} arms, got shape {scores.shape}")
-        missing = jnp.isnan(scores)
-        scores = jnp.where(missing, -jnp.inf, scores)
-        tied = _tied(scores, scores.max())
-        indices = jnp.arange(len(scores), dtype=jnp.int32)
-        n_tied = tied.sum(dtype=jnp.int32)
+        tied, n_tied, last, valid = _leaders(scores)
 
         def break_tie() -> Array:
             return (jnp.cumsum(tied) <= keys.below(key, n_tied)).sum(dtype=jnp.int32)
 
-        index = when(n_tied > 1, break_tie, jnp.where(tied, indices, 0).max())
-        return Arm(features=self.rows[index], index=index, valid=~missing.any())
+        index = when(n_tied > 1, break_tie, last)
+        return Arm(features=self.rows[index], index=index, valid=valid)
 
     def _values(self, theta: Array, arm: Arm) -> tuple[Array, Array]:
         scores = self.rows @ theta

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from glbjax import keys, validation
-from glbjax.batching import settled
+from glbjax.batching import over_seeds, settled
 from glbjax.envs.arms import Arm, ArmSet, FiniteArms
 from glbjax.envs.base import Environment, Instance
 from glbjax.envs.records import Problem
@@ -21,6 +21,7 @@ from glbjax.families.base import Family, checked_family
 from glbjax.validation import InputError
 
 _EDGE = 1e-6
+_settled = over_seeds(settled)
 
 
 class Movable(Instance):
@@ -169,7 +170,7 @@ def checked_theta(dim: int, theta: Any, theta_norm: float | None) -> tuple[np.nd
 
 def directions(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
     """Uniform unit vectors along the last axis. Draws are float32, so that both precisions meet the same ones."""
-    white = settled(jax.random.normal(keys.fast(key), (math.prod(shape),), jnp.float32)).reshape(shape).astype(float)
+    white = _settled(jax.random.normal(keys.fast(key), (math.prod(shape),), jnp.float32)).reshape(shape).astype(float)
     return white / jnp.linalg.norm(white, axis=-1, keepdims=True)
 
 

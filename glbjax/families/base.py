@@ -125,6 +125,10 @@ class Family(eqx.Module):
         """mean(best) - mean(z). A family overrides this where the difference would cancel."""
         return jnp.where(best == z, 0, self.mean(best) - self.mean(z))
 
+    def _slopes(self, z: Array, count: Array, total: Array) -> tuple[Array, Array]:
+        """The residual and count·psi''(z), for a family that can share work between them."""
+        return self.residual(z, count, total), count * self.curvature(z)
+
     def loss_change(self, z: Array, move: Array, count: Array, total: Array) -> Array:
         """The change in count·psi - total·z from z to z + move.
 

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from glbjax.batching import settled
 from glbjax.families.base import Family, exp_change
 
 
@@ -13,6 +14,11 @@ def rarer(z: Array) -> Array:
     """The probability of the rarer outcome. Working from it keeps both tails accurate."""
     odds = jnp.exp(-jnp.abs(z))
     return odds / (1 + odds)
+
+
+def _residual(z: Array, rare: Array, trials: Array, total: Array) -> Array:
+    high = (z > 0).astype(z.dtype)
+    return (high * trials - total) + (1 - 2 * high) * (trials * rare)
 
 
 class Logistic(Family):
@@ -41,15 +47,21 @@ class Logistic(Family):
         return self._trials * rarer(z) * (1 - rarer(z))
 
     def residual(self, z: Array, count: Array, total: Array) -> Array:
-        high, count = (z > 0).astype(z.dtype), count * self._trials
-        return (high * count - total) + (1 - 2 * high) * (count * rarer(z))
+        return _residual(z, rarer(z), count * self._trials, total)
+
+    def _slopes(self, z: Array, count: Array, total: Array) -> tuple[Array, Array]:
+        if (type(self).residual, type(self).curvature) != (Logistic.residual, Logistic.curvature):
+            return super()._slopes(z, count, total)
+        rare, count = settled(rarer(z)), count * self._trials
+        return _residual(z, rare, count, total), count * (rare * (1 - rare))
 
     def loss_change(self, z: Array, move: Array, count: Array, total: Array) -> Array:
         # Mirrored so that a click is the rarer outcome. Past z = 40, psi is z itself.
         high, count = (z > 0).astype(z.dtype), count * self._trials
         low, move, clicks = -jnp.abs(z), (1 - 2 * high) * move, high * count + (1 - 2 * high) * total
         curved = jnp.minimum(move, 40 - low)
-        return count * (jnp.log1p((1 - rarer(z)) * exp_change(low, curved)) + (move - curved)) - clicks * move
+        growth = settled((1 - rarer(z)) * exp_change(low, curved))
+        return count * (jnp.log1p(growth) + (move - curved)) - clicks * move
 
     def largest_curvature(self, bound: Array) -> Array:
         return jnp.full_like(bound, self._trials / 4)

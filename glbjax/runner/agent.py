@@ -27,8 +27,9 @@ from glbjax.results.provenance import describe
 from glbjax.runner import fingerprint, machine, steps
 from glbjax.runner.arguments import labelled
 from glbjax.runner.cautions import FailedFitWarning
+from glbjax.runner.compiling import compiler_options
 from glbjax.runner.job import cast
-from glbjax.runner.programs import compiler_options, numerics
+from glbjax.runner.programs import numerics
 from glbjax.runner.steps import Counted, Learner
 from glbjax.validation import InputError
 
@@ -54,7 +55,7 @@ def _select(learner: Learner, state: Any, rows: Any, t: Any) -> tuple[Counted, F
 
 @functools.cache
 def _compiled(step: Any, platform: str) -> Any:
-    return jax.jit(step, compiler_options=compiler_options(platform, "quick"))
+    return jax.jit(step, compiler_options=compiler_options(platform))
 
 
 class Agent:

@@ -18,8 +18,9 @@ from glbjax.history.buffer import RowBuffer
 from glbjax.policies import table
 from glbjax.policies.base import Policy
 from glbjax.runner import limits, machine
+from glbjax.runner.compiling import compiler_options, tracing
 from glbjax.runner.jumps import can_jump, run_of
-from glbjax.runner.programs import STOPS, Built, Programs, compiler_options, numerics, shared_programs
+from glbjax.runner.programs import STOPS, Built, Programs, numerics, shared_programs
 from glbjax.runner.rounds import Carry, Plan, Record, Run
 from glbjax.runner.settings import Settings
 from glbjax.validation import InputError, Refusal
@@ -81,7 +82,7 @@ def _problem(env: Environment, plan: Plan, seed: Any) -> Problem:
 
 @functools.cache
 def _compiled_problem(platform: str) -> Callable[..., Problem]:
-    return jax.jit(_problem, static_argnums=1, compiler_options=compiler_options(platform, "none"))
+    return jax.jit(_problem, static_argnums=1, compiler_options=compiler_options(platform, False))
 
 
 def _overrides(policy: Policy, method: str) -> bool:
@@ -116,10 +117,9 @@ class Job:
         """What the policy's paper assumes and this problem lacks."""
         self._choose_plan(policy, problem, jumpable is not None)
         self.env, self.policy = cast(env, self.precision), cast(policy, self.precision)
-        with numerics(self.precision):
+        with numerics(self.precision), tracing():
             self._check_policy(policy)
             outline = self.programs.outline.trace(self.env, self.policy, self.plan)
-        self._effort = self.programs.effort(outline.jaxpr, self.plan)
         carry, records = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), outline.out_info)
         self._carry = carry
 
@@ -191,7 +191,7 @@ class Job:
     def _built(self, device: Any) -> tuple[Built, float]:
         def build() -> Built:
             arguments = self._arguments(np.zeros(self.lanes, np.uint32), device)
-            return self.programs.build(self._effort, self.precision, self.plan, arguments, self._carry)
+            return self.programs.build(self.precision, self.plan, arguments, self._carry)
 
         return self.programs.get((self.signature, device), build)
 
@@ -205,7 +205,7 @@ class Job:
         It records the rounds `stops`, or every decision if it jumps. Where the calls end depends on the clock, but
         the results do not: every call runs the same program.
         """
-        (start, advance, _), arguments = self._built(device)[0], self._arguments(indices, device)
+        (start, advance), arguments = self._built(device)[0], self._arguments(indices, device)
         carry, play = start(*arguments)[0], functools.partial(advance, *arguments)
         if self.jumps:
             yield from self._jumps(play, carry)

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 import re
 import threading
 import time
@@ -13,12 +12,12 @@ from typing import Any, NamedTuple, TypeVar
 import cachetools
 import jax
 import jax.numpy as jnp
-from jax.extend import core
 from jaxtyping import Array
 
 from glbjax.envs.base import Environment
 from glbjax.policies.base import Policy
 from glbjax.runner import machine
+from glbjax.runner.compiling import compiler_options, memory_maps, tracing
 from glbjax.runner.jumps import run_of
 from glbjax.runner.rounds import Carry, Plan, Record, Run
 
@@ -27,38 +26,10 @@ T = TypeVar("T")
 STOPS = 32
 """The most rounds that one call records. Fewer are padded by repeats, so every call runs the same program."""
 
-_CPU_OPTIONS = {
-    # XLA hands reductions to a library that is up to 30 times slower on these small shapes.
-    "xla_cpu_experimental_ynn_fusion_type": "",
-    "xla_cpu_prefer_vector_width": 512,
-    # Each core has a block of its own, so splitting one operation over the cores only makes them wait for each other.
-    "xla_cpu_multi_thread_eigen": False,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-}
-_QUICK = {
-    "xla_cpu_use_fusion_emitters": False,
-    "xla_backend_optimization_level": 2,
-    "xla_cpu_parallel_codegen_split_count": 6,
-}
-_EFFORTS: dict[str, dict[str, Any]] = {
-    "full": {},
-    # XLA's older emitters compile in half the time, and their code is up to a fifth slower.
-    "quick": _QUICK,
-    "quicker": _QUICK | {"xla_backend_optimization_level": 1},
-    # For code that hardly runs: five times as fast to compile.
-    "none": _QUICK | {"xla_backend_optimization_level": 0},
-}
-_LARGEST = {"full": 3300, "quick": 4000, "quicker": math.inf}
-"""The most operations that each effort compiles in about six seconds."""
-_LONG = 2000
-"""In fewer rounds than this, the full effort seldom earns its time back."""
-
-# Linux gives a process 65,530 memory maps, and XLA aborts past them. At the full effort a program holds about 600, and
-# otherwise about 200. So the programs that were used longest ago are let go.
-_ROOM, _FULL_SIZE = 150, 3
-KEPT = _ROOM // _FULL_SIZE
+# Linux gives a process 65,530 memory maps, and XLA aborts past them. So the programs used longest ago are let go.
+_ROOM = 30_000
+KEPT = 50
 """At least this many programs stay compiled."""
-
 
 # A batched LAPACK call spreads its matrices over XLA's thread pool and waits for them, often on a thread of that same
 # pool. With such a call on every thread the process hangs for good (jaxlib 0.10.2), so these programs take turns.
@@ -72,27 +43,6 @@ def numerics(precision: str) -> Iterator[None]:
     # GPUs would otherwise multiply float32 matrices in TF32.
     with jax.enable_x64(precision == "float64"), jax.default_matmul_precision("highest"):
         yield
-
-
-@functools.cache
-def _known(name: str, value: Any) -> bool:
-    """Whether this version of XLA has a tuning option."""
-    try:
-        jax.jit(lambda: None).lower().compile({name: value})
-    except jax.errors.JaxRuntimeError:
-        return False
-    return True
-
-
-def compiler_options(platform: str, effort: str = "full") -> dict[str, Any]:
-    """The tuning for a platform, as far as this version of XLA knows it."""
-    wanted = _CPU_OPTIONS | _EFFORTS[effort] if platform == "cpu" else {}
-    return {name: value for name, value in wanted.items() if _known(name, value)}
-
-
-@functools.lru_cache(maxsize=1024)
-def _operations(jaxpr: Any) -> int:
-    return sum(1 + sum(map(_operations, core.jaxprs_in_params(step.params))) for step in jaxpr.eqns)
 
 
 def _map_seeds(
@@ -127,7 +77,6 @@ class Built(NamedTuple):
     """Gives the carry before round 1."""
     advance: Executable
     """Also takes a carry, which it uses up, and the edges of `Run.advance`."""
-    size: int
 
 
 class Programs:
@@ -141,13 +90,12 @@ class Programs:
         code: For each signature with a user's code, the digests of what that last computed.
     """
 
-    def __init__(self, platform: str, effort: str | None = None) -> None:
-        """`effort` is how far to optimise; by default it follows each program's size and horizon."""
+    def __init__(self, platform: str, optimised: bool = True) -> None:
+        self._platform, self._optimised = platform, optimised
         self.traces = 0
         self.forget()
         self.code: dict[Any, Any] = {}
         self._cache_lock = threading.Lock()
-        self._platform, self._effort = platform, effort
         self._locks: dict[Any, threading.Lock] = {}
 
         def play(run: Run, _: None = None) -> tuple[Carry, Record]:
@@ -175,13 +123,12 @@ class Programs:
             return built, time.perf_counter() - began
 
     def forget(self) -> None:
-        self.compiled: MutableMapping[Any, Built] = cachetools.LRUCache(_ROOM, lambda built: built.size)
+        self.compiled: MutableMapping[Any, Built] = cachetools.LRUCache(_ROOM // memory_maps(self._platform))
 
-    def effort(self, outline: Any, plan: Plan) -> str:
-        fitting = (name for name, most in _LARGEST.items() if _operations(outline.jaxpr) <= most)
-        return self._effort or next(name for name in fitting if name != "full" or plan.horizon >= _LONG)
+    def _options(self) -> dict[str, Any]:
+        return compiler_options(self._platform, self._optimised)
 
-    def build(self, effort: str, precision: str, plan: Plan, arguments: tuple[Any, ...], carry: Carry) -> Built:
+    def build(self, precision: str, plan: Plan, arguments: tuple[Any, ...], carry: Carry) -> Built:
         """The two programs of a block, given their `arguments` (env, policy, seed, indices) and one seed's carry."""
 
         def start(env: Environment, policy: Policy, seed: Array, indices: Array) -> Carry:
@@ -196,12 +143,12 @@ class Programs:
         self.traces += 1
         carry = jax.tree.map(lambda leaf: like((len(arguments[-1]), *leaf.shape), leaf.dtype), carry)
         with numerics(precision), ThreadPoolExecutor(1) as pool:
-            lowered = jax.jit(advance, donate_argnums=4).lower(*arguments, carry, like((STOPS + 1,), jnp.int32))
+            with tracing():
+                lowered = jax.jit(advance, donate_argnums=4).lower(*arguments, carry, like((STOPS + 1,), jnp.int32))
             # XLA compiles the one while Python traces the other.
-            second = pool.submit(Executable, lowered, precision, compiler_options(self._platform, effort))
+            second = pool.submit(Executable, lowered, precision, self._options())
             lowered = jax.jit(start, out_shardings=arguments[-1].sharding).lower(*arguments)
-            first = Executable(lowered, precision, compiler_options(self._platform, "none"))
-            return Built(first, second.result(), _FULL_SIZE if (self._platform, effort) == ("cpu", "full") else 1)
+            return Built(Executable(lowered, precision, compiler_options(self._platform, False)), second.result())
 
 
 shared_programs = functools.cache(Programs)

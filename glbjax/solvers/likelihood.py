@@ -35,7 +35,7 @@ class Likelihood:
         """The gradient and the Hessian, in one pass."""
 
         def both(part: Part) -> tuple[Vectors, Matrices]:
-            residuals, weights = part.ready((_residuals(part, theta), _weights(part, theta)))
+            residuals, weights = _slopes(part, theta)
             return part.combination(residuals), part.gram(weights)
 
         return self._sum(both)
@@ -44,7 +44,7 @@ class Likelihood:
         """The loss at base + move less that at base, and the gradient and the Hessian there, in one pass."""
 
         def terms(part: Part) -> tuple[Scalars, Vectors, Matrices]:
-            residuals, weights = part.ready((_residuals(part, base + move), _weights(part, base + move)))
+            residuals, weights = _slopes(part, base + move)
             return part.sum(_changes(part, base, move)), part.combination(residuals), part.gram(weights)
 
         return self._sum(terms)
@@ -133,6 +133,10 @@ def _residuals(part: Part, theta: Vectors) -> Array:
 
 def _weights(part: Part, theta: Vectors) -> Array:
     return part.count * part.family.curvature(_natural(part, theta))
+
+
+def _slopes(part: Part, theta: Vectors) -> tuple[Array, Array]:
+    return part.ready(part.family._slopes(_natural(part, theta), part.count, part.total))
 
 
 def _changes(part: Part, base: Vectors, move: Vectors) -> Array:

@@ -24,10 +24,12 @@ UNROLL_LIMIT = 12
 LOOP_LIMIT = 32
 
 
+@jax.jit
 def diagonal(matrices: Matrices) -> Vectors:
     return jnp.stack([matrices[i, i] for i in range(len(matrices))]) if _small(matrices) else jnp.diagonal(matrices).T
 
 
+@jax.jit
 def add_diagonal(matrices: Matrices, entries: Array) -> Matrices:
     """Adds one number per seed, or a vector per seed, to the diagonals."""
     return matrices + jnp.where(jnp.eye(len(matrices), dtype=bool)[..., None], entries, 0)
@@ -53,6 +55,7 @@ class _Unrolled(NamedTuple):
         """The diagonal of L."""
         return jnp.stack([column[0] for column in self.columns])
 
+    @jax.jit
     def forward(self, rest: Vectors) -> Vectors:
         """L⁻¹ v."""
         solved = []
@@ -61,6 +64,7 @@ class _Unrolled(NamedTuple):
             rest = rest[1:] - solved[-1] * column[1:]
         return jnp.stack(solved)
 
+    @jax.jit
     def backward(self, vectors: Vectors) -> Vectors:
         """L⁻ᵀ v."""
         solved: list[Array] = []
@@ -68,6 +72,41 @@ class _Unrolled(NamedTuple):
             known = sum(column[1 + i] * value for i, value in enumerate(solved))
             solved.insert(0, (entry - known) / column[0])
         return jnp.stack(solved)
+
+
+def _eliminated(matrices: Array) -> list[Array]:
+    """Row j of Lᵀ from the diagonal on, followed by that of L⁻¹B, where the matrices are A with B beside it."""
+    rows: list[Array] = []
+    for j in range(len(matrices)):
+        updates = (earlier[j - i] * earlier[j - i :] for i, earlier in enumerate(rows))
+        row = functools.reduce(jnp.subtract, updates, matrices[j, j:])
+        rows.append(row / jnp.sqrt(row[0]))
+    return rows
+
+
+class _Inverted(NamedTuple):
+    """It holds L⁻¹, so that a solve is one kernel and not one for each entry.
+
+    That adds rounding in proportion to the condition of L, which is the square root of what factoring A costs anyway.
+    """
+
+    inverse: Matrices
+    roots: Vectors
+
+    def pivots(self) -> Vectors:
+        return self.roots
+
+    def forward(self, vectors: Vectors) -> Vectors:
+        return (self.inverse * settled(vectors)).sum(axis=1)
+
+    def backward(self, vectors: Vectors) -> Vectors:
+        return (self.inverse * settled(vectors)[:, None]).sum(axis=0)
+
+    @staticmethod
+    def of(matrices: Matrices) -> "_Inverted":
+        identity = jnp.broadcast_to(jnp.eye(len(matrices), dtype=matrices.dtype)[..., None], matrices.shape)
+        rows = _eliminated(settled(jnp.concatenate([matrices, identity], axis=1)))
+        return _Inverted(settled(jnp.stack([row[-len(rows) :] for row in rows])), _Unrolled(rows).pivots())
 
 
 class _Looped(NamedTuple):
@@ -132,23 +171,20 @@ class _Dense(NamedTuple):
         return self._solve(vectors, "T")
 
 
-Factor = _Unrolled | _Looped | _Dense
+Factor = _Unrolled | _Inverted | _Looped | _Dense
 
 
-def cholesky(matrices: Matrices) -> Factor:
-    """L with L Lᵀ = A, for each seed. It holds NaN where A is not positive definite."""
-    if not _small(matrices):
-        if len(matrices) <= LOOP_LIMIT and jax.default_backend() == "cpu":
-            return _Looped.of(matrices)
-        return _Dense(
-            _each(functools.partial(jnp.linalg.cholesky, symmetrize_input=False), matrices.transpose(2, 0, 1))
-        )
-    columns: list[Array] = []
-    for j in range(len(matrices)):
-        updates = (earlier[j - i] * earlier[j - i :] for i, earlier in enumerate(columns))
-        column = functools.reduce(jnp.subtract, updates, matrices[j, j:])
-        columns.append(column / jnp.sqrt(column[0]))
-    return _Unrolled(columns)
+@functools.partial(jax.jit, static_argnames="once")
+def cholesky(matrices: Matrices, *, once: bool = False) -> Factor:
+    """L with L Lᵀ = A, for each seed. It holds NaN where A is not positive definite.
+
+    `once` says that it will solve for one vector only, which does not repay an inverse.
+    """
+    if _small(matrices):
+        return _Unrolled(_eliminated(matrices)) if once else _Inverted.of(matrices)
+    if len(matrices) <= LOOP_LIMIT and jax.default_backend() == "cpu":
+        return _Looped.of(matrices)
+    return _Dense(_each(functools.partial(jnp.linalg.cholesky, symmetrize_input=False), matrices.transpose(2, 0, 1)))
 
 
 def seeds_last(*arrays: Array) -> list[Array]:
@@ -188,13 +224,13 @@ def whitened(matrix: Array, rows: Array) -> Array:
 @over_seeds
 def log_determinant(matrix: Array) -> Array:
     """Of one seed's positive definite matrix."""
-    return 2 * jnp.log(cholesky(*seeds_last(matrix)).pivots()).sum(axis=0)
+    return 2 * jnp.log(cholesky(*seeds_last(matrix), once=True).pivots()).sum(axis=0)
 
 
 @over_seeds
 def _colour(precision: Array, white: Array) -> Array:
     precision, white = seeds_last(precision, white)
-    return cholesky(precision).backward(white).T
+    return cholesky(precision, once=True).backward(white).T
 
 
 def draw_normal(key: PRNGKeyArray, precision: Float[Array, "dim dim"]) -> Float[Array, " dim"]:

@@ -35,7 +35,7 @@ class _State(NamedTuple):
 
 def _free_step(gradient: Vectors, hessian: Matrices, ridge: Scalars) -> tuple[Vectors, Scalars, Array]:
     """The Newton step, its squared decrement, and whether the Hessian was regular enough to trust them."""
-    factor = cholesky(hessian)
+    factor = cholesky(hessian, once=True)
     half = factor.forward(-gradient)
     eps = jnp.finfo(gradient.dtype).eps
     # Without a ridge, rounding noise in a vanishing direction could pass for convergence, so the test is stricter.

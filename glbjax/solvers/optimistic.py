@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from glbjax.batching import block_width, choose, over_seeds
+from glbjax.batching import block_width, choose, over_seeds, settled
 from glbjax.families.base import Family
 from glbjax.solvers.ball import distance_to_sphere
 from glbjax.solvers.estimate import Estimate, Status
@@ -66,7 +66,7 @@ def tolerance(dtype: jnp.dtype) -> float:
 class _State(NamedTuple):
     lower: PerArm
     upper: PerArm
-    settled: Array
+    done: Array
     """Arms that need no more work: solved, or given up on."""
     failed: Array
     best: Vectors
@@ -154,8 +154,8 @@ class _Search:
         broken = ~jnp.isfinite(self.hessian.sum(axis=(0, 1)) + self.gradient.sum(axis=0) + self.norms.sum(axis=0))
         broken |= ~(jnp.isfinite(self.threshold) & (self.threshold > 0))
         point = Iterate(zero, *jnp.ones((2, 2, len(zeros)), zero.dtype))
-        settled = broken | (self.norms == 0)
-        return _State(self._scores(self.center), upper, settled, broken, self.center, zeros - 1, zeros, point, zeros)
+        done = broken | (self.norms == 0)
+        return _State(self._scores(self.center), upper, done, broken, self.center, zeros - 1, zeros, point, zeros)
 
     def contenders(self, state: _State) -> Array:
         """The arms that the bounds do not rule out. Equal arms must stay in despite rounding."""
@@ -167,9 +167,9 @@ class _Search:
 
     def open_arms(self, state: _State) -> Array:
         if not self.only_best:
-            return ~state.settled
+            return ~state.done
         contenders = self.contenders(state)
-        return contenders & ~state.settled & (contenders.sum(axis=0) > 1)
+        return contenders & ~state.done & (contenders.sum(axis=0) > 1)
 
     def iterate(self, state: _State) -> _State:
         open_arms = self.open_arms(state)
@@ -198,13 +198,13 @@ class _Search:
         own = dot(x, theta) + room + self._flatness(point.move) * dot(residual, residual) / 2
         own = length * (own + local.metric.unexplained(residual) * (self.bound + _norm(theta)))
         upper = jnp.fmin(state.upper, jnp.where(current, jnp.fmin(own, bounds), bounds))
-        solved = upper - lower <= self._gap(member)
+        solved = settled(upper - lower <= self._gap(member))
         given_up = current & ~solved & (age >= ITERATION_LIMIT)
 
         moved = _State(
             lower=lower,
             upper=upper,
-            settled=state.settled | solved | given_up,
+            done=state.done | solved | given_up,
             failed=state.failed | given_up.any(axis=0),
             best=jnp.where(scores.max(axis=0) > state.lower.max(axis=0), member, state.best),
             arm=arm,

@@ -1,10 +1,12 @@
 """Observations as the solvers see them, and the two layouts in which a block of seeds reads them."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, Int
 
@@ -36,16 +38,23 @@ class Rows(NamedTuple):
 def fold_chunks(fn: Callable[[Rows, Array], T], rows: Rows, size: Array, combine: Callable[..., Array] = jnp.add) -> T:
     """Combines `fn(chunk, number of its first row)` over the first `size` rows of a buffer, starting from zero."""
 
+    @jax.jit
     def visit(number: Array) -> T:
         first = number * CHUNK
         x, count, total = (
             lax.dynamic_slice_in_dim(a, first, CHUNK, -1, allow_negative_indices=False) for a in rows[:3]
         )
-        return fn(settled(Rows(x, count, total)), first)
+        return settled(fn(settled(Rows(x, count, total)), first))
 
     start = jnp.zeros((), jnp.int32)
     zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, start))
     return lax.fori_loop(start, -(-size // CHUNK), lambda i, so_far: jax.tree.map(combine, so_far, visit(i)), zero)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _short_sum(x: Array, theta: Array, axis: int) -> Array:
+    """Σ x·theta over the features, term by term, so that it fuses with whatever reads it."""
+    return functools.reduce(jnp.add, map(jnp.multiply, jnp.unstack(x, axis=axis), jnp.unstack(theta)))
 
 
 def combined(x: Float[Array, "dim rows copies"], weights: Float[Array, "rows seeds"]) -> Vectors:
@@ -55,20 +64,28 @@ def combined(x: Float[Array, "dim rows copies"], weights: Float[Array, "rows see
     return (x * weights).sum(axis=1)
 
 
+def _places(dim: int) -> np.ndarray:
+    """Where each entry of a symmetric matrix lies in a list of its upper triangle."""
+    places = np.zeros((dim, dim), np.int32)
+    places[np.triu_indices(dim)] = range(dim * (dim + 1) // 2)
+    return np.maximum(places, places.T)
+
+
 class Table:
     """Few rows for many seeds. Values for each row are laid out as (rows, seeds)."""
 
     def __init__(self, family: Family, rows: Rows, seeds: int) -> None:
         self.family = family
         self.x = rows.x.transpose(1, 2, 0)
-        self.count, self.total = rows.count.T, rows.total.T
+        self.count, self.total = settled((rows.count.T, rows.total.T))
         dim, n_rows, copies = self.x.shape
-        # Where the seeds share their arms, all their Hessians are one matrix product.
+        # Where the seeds share their arms, the upper triangles of all their Hessians are one matrix product.
         self.shared = self.x[..., 0] if copies == 1 else None
         self._products = copies == 1 and self.x.size > _SMALL_PRODUCT
         self.outer = None
         if self.shared is not None and seeds > 1 and dim * dim * n_rows <= _OUTER_PRODUCT_LIMIT:
-            self.outer = (self.shared[:, None] * self.shared).reshape(dim * dim, n_rows)
+            first, second = np.triu_indices(dim)
+            self.outer = self.shared[first] * self.shared[second]
 
     def fold(self, fn: Callable[[Any], T], largest: bool = False) -> T:
         """The sum, or the maximum, of what `fn` makes of each part of the rows. A table is one part."""
@@ -81,7 +98,7 @@ class Table:
     def scores(self, theta: Vectors) -> Array:
         """x·theta for each row."""
         if len(theta) <= UNROLL_LIMIT:
-            return jnp.asarray(sum(column * entry for column, entry in zip(self.x, theta, strict=True)))
+            return _short_sum(self.x, theta[:, None], 0)
         return (self.x * theta[:, None]).sum(axis=0) if self.shared is None else self.shared.T @ theta
 
     def squares(self) -> Array:
@@ -89,7 +106,7 @@ class Table:
         return (self.x**2).sum(axis=0)
 
     def sum(self, values: Array) -> Scalars:
-        return values.sum(axis=0)
+        return settled(values).sum(axis=0)
 
     def max(self, values: Array) -> Scalars:
         return values.max(axis=0)
@@ -102,7 +119,8 @@ class Table:
         """Σ weight·x xᵀ."""
         dim = len(self.x)
         if self.outer is not None:
-            return (self.outer @ weights).reshape(dim, dim, -1)
+            triangle = self.outer @ weights if self._products else (self.outer[..., None] * weights).sum(axis=1)
+            return settled(triangle)[_places(dim)]
         if self.shared is not None:
             return jnp.einsum("ins,jn->ijs", self.x * weights, self.shared)
         if dim <= UNROLL_LIMIT:
@@ -125,7 +143,7 @@ class Chunk:
 
     def scores(self, theta: Vectors) -> Array:
         if len(theta) <= UNROLL_LIMIT:
-            return jnp.asarray(sum(self.x[:, i] * entry[:, None] for i, entry in enumerate(theta)))
+            return _short_sum(self.x, theta[..., None], 1)
         return (self.x * theta.T[..., None]).sum(axis=1)
 
     def squares(self) -> Array:
