@@ -12,7 +12,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 import glbjax as gb
-from glbjax.runner import machine
+from glbjax import machine
 from glbjax.runner.job import Job
 from glbjax.runner.settings import Settings
 

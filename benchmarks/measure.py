@@ -19,7 +19,7 @@ def _records(way, bandit, seeds, cores, repeats):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     import contenders  # JAX counts the cores when it starts
 
-    from glbjax.runner import machine
+    from glbjax import machine
 
     bandit, compiling = contenders.Bandit(*bandit), 0.0
     for count in seeds:

@@ -11,7 +11,7 @@ from scipy.special import expit
 from timing import best_seconds
 
 import glbjax as gb
-from glbjax.runner.compiling import compiler_options
+from glbjax.compiling import compiler_options
 from glbjax.solvers.rows import Rows
 from glbjax.solvers.solve import solve
 

@@ -9,6 +9,9 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, ArrayLike
 
+from glbjax import machine
+from glbjax.compiling import keeps_barriers
+
 T = TypeVar("T")
 
 _SMALL_LOOP_BYTES = 1024
@@ -79,14 +82,18 @@ def settled(tree: T) -> T:
     """The same arrays, written to memory before they are used.
 
     XLA's CPU backend fuses slices and exponentials into the sums that read them, and the result does not vectorise:
-    a pass over the rows takes seven times as long. It heeds the barrier only under the options of `compiling`.
+    a pass over the rows takes seven times as long. A barrier prevents that only under the options of `compiling`.
+    Under a user's own `jit` it takes a loop, which also keeps jaxlib 0.10.2 from getting the sum of a broadcast wrong.
     """
 
-    def barrier(leaf: Array) -> Array:
+    def one(leaf: Array) -> Array:
         # XLA makes one kernel of a loop that reads less than this, and there it cannot compile a barrier.
         if leaf.size * leaf.dtype.itemsize < _SMALL_LOOP_BYTES:
             return leaf
-        # With another shape the buffer is not written over in place, which would keep its reader from vectorising.
-        return lax.optimization_barrier(leaf[None])[0]
+        if keeps_barriers.value:
+            # With another shape the buffer is not written over in place, which would keep its reader from vectorising.
+            return lax.optimization_barrier(leaf[None])[0]
+        never = lax.optimization_barrier(jnp.zeros((), bool))
+        return lax.while_loop(lambda _: never, lax.optimization_barrier, leaf)
 
-    return jax.tree.map(barrier, tree) if jax.default_backend() == "cpu" else tree
+    return jax.tree.map(one, tree) if machine.platform() == "cpu" else tree

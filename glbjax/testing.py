@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from glbjax import envs, families
+from glbjax import envs, families, machine
+from glbjax.compiling import tracing
 from glbjax.envs.base import Environment
 from glbjax.policies.base import Policy
-from glbjax.runner import machine
 from glbjax.runner.arguments import labelled
 from glbjax.runner.job import Job
 from glbjax.runner.programs import Programs, numerics
@@ -99,7 +99,7 @@ def _same(a: dict[str, np.ndarray], b: dict[str, np.ndarray], lanes: slice = sli
 
 
 def _source(job: Job) -> str:
-    with numerics(job.precision):
+    with numerics(job.precision), tracing():
         return str(job.programs.outline.lower(job.env, job.policy, job.plan).as_text())
 
 

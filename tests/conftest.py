@@ -4,9 +4,6 @@ import matplotlib
 import pytest
 from matplotlib import pyplot
 
-from glbjax.runner.compiling import compiler_options
-from glbjax.runner.programs import Programs
-
 matplotlib.use("Agg")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
@@ -37,5 +34,4 @@ def short_compiles(request, monkeypatch):
     optimised = any(mark.name in ("slow", "optimised") for mark in request.node.iter_markers())
     jax.config.update("jax_disable_most_optimizations", not optimised)
     if not optimised:
-        monkeypatch.setattr(Programs, "_options", lambda self: compiler_options(self._platform, False))
         monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")  # for subprocesses

@@ -13,8 +13,9 @@ from reference import MODELS
 from scipy import stats
 
 import glbjax as gb
+from glbjax import machine
 from glbjax.protocol import Decision, FiniteArms, Instance, Policy, Problem, when
-from glbjax.runner import job, machine
+from glbjax.runner import job
 from glbjax.runner.programs import shared_programs
 
 BERNOULLI = gb.families.Bernoulli()

@@ -11,7 +11,7 @@ from helpers import Leaning, final, many_keys
 
 import glbjax as gb
 from glbjax import keys
-from glbjax.runner.compiling import memory_maps
+from glbjax.compiling import memory_maps
 from glbjax.runner.job import Job
 from glbjax.runner.programs import Programs, numerics
 from glbjax.runner.rounds import Plan

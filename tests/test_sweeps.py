@@ -8,8 +8,8 @@ import xarray as xr
 from helpers import Leaning, final, z_score
 
 import glbjax as gb
+from glbjax import machine
 from glbjax.cli import main
-from glbjax.runner import machine
 from glbjax.runner.programs import shared_programs
 from glbjax.study import reader
 

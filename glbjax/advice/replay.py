@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from glbjax import machine, validation
 from glbjax import policies as built_in
-from glbjax import validation
 from glbjax.advice import outputs
 from glbjax.advice.candidates import candidates
 from glbjax.advice.logged import Cursor, Log
@@ -26,7 +26,6 @@ from glbjax.data.reading import Source
 from glbjax.policies.base import Policy
 from glbjax.report import tables
 from glbjax.results.folder import Folder, check_free
-from glbjax.runner import machine
 from glbjax.runner.arguments import checked_job, labelled
 from glbjax.runner.job import Job
 from glbjax.runner.schedule import progress_bar, run_tasks

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array
 
 from glbjax import validation
+from glbjax.compiling import program
 from glbjax.confidence import radii
 from glbjax.confidence.sets import SublevelSet
 from glbjax.families.base import Family, check_whole_line, checked_family
@@ -21,7 +22,7 @@ from glbjax.validation import InputError
 _BATCH_ENTRIES = 2**22
 
 
-@functools.partial(jax.jit, static_argnames="radius")
+@functools.partial(program, static_argnames="radius")
 def _threshold(
     family: Family, rows: Rows, center: Array, bounds: tuple[float, float], delta: float, radius: str
 ) -> Array:
@@ -35,12 +36,12 @@ def _threshold(
     return radii.curvature_threshold(family, sums, len(center), *bounds, delta)
 
 
-@jax.jit
+@program
 def _contains(region: Region, points: Array) -> Array:
     return jax.vmap(SublevelSet(region).contains)(points)
 
 
-@jax.jit
+@program
 def _farthest(region: Region, arms: Array) -> tuple[Array, Array, Any]:
     found = jax.vmap(lambda arm: all_indices(region, arm[None]))(arms)
     return found.upper[:, 0], found.estimate.theta, found.estimate.converged
@@ -62,7 +63,7 @@ class LikelihoodRatioSet:
     _family: Family = dataclasses.field(repr=False)
     _rows: Rows = dataclasses.field(repr=False)
 
-    def _map(self, program: Any, name: str, vectors: Any) -> Any:
+    def _map(self, compiled: Any, name: str, vectors: Any) -> Any:
         """Runs a program on vectors along the last axis, in batches of one size, which bounds the memory."""
         shape = np.shape(vectors)
         if shape[-1:] != self.center.shape:
@@ -72,7 +73,7 @@ class LikelihoodRatioSet:
         padded = np.pad(flat, ((0, -len(flat) % batch), (0, 0)))
         with jax.enable_x64(True), jax.core.eval_context():
             region: Any = jax.device_put((self._family, self._rows, self.center, self.threshold, self.norm_bound))
-            parts = [jax.device_get(program(Region(*region), part)) for part in padded.reshape(-1, batch, shape[-1])]
+            parts = [jax.device_get(compiled(Region(*region), part)) for part in padded.reshape(-1, batch, shape[-1])]
 
         def joined(*pieces: np.ndarray) -> Any:
             return np.concatenate(pieces)[: len(flat)].reshape(shape[:-1] + pieces[0].shape[1:])[()]

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import optimize, special, stats
 
 from glbjax import families
+from glbjax.compiling import program
 from glbjax.data.items import Items
 from glbjax.families.base import Family
 from glbjax.solvers.rows import Rows
@@ -19,7 +20,7 @@ LEVEL = 0.01
 _CLEAR = 1e-3
 _RIDGE = 0.1
 _DRAWS, _SHUFFLES, _SHUFFLE_ROWS = 1999, 399, 200_000
-_compiled_solve = jax.jit(solve)
+_compiled_solve = program(solve)
 
 
 class Model:

@@ -9,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from glbjax import validation
+from glbjax.compiling import program
 from glbjax.solvers.fit import is_traced
 from glbjax.validation import InputError
 
@@ -42,7 +43,7 @@ def g_optimal(arms: Any, *, tolerance: float = TOLERANCE) -> Any:
         return jnp.where(converged, weights, jnp.nan)
     arms = validation.array("arms", arms, ("arm", "feature"))
     with jax.enable_x64(True), jax.core.eval_context():
-        weights, converged = jax.device_get(solve_design(arms, tolerance))
+        weights, converged = jax.device_get(_compiled_design(arms, tolerance))
     if not converged:
         raise InputError(f"the design did not reach tolerance={tolerance:g}; ask for a larger one")
     return np.array(weights)
@@ -70,6 +71,9 @@ def solve_design(arms: Arms, tolerance: ArrayLike) -> tuple[Weights, Array]:
         start = (jnp.zeros((), jnp.int32), _spanning_start(points, rank), jnp.zeros((), bool))
         _, weights, converged = lax.while_loop(lambda carry: ~carry[2] & (carry[0] < _PASS_LIMIT), improve, start)
         return jnp.zeros_like(weights).at[order].set(weights), converged & jnp.isfinite(arms).all()
+
+
+_compiled_design = program(solve_design)
 
 
 def _whitened(arms: Arms) -> tuple[Arms, Array]:

@@ -16,7 +16,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from glbjax import validation
+from glbjax import machine, validation
+from glbjax.compiling import program
 from glbjax.envs.arms import Ball, FiniteArms
 from glbjax.envs.records import Feedback, Observation, Problem
 from glbjax.families.base import Family, checked_family
@@ -24,10 +25,9 @@ from glbjax.policies import table
 from glbjax.policies.base import Policy
 from glbjax.results import files
 from glbjax.results.provenance import describe
-from glbjax.runner import fingerprint, machine, steps
+from glbjax.runner import fingerprint, steps
 from glbjax.runner.arguments import labelled
 from glbjax.runner.cautions import FailedFitWarning
-from glbjax.runner.compiling import compiler_options
 from glbjax.runner.job import cast
 from glbjax.runner.programs import numerics
 from glbjax.runner.steps import Counted, Learner
@@ -53,9 +53,7 @@ def _select(learner: Learner, state: Any, rows: Any, t: Any) -> tuple[Counted, F
     return after, steps.firm(owed)
 
 
-@functools.cache
-def _compiled(step: Any, platform: str) -> Any:
-    return jax.jit(step, compiler_options=compiler_options(platform))
+_compiled = functools.cache(program)
 
 
 class Agent:
@@ -130,7 +128,7 @@ class Agent:
 
     def _run(self, step: Any, *arguments: Any) -> Any:
         with numerics("float64"):
-            return _compiled(step, machine.platform())(self._learner, *arguments)
+            return _compiled(step)(self._learner, *arguments)
 
     def _accept(self, after: Counted) -> None:
         self._state = after.state

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from glbjax import validation
+from glbjax import machine, validation
 from glbjax.envs.base import Environment
 from glbjax.policies import table
 from glbjax.policies.base import Policy
 from glbjax.policies.simple.uniform import Uniform
-from glbjax.runner import machine, staleness
+from glbjax.runner import staleness
 from glbjax.runner.choosing import Candidates
 from glbjax.runner.job import Job
 from glbjax.runner.programs import numerics

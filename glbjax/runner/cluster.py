@@ -11,9 +11,10 @@ from typing import Any
 
 from tqdm import tqdm
 
+from glbjax import machine
 from glbjax.results.provenance import version
 from glbjax.results.store import Block, Store
-from glbjax.runner import fingerprint, machine
+from glbjax.runner import fingerprint
 from glbjax.runner.job import Job
 from glbjax.runner.work import Batch, Series, Unit
 from glbjax.validation import InputError

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from glbjax import validation
+from glbjax import machine, validation
 from glbjax.envs.base import Environment
 from glbjax.policies.base import Policy
 from glbjax.results import assembly
@@ -19,7 +19,7 @@ from glbjax.results.folder import Folder
 from glbjax.results.provenance import provenance
 from glbjax.results.store import MemoryStore, Store
 from glbjax.results.workspace import WHOLE, Shard, Workspace
-from glbjax.runner import cautions, choosing, fingerprint, machine, sweeps
+from glbjax.runner import cautions, choosing, fingerprint, sweeps
 from glbjax.runner.arguments import checked_job, labelled, policy_table, recorded_rounds, with_alternatives
 from glbjax.runner.choosing import Candidates
 from glbjax.runner.cluster import Cluster

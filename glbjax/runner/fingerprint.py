@@ -16,6 +16,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from glbjax.compiling import tracing
 from glbjax.results.provenance import version
 from glbjax.runner.job import Job
 from glbjax.runner.programs import numerics
@@ -88,7 +89,7 @@ def inputs(job: Job, rounds: np.ndarray, device: str) -> dict[str, str]:
     """A digest for each kind of input."""
     # A user's code may have a rule of its own for `vmap`.
     outline = job.programs.block_outline if is_foreign(job.given) else job.programs.outline
-    with numerics(job.precision):
+    with numerics(job.precision), tracing():
         traced = outline.trace(job.env, job.policy, job.plan)
     settings = job.settings._replace(block_size=None, precision=job.precision, jump=job.jumps)
     return {

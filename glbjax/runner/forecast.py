@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from glbjax import machine
 from glbjax.results.workspace import Shard
-from glbjax.runner import machine
 from glbjax.runner.experiment import Experiment
 from glbjax.runner.schedule import progress_bar, run_tasks
 from glbjax.runner.work import Batch, Unit, pack

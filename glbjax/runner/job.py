@@ -11,14 +11,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from glbjax import machine
+from glbjax.compiling import program, tracing
 from glbjax.envs.arms import ArmSet, FiniteArms
 from glbjax.envs.base import Environment
 from glbjax.envs.records import Problem
 from glbjax.history.buffer import RowBuffer
 from glbjax.policies import table
 from glbjax.policies.base import Policy
-from glbjax.runner import limits, machine
-from glbjax.runner.compiling import compiler_options, tracing
+from glbjax.runner import limits
 from glbjax.runner.jumps import can_jump, run_of
 from glbjax.runner.programs import STOPS, Built, Programs, numerics, shared_programs
 from glbjax.runner.rounds import Carry, Plan, Record, Run
@@ -76,13 +77,9 @@ def _first_round(env: Environment, horizon: int) -> tuple[Problem, ArmSet, int |
     return run.problem, run.arms(run.first_env_state(), jnp.int32(1)), 0 if can_jump(run) else None
 
 
+@functools.partial(program, optimised=False, static_argnums=1)
 def _problem(env: Environment, plan: Plan, seed: Any) -> Problem:
     return run_of(env, None, plan, seed, jnp.uint32(0)).problem  # type: ignore[arg-type]
-
-
-@functools.cache
-def _compiled_problem(platform: str) -> Callable[..., Problem]:
-    return jax.jit(_problem, static_argnums=1, compiler_options=compiler_options(platform, False))
 
 
 def _overrides(policy: Policy, method: str) -> bool:
@@ -174,7 +171,7 @@ class Job:
     def first_problem(self) -> Problem:
         """That of seed 0, computed."""
         with numerics(self.precision):
-            return _compiled_problem(machine.platform())(self.env, self.plan, np.uint32(self.settings.seed))
+            return _problem(self.env, self.plan, np.uint32(self.settings.seed))
 
     def run(self, env: Environment, index: Any) -> Run:
         """One seed, outside any block."""

@@ -7,8 +7,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from glbjax import machine
 from glbjax.results.store import Store
-from glbjax.runner import machine
 from glbjax.runner.programs import KEPT
 from glbjax.runner.schedule import Task, run_tasks
 from glbjax.runner.work import Batch

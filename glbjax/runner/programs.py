@@ -14,10 +14,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from glbjax import machine
+from glbjax.compiling import compiler_options, memory_maps, tracing
 from glbjax.envs.base import Environment
 from glbjax.policies.base import Policy
-from glbjax.runner import machine
-from glbjax.runner.compiling import compiler_options, memory_maps, tracing
 from glbjax.runner.jumps import run_of
 from glbjax.runner.rounds import Carry, Plan, Record, Run
 
@@ -125,9 +125,6 @@ class Programs:
     def forget(self) -> None:
         self.compiled: MutableMapping[Any, Built] = cachetools.LRUCache(_ROOM // memory_maps(self._platform))
 
-    def _options(self) -> dict[str, Any]:
-        return compiler_options(self._platform, self._optimised)
-
     def build(self, precision: str, plan: Plan, arguments: tuple[Any, ...], carry: Carry) -> Built:
         """The two programs of a block, given their `arguments` (env, policy, seed, indices) and one seed's carry."""
 
@@ -145,9 +142,9 @@ class Programs:
         with numerics(precision), ThreadPoolExecutor(1) as pool:
             with tracing():
                 lowered = jax.jit(advance, donate_argnums=4).lower(*arguments, carry, like((STOPS + 1,), jnp.int32))
-            # XLA compiles the one while Python traces the other.
-            second = pool.submit(Executable, lowered, precision, self._options())
-            lowered = jax.jit(start, out_shardings=arguments[-1].sharding).lower(*arguments)
+                # XLA compiles the one while Python traces the other.
+                second = pool.submit(Executable, lowered, precision, compiler_options(self._platform, self._optimised))
+                lowered = jax.jit(start, out_shardings=arguments[-1].sharding).lower(*arguments)
             return Built(Executable(lowered, precision, compiler_options(self._platform, False)), second.result())
 
 

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from glbjax.compiling import tracing
 from glbjax.families.base import Family
 from glbjax.runner import fingerprint
 from glbjax.runner.job import Job
@@ -28,7 +29,7 @@ def refresh(job: Job) -> bool:
     if fingerprint.is_foreign(job.family):
         probes.append((jax.jit(_as_solvers_read), (job.family,)))
     programs, stale, current = job.programs, False, []
-    with numerics(job.precision):
+    with numerics(job.precision), tracing():
         for program, arguments in probes:
             traces = programs.traces
             current.append(cached := fingerprint.of_program(program.trace(*arguments).jaxpr))

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from glbjax import validation
+from glbjax import machine, validation
+from glbjax.compiling import program
 from glbjax.envs.base import Environment
 from glbjax.policies.base import Policy
-from glbjax.runner import machine
 from glbjax.runner.arguments import checked_job, labelled, with_alternatives
 from glbjax.runner.job import Job
 from glbjax.runner.programs import numerics
@@ -112,7 +112,7 @@ def _surroundings(job: Job, index: int, rounds: np.ndarray, states_after: Any) -
         return theta, run.problem.arms.rows if run.problem.arms is not None else jax.vmap(run.arms)(states, t).rows
 
     with numerics(job.precision):
-        theta, arms = jax.device_get(jax.jit(rebuild)(job.env, states_after))
+        theta, arms = jax.device_get(program(rebuild)(job.env, states_after))
     variables: dict[str, Any] = {
         "theta": (("feature",), theta[0])
         if np.allclose(theta, theta[0], 0, 0, equal_nan=True)

@@ -7,13 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from glbjax import validation
+from glbjax.compiling import program
 from glbjax.families.base import Family, checked_family
 from glbjax.solvers.estimate import Estimate
 from glbjax.solvers.rows import Rows
 from glbjax.solvers.solve import solve, solver_name
 from glbjax.validation import InputError
 
-_compiled_solve = jax.jit(solve, static_argnames="solver")
+_compiled_solve = program(solve, static_argnames="solver")
 
 
 def is_traced(tree: Any) -> bool:

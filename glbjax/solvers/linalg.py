@@ -230,7 +230,7 @@ def log_determinant(matrix: Array) -> Array:
 @over_seeds
 def _colour(precision: Array, white: Array) -> Array:
     precision, white = seeds_last(precision, white)
-    return cholesky(precision, once=True).backward(white).T
+    return cholesky(precision, once=True).backward(settled(white)).T
 
 
 def draw_normal(key: PRNGKeyArray, precision: Float[Array, "dim dim"]) -> Float[Array, " dim"]:

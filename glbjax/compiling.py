@@ -3,10 +3,12 @@
 import contextlib
 import functools
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+
+from glbjax import machine
 
 _OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
 _SKIPPED_PASSES = (
@@ -17,13 +19,16 @@ _SKIPPED_PASSES = (
 _CPU_OPTIONS = {
     # They compile in half the time. With the barriers, their code is about as fast.
     **_OLDER_EMITTERS,
-    # XLA hands reductions to a library that is up to 30 times slower on these small shapes.
+    # XLA hands sums to a library that is up to 30 times slower on small shapes, and in jaxlib 0.10.2 gets some wrong.
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_parallel_codegen_split_count": 6,
     "xla_disable_hlo_passes": ",".join(_SKIPPED_PASSES),
 }
+
+keeps_barriers = jax.make_user_context(False)
+"""Whether the code being traced will be compiled with these options. JAX's caches of traces tell the two apart."""
 
 
 @functools.cache
@@ -37,8 +42,8 @@ def _known(name: str, value: Any) -> bool:
 
 def compiler_options(platform: str, optimised: bool = True) -> dict[str, Any]:
     """The tuning for a platform. Code that hardly runs is best not `optimised`, which compiles sooner."""
-    wanted = _CPU_OPTIONS | {"xla_backend_optimization_level": 3 if optimised else 0} if platform == "cpu" else {}
-    return {name: value for name, value in wanted.items() if _known(name, value)}
+    wanted = _CPU_OPTIONS if optimised else _CPU_OPTIONS | {"xla_backend_optimization_level": 0}
+    return {name: value for name, value in wanted.items() if platform == "cpu" and _known(name, value)}
 
 
 def memory_maps(platform: str) -> int:
@@ -48,11 +53,27 @@ def memory_maps(platform: str) -> int:
 
 @contextlib.contextmanager
 def tracing() -> Iterator[None]:
-    """Holds off the garbage collector, whose searches find next to nothing and take a quarter of a trace's time."""
-    if enabled := gc.isenabled():
+    """For tracing code that will be compiled with `compiler_options`."""
+    # The garbage collector finds next to nothing here, and would take a quarter of the time.
+    if collecting := gc.isenabled():
         gc.disable()
     try:
-        yield
+        with keeps_barriers(True):
+            yield
     finally:
-        if enabled:
+        if collecting:
             gc.enable()
+
+
+def program(fn: Callable[..., Any], optimised: bool = True, **keywords: Any) -> Callable[..., Any]:
+    """`jax.jit` with the options. It cannot be called while another function is traced."""
+
+    @functools.cache
+    def jitted(platform: str) -> Callable[..., Any]:
+        return jax.jit(fn, compiler_options=compiler_options(platform, optimised), **keywords)
+
+    def call(*arguments: Any, **named: Any) -> Any:
+        with tracing():
+            return jitted(machine.platform())(*arguments, **named)
+
+    return call
