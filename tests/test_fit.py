@@ -1,3 +1,5 @@
+import functools
+
 import cvxpy as cp
 import jax
 import numpy as np
@@ -226,3 +228,36 @@ def test_each_kind_of_cholesky_matches_numpy(dim):
     np.testing.assert_allclose(solved, expected[:, 0], atol=1e-5)
     np.testing.assert_allclose(widths, (expected * rows).sum(axis=2), rtol=1e-4)
     np.testing.assert_allclose(volumes, np.linalg.slogdet(matrices)[1], rtol=1e-5)
+
+
+def test_the_inverted_factor_is_as_accurate_as_substitution_when_ill_conditioned():
+    rng = np.random.default_rng(0)
+    turns = np.linalg.qr(rng.normal(size=(200, 5, 5)))[0]
+    matrices = ((turns * np.geomspace(1, 1e-5, 5)) @ turns.transpose(0, 2, 1)).astype(np.float32)
+    matrices, vectors = (matrices + matrices.transpose(0, 2, 1)) / 2, rng.normal(size=(200, 5)).astype(np.float32)
+    exact = np.linalg.solve(matrices.astype(float), vectors[..., None])[..., 0]
+
+    @functools.partial(jax.jit, static_argnums=0)
+    def solved(once):
+        factor = linalg.cholesky(matrices.transpose(1, 2, 0), once=once)
+        return factor.backward(factor.forward(vectors.T)).T
+
+    inverted, substituted = (np.linalg.norm(solved(once) - exact, axis=1) for once in (False, True))
+    assert inverted.mean() < 1.2 * substituted.mean() < 0.01 * np.linalg.norm(exact, axis=1).mean()
+
+
+def test_a_subclass_with_its_own_derivatives_is_fitted_by_them():
+    class Shifted(gb.families.Bernoulli):
+        def log_partition(self, z):
+            return super().log_partition(z + 1)
+
+        def mean(self, z):
+            return super().mean(z + 1)
+
+        def curvature(self, z):
+            return super().curvature(z + 1)
+
+        def residual(self, z, count, total):
+            return super().residual(z + 1, count, total)
+
+    assert gb.fit(Shifted(), np.ones((4, 1)), [1, 1, 1, 0]).theta == pytest.approx([np.log(3) - 1])

@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from helpers import Leaning, final, many_keys
 
 import glbjax as gb
 from glbjax import keys
-from glbjax.compiling import memory_maps
+from glbjax.compiling import memory_maps, program
 from glbjax.runner.job import Job
 from glbjax.runner.programs import Programs, numerics
 from glbjax.runner.rounds import Plan
@@ -81,3 +82,30 @@ def test_programs_that_are_let_go_are_freed_and_can_be_built_again(monkeypatch):
     code = weakref.ref(next(iter(programs.compiled.values())).advance)
     assert all(job.compile(device) for job in jobs[1:]) and len(programs.compiled) == 2
     assert code() is None and not jobs[2].compile(device) and jobs[0].compile(device)
+
+
+def test_a_run_keeps_its_barriers_and_its_sums_away_from_the_faulty_library():
+    env, device = example_environments(40)["FixedArms/Gaussian"], jax.devices("cpu")[0]
+    with jax.default_device(device):
+        job = Job(env, gb.policies.Greedy(), Settings(40, 0, "float32", 4096), Programs("cpu"))
+        text = job._built(device)[0].advance._compiled.as_text()
+    assert "opt-barrier" in text and "ynn_fusion" not in text
+
+
+def test_a_program_gets_a_long_sum_of_products_right():
+    """With its default options, jaxlib 0.10.2 does not."""
+    x = np.random.default_rng(0).normal(size=(40_000, 3)).astype(np.float32)
+    squares = program(lambda x, matrix: jax.vmap(lambda row: ((matrix @ row) ** 2).sum())(x))
+    with numerics("float32"):
+        np.testing.assert_allclose(squares(x, np.eye(3, dtype=np.float32)), (x**2).sum(axis=1), rtol=1e-5)
+
+
+@pytest.mark.parametrize("collecting", [True, False])
+def test_tracing_leaves_the_garbage_collector_as_it_was(collecting):
+    (gc.enable if collecting else gc.disable)()
+    try:
+        with pytest.raises(TypeError):
+            program(lambda x: x @ x)(np.ones((2, 3)))
+        assert gc.isenabled() == collecting
+    finally:
+        gc.enable()
