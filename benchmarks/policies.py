@@ -8,16 +8,20 @@ import numpy as np
 from contenders import Bandit, compiled_job
 
 import glbjax as gb
+from glbjax.runner.programs import shared_programs
 
 warnings.simplefilter("ignore", gb.GuaranteeWarning)
 
 
 def fixed(kind):
-    """At d = 5, or 2 where that is the limit: the seconds to compile, and those of a seed's round on one worker."""
-    jax.clear_caches()
-    began, times = time.perf_counter(), []
-    job = compiled_job(Bandit(kind, 2 if kind == "OFULog" else 5, 20, 10_000), getattr(gb.policies, kind)())
-    compiling = time.perf_counter() - began
+    """At d = 5, or 2 where that is the limit: the least seconds to compile, and for a seed's round on one worker."""
+    compiling, times = np.inf, []
+    for _ in range(2):
+        jax.clear_caches()
+        shared_programs.cache_clear()
+        began = time.perf_counter()
+        job = compiled_job(Bandit(kind, 2 if kind == "OFULog" else 5, 20, 10_000), getattr(gb.policies, kind)())
+        compiling = min(compiling, time.perf_counter() - began)
     while sum(times) < 0.5:
         times.append(clocked(job, np.array([300]))[1][-1])
     return compiling, min(times) / 300 / job.width
@@ -31,10 +35,10 @@ def clocked(job, stops):
 
 
 def changing(kind):
-    """The seconds of a seed's round in the second thousand rounds of a run, and in its hundredth."""
+    """The least seconds of a seed's round in the first 10,000 rounds of a run, and in the last of 100,000."""
     job = compiled_job(Bandit(kind, 5, 20, 100_000, True), getattr(gb.policies, kind)(), 8)
-    ends = np.interp([[1000, 2000], [99_000, 100_000]], *clocked(job, np.arange(10, 100_001, 10)))
-    return np.diff(ends).ravel() / 8000
+    ends = np.interp(np.arange(0, 100_001, 1000), *clocked(job, np.arange(10, 100_001, 10)))
+    return np.diff(ends).reshape(10, 10).min(axis=1)[[0, -1]] / 8000
 
 
 if __name__ == "__main__":
@@ -45,4 +49,4 @@ if __name__ == "__main__":
         print(f"{kind:17} compiles in {compiling:.1f} s; {seconds / base:.2f} times SGLMPHE's time", flush=True)
     for kind in ("GLOC", "GLOCTS", "OL2M", "AdaOFUECOLog", "TSECOLog", "GLBOMD"):
         early, late = changing(kind)
-        print(f"{kind:17} {early * 1e6:.1f} µs at round 1,000; {late / early:.2f} times that at 100,000", flush=True)
+        print(f"{kind:17} {early * 1e6:.1f} µs at first; {late / early:.2f} times that at the end", flush=True)

@@ -92,8 +92,9 @@ def tables(table):
 
 
 def figure(table):
-    drawn = Figure((10, 5.2), layout="constrained")
-    axes = drawn.subplot_mosaic([["rivals"] * 4, list(GROWTH)], height_ratios=[1, 1.1])
+    drawn = Figure((10, 5.6), layout="constrained")
+    top, bottom = drawn.subfigures(2, height_ratios=[1, 1.2])
+    axes = {"rivals": top.subplots()} | bottom.subplot_mosaic([list(GROWTH)])
     pairs = against(table[table.part == "rivals"])
     labels = [f"{ours.case}, against {NAMES[other.way]}" for ours, other in pairs]
     bars = axes["rivals"].barh(labels, [other.micros / ours.micros for ours, other in pairs], color="#0072B2", log=True)
@@ -106,7 +107,7 @@ def figure(table):
             axes[part].loglog(rows[_COLUMNS[part]], rows.micros, "o-", color=color, label=NAMES[way])
         axes[part].set_xlabel(part)
     axes["seeds"].set_ylabel("sGLM-PHE: µs per seed and round")
-    axes["seeds"].legend(frameon=False)
+    bottom.legend(handles=axes["seeds"].lines, loc="outside upper center", ncols=2, frameon=False)
     for ax in axes.values():
         ax.spines[["top", "right"]].set_visible(False)
     return drawn
