@@ -8,13 +8,13 @@ import sys
 import time
 
 
-def measure(way, bandit, seeds=(None,), cores=None, repeats=None):
+def measure(way, bandit, seeds=(None,), cores=None):
     """A record for each number of seeds. None stands for one of glbjax's blocks for each worker."""
-    request = json.dumps({"way": way, "bandit": bandit, "seeds": seeds, "cores": cores, "repeats": repeats})
+    request = json.dumps({"way": way, "bandit": bandit, "seeds": seeds, "cores": cores})
     return json.loads(subprocess.check_output([sys.executable, "-W", "ignore", __file__, request]))
 
 
-def _records(way, bandit, seeds, cores, repeats):
+def _records(way, bandit, seeds, cores):
     if cores and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     import contenders  # JAX counts the cores when it starts
@@ -33,7 +33,8 @@ def _records(way, bandit, seeds, cores, repeats):
             contenders.compiled_job(bandit)
         play, times = getattr(contenders, way)(bandit, count), []
         compiling = time.perf_counter() - began if way == "plain_vmap" or not compiling else compiling
-        while len(times) < (repeats or 1) or (not repeats and sum(times) < 1.5 and len(times) < 5):
+        # A first run also pays for imports, so only a long one is not repeated.
+        while len(times) < 5 and sum(times) < (4 if len(times) < 2 or way == "glbjax" else 1.5):
             began, regret = time.perf_counter(), play()
             times.append(time.perf_counter() - began)
         yield {

@@ -44,8 +44,6 @@ def records():
             for way in ("glbjax", "plain_vmap"):
                 for one in measure(way, bandit, SEEDS if part == "seeds" else [None]):
                     yield one | {"part": part, "case": f"{one[_COLUMNS[part]]:,}"}
-    for cores in (1, 2):
-        yield measure("glbjax", ("SGLMPHE", 5, 20, 2000), [1024], cores, 5)[0] | {"part": "cores", "case": str(cores)}
 
 
 def number(value):
@@ -66,7 +64,7 @@ def against(table):
     return [(ours[row.part, row.case], row) for row in table.itertuples() if row.way != "glbjax"]
 
 
-def tables(table):
+def tables(table, speed_up):
     rivals, growth = [], []
     for ours, other in against(table):
         speed = [number(ours.micros), number(other.micros), number(other.micros / ours.micros)]
@@ -80,11 +78,11 @@ def tables(table):
             )
             growth.append([ours.part, ours.case, *shared, *costs])
     shared = ["glbjax µs", "its µs", "ratio", "glbjax regret", "its regret"]
-    one, two = table.micros[table.part == "cores"]
+    cores = f" Two cores are {speed_up:.2f} times as fast as one, at the best of five." if speed_up else ""
     return "\n\n".join(
         [
             f"Device: {table.device.iloc[0]}. The first table is on one core, and the second on all, where the system "
-            f"lets a process choose. Two cores are {one / two:.2f} times as fast as one, at the best of five.",
+            f"lets a process choose.{cores}",
             markdown(["work", "against", *shared], rivals),
             markdown(["growing", "to", *shared, "compile s", "peak MB"], growth),
         ]
@@ -120,6 +118,9 @@ if __name__ == "__main__":
         print(record["part"], record["case"], NAMES[record["way"]], number(record["micros"]), "µs", flush=True)
         measured.append(record)
         pd.DataFrame(measured).to_csv(folder / "measured.csv", index=False)
-    (folder / "tables.md").write_text(text := tables(pd.DataFrame(measured)) + "\n", encoding="utf-8")
+    import cores  # only now, since JAX in this process would take a GPU's memory from the others
+
+    text = tables(pd.DataFrame(measured), cores.speed_up() if measured[0]["device"].startswith("cpu") else None) + "\n"
+    (folder / "tables.md").write_text(text, encoding="utf-8")
     figure(pd.DataFrame(measured)).savefig(folder / "speed.png", dpi=110)
     print(f"\n{text}\n{folder} holds these tables, the measurements and speed.png")
