@@ -34,7 +34,7 @@ def _records(way, bandit, seeds, cores):
         play, times = getattr(contenders, way)(bandit, count), []
         compiling = time.perf_counter() - began if way == "plain_vmap" or not compiling else compiling
         # A first run also pays for imports, so only a long one is not repeated.
-        while len(times) < 5 and sum(times) < (4 if len(times) < 2 or way == "glbjax" else 1.5):
+        while len(times) < 5 and sum(times) < (4 if len(times) < 2 else 1.5):
             began, regret = time.perf_counter(), play()
             times.append(time.perf_counter() - began)
         yield {

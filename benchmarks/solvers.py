@@ -11,7 +11,7 @@ from scipy.special import expit
 from timing import best_seconds
 
 import glbjax as gb
-from glbjax.compiling import compiler_options
+from glbjax.compiling import program
 from glbjax.solvers.rows import Rows
 from glbjax.solvers.solve import solve
 
@@ -33,7 +33,7 @@ def measure(dim):
     count = np.floor(3000 / rng.permuted(np.tile(np.arange(1, len(x) + 1), (SEEDS, 1)), axis=1) ** 1.2)
     total = rng.binomial(count.astype(int), expit(x @ rng.normal(size=dim))).astype(float)
     shift, zeros = (np.sqrt(count / 5) * rng.normal(size=count.shape)) @ x, np.zeros((SEEDS, dim))
-    compiled = jax.jit(block, static_argnums=0, compiler_options=compiler_options(jax.default_backend()))
+    compiled = program(block, static_argnums=0)
     newton, lbfgs = functools.partial(compiled, "newton"), functools.partial(compiled, "lbfgs")
     arguments = jax.device_put((x, count, total, newton(x, count, total, zeros, zeros).theta, shift))
     assert newton(*arguments).converged.all() and lbfgs(*arguments).converged.all()

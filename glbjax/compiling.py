@@ -10,6 +10,8 @@ import jax
 
 from glbjax import machine
 
+MOST_MAPS = 600
+
 _OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
 _SKIPPED_PASSES = (
     "cpu-parallel-task-assigner",  # each core has a block, so splitting an operation only makes the cores wait
@@ -17,7 +19,7 @@ _SKIPPED_PASSES = (
     "reshape-mover",  # it never comes to rest, and takes a dozen other passes round with it
 )
 _CPU_OPTIONS = {
-    # They compile in half the time. With the barriers, their code is about as fast.
+    # They compile in half the time. With the barriers, their code is at most a fifth slower.
     **_OLDER_EMITTERS,
     # XLA hands sums to a library that is up to 30 times slower on small shapes, and in jaxlib 0.10.2 gets some wrong.
     "xla_cpu_experimental_ynn_fusion_type": "",
@@ -48,7 +50,7 @@ def compiler_options(platform: str, optimised: bool = True) -> dict[str, Any]:
 
 def memory_maps(platform: str) -> int:
     """About how many a compiled program holds."""
-    return 600 if platform == "cpu" and not _OLDER_EMITTERS.keys() <= compiler_options(platform).keys() else 200
+    return MOST_MAPS if platform == "cpu" and not _OLDER_EMITTERS.keys() <= compiler_options(platform).keys() else 200
 
 
 @contextlib.contextmanager
@@ -72,6 +74,7 @@ def program(fn: Callable[..., Any], optimised: bool = True, **keywords: Any) -> 
     def jitted(platform: str) -> Callable[..., Any]:
         return jax.jit(fn, compiler_options=compiler_options(platform, optimised), **keywords)
 
+    @functools.wraps(fn)
     def call(*arguments: Any, **named: Any) -> Any:
         with tracing():
             return jitted(machine.platform())(*arguments, **named)

@@ -135,3 +135,11 @@ def test_later_edits_to_an_array_change_nothing():
 def test_bad_input(make, message):
     with pytest.raises(ValueError, match=message):
         make()
+
+
+def test_best_refuses_a_theta_that_would_broadcast_and_lets_gradients_pass():
+    arms, key = FiniteArms(np.eye(3)), jax.random.key(0)
+    with pytest.raises(ValueError, match="theta of 3 entries"):
+        arms.best(np.ones(1), key)
+    slope = jax.grad(lambda theta: arms.best(theta, key).features @ theta)(np.array([0.0, 2.0, 1.0]))
+    np.testing.assert_array_equal(slope, [0, 1, 0])

@@ -261,3 +261,7 @@ def test_a_subclass_with_its_own_derivatives_is_fitted_by_them():
             return super().residual(z + 1, count, total)
 
     assert gb.fit(Shifted(), np.ones((4, 1)), [1, 1, 1, 0]).theta == pytest.approx([np.log(3) - 1])
+
+
+def test_a_singular_matrix_has_no_widths():
+    assert np.isnan(linalg.squared_widths(np.zeros((1, 1)), np.ones((1, 1)))).all()

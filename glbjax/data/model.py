@@ -8,11 +8,10 @@ import pandas as pd
 from scipy import optimize, special, stats
 
 from glbjax import families
-from glbjax.compiling import program
 from glbjax.data.items import Items
 from glbjax.families.base import Family
+from glbjax.solvers.fit import compiled_solve
 from glbjax.solvers.rows import Rows
-from glbjax.solvers.solve import solve
 
 LEVEL = 0.01
 """The chance of finding a difference between items that are the same."""
@@ -20,7 +19,6 @@ LEVEL = 0.01
 _CLEAR = 1e-3
 _RIDGE = 0.1
 _DRAWS, _SHUFFLES, _SHUFFLE_ROWS = 1999, 399, 200_000
-_compiled_solve = program(solve)
 
 
 class Model:
@@ -95,7 +93,7 @@ class Model:
         for ridge in (0.0, _RIDGE):
             with jax.enable_x64(True):
                 found = jax.device_get(
-                    _compiled_solve(self.family, rows, None, ridge=ridge, norm_bound=None, shift=None)
+                    compiled_solve(self.family, rows, None, ridge=ridge, norm_bound=None, shift=None)
                 )
             if found.converged:
                 return np.array(found.theta), ridge

@@ -9,6 +9,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from glbjax import validation
+from glbjax.compiling import program
 from glbjax.solvers.fit import is_traced
 from glbjax.validation import InputError
 
@@ -34,7 +35,7 @@ def allocate(weights: Any, n: Any) -> Any:
         raise InputError(f"weights must be non-negative and not all zero, but the least is {weights.min():g}")
     n = validation.integer("n", n, minimum=0)
     with jax.enable_x64(True), jax.core.eval_context():
-        return np.array(round_design(weights, n))
+        return np.array(_compiled_rounding(weights, n))
 
 
 @jax.jit
@@ -53,3 +54,6 @@ def round_design(weights: Float[Array, " arms"], n: ArrayLike) -> Int[Array, " a
         return counts.at[jnp.where(short, raised, lowered)].add(jnp.where(short, 1, -1))
 
     return lax.while_loop(lambda counts: (counts.sum() != total) & support.any(), adjust, counts)
+
+
+_compiled_rounding = program(round_design)

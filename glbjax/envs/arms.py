@@ -101,13 +101,16 @@ class FiniteArms(ArmSet):
         return self.take(keys.below(key, len(self.rows)))
 
     def best(self, theta: Float[Array, " dim"], key: PRNGKeyArray) -> Arm:
-        return self.argmax(_scores(self.rows, jnp.where(jnp.isfinite(theta).all(), theta, jnp.nan)), key)
+        if jnp.shape(theta) != self.rows.shape[1:]:
+            raise InputError(f"best needs a theta of {self.rows.shape[1]} entries, got shape {jnp.shape(theta)}")
+        theta = jnp.where(jnp.isfinite(theta).all(), theta, jnp.nan)
+        return self.argmax(_scores(*jax.lax.stop_gradient((self.rows, theta))), key)
 
     def argmax(self, scores: Float[Array, " arms"], key: PRNGKeyArray) -> Arm:
         scores = jnp.asarray(scores, float)
         if scores.shape != self.rows.shape[:1]:
             raise InputError(f"argmax needs one score for each of {len(self.rows)} arms, got shape {scores.shape}")
-        tied, n_tied, last, valid = _leaders(scores)
+        tied, n_tied, last, valid = _leaders(jax.lax.stop_gradient(scores))
 
         def break_tie() -> Array:
             return (jnp.cumsum(tied) <= keys.below(key, n_tied)).sum(dtype=jnp.int32)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from glbjax.batching import settled
+from glbjax.compiling import keeps_barriers
 from glbjax.families.base import Family, exp_change
 
 
@@ -60,7 +61,8 @@ class Logistic(Family):
         high, count = (z > 0).astype(z.dtype), count * self._trials
         low, move, clicks = -jnp.abs(z), (1 - 2 * high) * move, high * count + (1 - 2 * high) * total
         curved = jnp.minimum(move, 40 - low)
-        growth = settled((1 - rarer(z)) * exp_change(low, curved))
+        growth = (1 - rarer(z)) * exp_change(low, curved)
+        growth = settled(growth) if keeps_barriers.value else growth  # its loop would rule out `jax.grad`
         return count * (jnp.log1p(growth) + (move - curved)) - clicks * move
 
     def largest_curvature(self, bound: Array) -> Array:

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from glbjax import machine
-from glbjax.compiling import compiler_options, memory_maps, tracing
+from glbjax.compiling import MOST_MAPS, compiler_options, memory_maps, tracing
 from glbjax.envs.base import Environment
 from glbjax.policies.base import Policy
 from glbjax.runner.jumps import run_of
@@ -28,7 +28,7 @@ STOPS = 32
 
 # Linux gives a process 65,530 memory maps, and XLA aborts past them. So the programs used longest ago are let go.
 _ROOM = 30_000
-KEPT = 50
+KEPT = _ROOM // MOST_MAPS
 """At least this many programs stay compiled."""
 
 # A batched LAPACK call spreads its matrices over XLA's thread pool and waits for them, often on a thread of that same

@@ -14,7 +14,7 @@ from glbjax.solvers.rows import Rows
 from glbjax.solvers.solve import solve, solver_name
 from glbjax.validation import InputError
 
-_compiled_solve = program(solve, static_argnames="solver")
+compiled_solve = program(solve, static_argnames="solver")
 
 
 def is_traced(tree: Any) -> bool:
@@ -95,7 +95,7 @@ def fit(
         x, basis = _rotated(x)
         shift, start = shift @ basis, start @ basis
     with jax.enable_x64(True), jax.core.eval_context():
-        found = _compiled_solve(
+        found = compiled_solve(
             family, padded_rows(x, y), start, ridge=ridge, norm_bound=norm_bound, shift=shift, solver=solver
         )
         theta, status, steps = jax.device_get((found.theta, found.status, found.steps))

@@ -106,7 +106,8 @@ class _Inverted(NamedTuple):
     def of(matrices: Matrices) -> "_Inverted":
         identity = jnp.broadcast_to(jnp.eye(len(matrices), dtype=matrices.dtype)[..., None], matrices.shape)
         rows = _eliminated(settled(jnp.concatenate([matrices, identity], axis=1)))
-        return _Inverted(settled(jnp.stack([row[-len(rows) :] for row in rows])), _Unrolled(rows).pivots())
+        inverse = jnp.stack([row[-len(rows) :] + 0 * row[0] for row in rows])  # NaN, not inf, at a zero pivot
+        return _Inverted(settled(inverse), jnp.stack([row[0] for row in rows]))
 
 
 class _Looped(NamedTuple):
