@@ -36,5 +36,6 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write(path: Path, data: bytes | memoryview) -> None:
-    with replacing(path) as scratch:
-        scratch.write_bytes(data)
+    """Uses up a view. Left open in an error's traceback, a view of a BytesIO crashes Python 3.12's collector."""
+    with data if isinstance(data, memoryview) else memoryview(data) as view, replacing(path) as scratch:
+        scratch.write_bytes(view)
