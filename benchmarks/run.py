@@ -6,6 +6,7 @@ python benchmarks/run.py FOLDER
 import sys
 from pathlib import Path
 
+import cores
 import pandas as pd
 from matplotlib.figure import Figure
 from measure import measure
@@ -118,8 +119,6 @@ if __name__ == "__main__":
         print(record["part"], record["case"], NAMES[record["way"]], number(record["micros"]), "µs", flush=True)
         measured.append(record)
         pd.DataFrame(measured).to_csv(folder / "measured.csv", index=False)
-    import cores  # only now, since JAX in this process would take a GPU's memory from the others
-
     text = tables(pd.DataFrame(measured), cores.speed_up() if measured[0]["device"].startswith("cpu") else None) + "\n"
     (folder / "tables.md").write_text(text, encoding="utf-8")
     figure(pd.DataFrame(measured)).savefig(folder / "speed.png", dpi=110)
