@@ -19,7 +19,7 @@ _SKIPPED_PASSES = (
     "reshape-mover",  # it never comes to rest, and takes a dozen other passes round with it
 )
 _CPU_OPTIONS = {
-    # They compile in half the time. With the barriers, their code is at most a fifth slower.
+    # They compile in half the time. With the barriers, the solvers' code is at most a fifth slower.
     **_OLDER_EMITTERS,
     # XLA hands sums to a library that is up to 30 times slower on small shapes, and in jaxlib 0.10.2 gets some wrong.
     "xla_cpu_experimental_ynn_fusion_type": "",
@@ -42,15 +42,17 @@ def _known(name: str, value: Any) -> bool:
     return True
 
 
-def compiler_options(platform: str, optimised: bool = True) -> dict[str, Any]:
+def compiler_options(platform: str, optimised: bool = True, newer_emitters: bool = False) -> dict[str, Any]:
     """The tuning for a platform. Code that hardly runs is best not `optimised`, which compiles sooner."""
     wanted = _CPU_OPTIONS if optimised else _CPU_OPTIONS | {"xla_backend_optimization_level": 0}
+    if optimised and newer_emitters:
+        wanted = {name: value for name, value in wanted.items() if name not in _OLDER_EMITTERS}
     return {name: value for name, value in wanted.items() if platform == "cpu" and _known(name, value)}
 
 
-def memory_maps(platform: str) -> int:
-    """About how many a compiled program holds."""
-    return MOST_MAPS if platform == "cpu" and not _OLDER_EMITTERS.keys() <= compiler_options(platform).keys() else 200
+def memory_maps(options: dict[str, Any]) -> int:
+    """About how many a program holds that was compiled with these."""
+    return 200 if _OLDER_EMITTERS.keys() <= options.keys() else MOST_MAPS
 
 
 @contextlib.contextmanager

@@ -30,6 +30,8 @@ class Policy(eqx.Module):
 
     _costly: ClassVar[bool] = False
     """Whether the work of a round varies so much between seeds that narrower blocks pay."""
+    _draws_much: ClassVar[bool] = False
+    """Whether random draws are most of a round. XLA's newer emitters make them twice as fast."""
     _scope: ClassVar[Scope | None] = None
 
     @abc.abstractmethod

@@ -202,7 +202,7 @@ class Job:
         It records the rounds `stops`, or every decision if it jumps. Where the calls end depends on the clock, but
         the results do not: every call runs the same program.
         """
-        (start, advance), arguments = self._built(device)[0], self._arguments(indices, device)
+        (start, advance, _), arguments = self._built(device)[0], self._arguments(indices, device)
         carry, play = start(*arguments)[0], functools.partial(advance, *arguments)
         if self.jumps:
             yield from self._jumps(play, carry)

@@ -77,6 +77,7 @@ class Built(NamedTuple):
     """Gives the carry before round 1."""
     advance: Executable
     """Also takes a carry, which it uses up, and the edges of `Run.advance`."""
+    maps: int
 
 
 class Programs:
@@ -123,7 +124,7 @@ class Programs:
             return built, time.perf_counter() - began
 
     def forget(self) -> None:
-        self.compiled: MutableMapping[Any, Built] = cachetools.LRUCache(_ROOM // memory_maps(self._platform))
+        self.compiled: MutableMapping[Any, Built] = cachetools.LRUCache(_ROOM, lambda built: built.maps)
 
     def build(self, precision: str, plan: Plan, arguments: tuple[Any, ...], carry: Carry) -> Built:
         """The two programs of a block, given their `arguments` (env, policy, seed, indices) and one seed's carry."""
@@ -139,13 +140,15 @@ class Programs:
 
         self.traces += 1
         carry = jax.tree.map(lambda leaf: like((len(arguments[-1]), *leaf.shape), leaf.dtype), carry)
+        options = compiler_options(self._platform, self._optimised, arguments[1]._draws_much)
         with numerics(precision), ThreadPoolExecutor(1) as pool:
             with tracing():
                 lowered = jax.jit(advance, donate_argnums=4).lower(*arguments, carry, like((STOPS + 1,), jnp.int32))
                 # XLA compiles the one while Python traces the other.
-                second = pool.submit(Executable, lowered, precision, compiler_options(self._platform, self._optimised))
+                second = pool.submit(Executable, lowered, precision, options)
                 lowered = jax.jit(start, out_shardings=arguments[-1].sharding).lower(*arguments)
-            return Built(Executable(lowered, precision, compiler_options(self._platform, False)), second.result())
+            first = Executable(lowered, precision, compiler_options(self._platform, False))
+            return Built(first, second.result(), memory_maps(options))
 
 
 shared_programs = functools.cache(Programs)

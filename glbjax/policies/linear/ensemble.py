@@ -40,6 +40,7 @@ class EnsembleSampling(Policy):
     scale: float
     ridge: float
     members: int | None = eqx.field(static=True)
+    _draws_much: ClassVar[bool] = True
     _scope: ClassVar = scope.Scope(
         "Lu and Van Roy (2017)", "members·d + fit; no fit if Gaussian", scope.WHOLE_LINE, proven_families=scope.GAUSSIAN
     )

@@ -43,6 +43,7 @@ class LinPHE(Policy):
     scale: float
     ridge: float | None
     variant: str = eqx.field(static=True)
+    _draws_much: ClassVar[bool] = True
     _scope: ClassVar = scope.Scope(
         "Kveton et al. (2019)", "K·d² + d³", scope.BOUNDED, scope.FIXED, scope.LINEAR_BOUNDED
     )

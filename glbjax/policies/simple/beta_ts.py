@@ -19,6 +19,7 @@ class BetaTS(Featureless):
     """
 
     __init__ = Featureless.__init__
+    _draws_much: ClassVar[bool] = True
     _scope: ClassVar = scope.Scope("Thompson (1933)", "K", scope.BOUNDED, scope.FIXED, scope.BINARY)
 
     def scores(self, problem: Problem, count: Array, total: Array, t: Array, key: PRNGKeyArray) -> Array:
