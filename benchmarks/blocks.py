@@ -7,7 +7,7 @@ import tempfile
 STUDY = """
 import resource, sys, time
 import glbjax as gb
-from glbjax.runner.experiment import Experiment
+from glbjax.experiments.experiment import Experiment
 
 env = gb.envs.RandomArms(dim=5, n_arms=20, theta_norm=3.0, family=gb.families.Bernoulli())
 gb.simulate(env, gb.policies.GLMTSL(), horizon=500, seeds=1)

@@ -12,9 +12,9 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 import glbjax as gb
-from glbjax import machine
-from glbjax.runner.job import Job
-from glbjax.runner.settings import Settings
+from glbjax._backend import machine
+from glbjax.engine.job import Job
+from glbjax.engine.settings import Settings
 
 NORM_BOUND, DELTA = 4.0, 0.05
 

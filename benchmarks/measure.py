@@ -19,7 +19,7 @@ def _records(way, bandit, seeds, cores):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     import contenders  # JAX counts the cores when it starts
 
-    from glbjax import machine
+    from glbjax._backend import machine
 
     bandit, compiling = contenders.Bandit(*bandit), 0.0
     for count in seeds:

@@ -8,7 +8,7 @@ import numpy as np
 from contenders import Bandit, compiled_job
 
 import glbjax as gb
-from glbjax.runner.programs import shared_programs
+from glbjax.engine.programs import shared_programs
 
 warnings.simplefilter("ignore", gb.GuaranteeWarning)
 

@@ -11,8 +11,8 @@ from scipy.special import expit
 from timing import best_seconds
 
 import glbjax as gb
-from glbjax.compiling import program
-from glbjax.solvers.rows import Rows
+from glbjax._backend.compiling import program
+from glbjax.solvers.kernels.rows import Rows
 from glbjax.solvers.solve import solve
 
 SEEDS = 32

@@ -7,15 +7,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from glbjax import envs, families, machine
-from glbjax.compiling import tracing
-from glbjax.envs.base import Environment
-from glbjax.policies.base import Policy
-from glbjax.runner.arguments import labelled
-from glbjax.runner.job import Job
-from glbjax.runner.programs import Programs, numerics
-from glbjax.runner.settings import Settings
-from glbjax.validation import InputError, Refusal
+from glbjax import envs, families
+from glbjax._backend import machine
+from glbjax._backend.compiling import tracing
+from glbjax._backend.precision import numerics
+from glbjax.core.environment import Environment
+from glbjax.core.policy import Policy
+from glbjax.engine.job import Job
+from glbjax.engine.programs import Programs
+from glbjax.engine.settings import Settings
+from glbjax.errors import InputError, Refusal
+from glbjax.experiments.arguments import labelled
 
 __all__ = ["check_policy"]
 

@@ -7,17 +7,25 @@ import sys
 from collections.abc import Collection
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+
+from glbjax.errors import InputError
 
 _HUGE = sys.float_info.max
 
 
-class InputError(ValueError):
-    """Something the user can correct. The command line prints it with no traceback."""
+def is_traced(tree: Any) -> bool:
+    """Whether any leaf is being traced by `jit` or `vmap`, so that its value cannot be checked."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-class Refusal(InputError):
-    """A sound policy and a sound environment that cannot run together."""
+def _traced(name: str, value: Any, axes: tuple[str, ...]) -> jax.Array:
+    result = jnp.asarray(value, float)
+    if result.ndim != len(axes):
+        raise InputError(f"{name} must have {len(axes)} dimension(s), got shape {result.shape}")
+    return result
 
 
 def _scalar(value: Any) -> Any:
@@ -27,13 +35,20 @@ def _scalar(value: Any) -> Any:
 def real(
     name: str, value: Any, *, minimum: float = -math.inf, strict: bool = False, maximum: float = math.inf
 ) -> float:
-    """`value` as a finite Python float, so that 1, 1.0 and np.float64(1) share one trace."""
+    """`value` as a finite Python float, so that 1, 1.0 and np.float64(1) share one trace.
+
+    A traced number passes unchecked.
+    """
+    if isinstance(value, jax.core.Tracer):
+        return _traced(name, value, ())  # type: ignore[return-value]
     value = _scalar(value)
     if isinstance(value, bool) or not isinstance(value, int | float) or not -_HUGE <= value <= _HUGE:
         raise InputError(f"{name} must be a finite number, got {reprlib.repr(value)}")
     number = float(value)
-    if number < minimum or (strict and number == minimum):
-        raise InputError(f"{name} must be {'greater than' if strict else 'at least'} {minimum:g}, got {value}")
+    if strict and number <= minimum:
+        raise InputError(f"{name} must be greater than {minimum:g}, got {value}")
+    if number < minimum:
+        raise InputError(f"{name} must be at least {minimum:g}, got {value}")
     if number > maximum:
         raise InputError(f"{name} must be at most {maximum:g}, got {value}")
     return number
@@ -42,13 +57,15 @@ def real(
 def probability(name: str, value: Any) -> float:
     """`value` as a float strictly between 0 and 1."""
     number = real(name, value)
-    if not 0 < number < 1:
+    if not is_traced(number) and not 0 < number < 1:
         raise InputError(f"{name} must lie strictly between 0 and 1, got {value}")
     return number
 
 
 def integer(name: str, value: Any, *, minimum: int, maximum: int = 2**31 - 2) -> int:
     """`value` as a Python int. A float such as 1e4 is accepted if it is whole."""
+    if isinstance(value, jax.core.Tracer):
+        raise InputError(f"{name} is a whole number that shapes the run, so it cannot be traced by jit or vmap")
     value = _scalar(value)
     if isinstance(value, float) and value.is_integer():
         value = int(value)
@@ -84,8 +101,10 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
 def array(name: str, value: Any, axes: tuple[str, ...], *, empty: bool = False) -> np.ndarray:
     """A read-only float64 copy of `value`, finite, with one dimension for each name in `axes`.
 
-    With `empty`, the first axis may have length 0.
+    With `empty`, the first axis may have length 0. A traced array stays one, and only its dimensions are checked.
     """
+    if is_traced(value):
+        return _traced(name, value, axes)  # type: ignore[return-value]
     try:
         if np.iscomplexobj(value):
             raise TypeError("it is complex")
@@ -94,9 +113,11 @@ def array(name: str, value: Any, axes: tuple[str, ...], *, empty: bool = False) 
         raise InputError(f"{name} must be a rectangular array of real numbers ({error})") from None
     if result.ndim != len(axes):
         raise InputError(f"{name} must have {len(axes)} dimension(s), ({', '.join(axes)}), got shape {result.shape}")
-    if 0 in result.shape[int(empty) :]:
+    required = result.shape[1:] if empty else result.shape
+    if 0 in required:
         raise InputError(f"{name} is empty: it has shape {result.shape}")
-    if not (finite := np.isfinite(result)).all():
+    finite = np.isfinite(result)
+    if not finite.all():
         where = np.unravel_index(finite.argmin(), result.shape)
         place = ", ".join(f"{axis} {index}" for axis, index in zip(axes, where, strict=True))
         raise InputError(f"{name} holds {result[where]} at {place} (counting from 0); every entry must be finite")
@@ -106,7 +127,9 @@ def array(name: str, value: Any, axes: tuple[str, ...], *, empty: bool = False) 
 
 
 def rank(rows: np.ndarray) -> int:
-    """The dimension of the rows' span, whatever the units of the columns."""
+    """The dimension of the rows' span, whatever the units of the columns. Traced rows count as independent."""
+    if is_traced(rows):
+        return min(rows.shape)
     if rows.size == 0:
         return 0
     scale = np.abs(rows).max(axis=0)

@@ -21,9 +21,11 @@ ENVIRONMENTS = {
     "Gaussian": gb.envs.FixedArms(ARMS, [-1.0, 0.6], gb.families.Gaussian(0.5), norm_bound=2.0),
 }
 
-KINDS = """AdaOFUECOLog BetaTS Boltzmann EMK EnsembleSampling EpsilonGreedy EVILL GLBOMD GLMFPL GLMTSL GLMUCB GLOC GLOCTS
-Greedy LinPHE LinTS OFUGLB OFUGLBe OFUL OFULog OFULogPlus OFULogR OL2M RSGLinCB SGLMPHE SGLMPHERS SupLinUCB TSECOLog
-UCB Uniform""".split()  # noqa: SIM905
+KINDS = [
+    *("AdaOFUECOLog", "BetaTS", "Boltzmann", "EMK", "EnsembleSampling", "EpsilonGreedy", "EVILL", "GLBOMD", "GLMFPL"),
+    *("GLMTSL", "GLMUCB", "GLOC", "GLOCTS", "Greedy", "LinPHE", "LinTS", "OFUGLB", "OFUGLBe", "OFUL", "OFULog"),
+    *("OFULogPlus", "OFULogR", "OL2M", "RSGLinCB", "SGLMPHE", "SGLMPHERS", "SupLinUCB", "TSECOLog", "UCB", "Uniform"),
+]
 WITH_CODE_VARIANT = ["AdaOFUECOLog", "GLBOMD", "GLOC", "GLOCTS", "LinPHE", "OFULogR", "RSGLinCB", "TSECOLog"]
 NEED_FIXED_ARMS = ["BetaTS", "LinPHE", "UCB"]
 

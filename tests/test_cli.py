@@ -10,7 +10,7 @@ from matplotlib import image
 
 import glbjax as gb
 from glbjax.cli import main
-from glbjax.study import reader
+from glbjax.experiments.study import reader
 
 STUDY = """\
 horizon = 1e2

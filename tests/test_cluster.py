@@ -13,8 +13,8 @@ import xarray as xr
 from helpers import Leaning
 
 import glbjax as gb
+from glbjax.engine import cluster
 from glbjax.results.store import DiskStore
-from glbjax.runner import cluster
 
 EXACT = ["regret", "failed_fits", "refits", "best_arm_share"]
 ENV = gb.envs.FixedArms([[1.0], [0.0]], [1.0], gb.families.Gaussian())

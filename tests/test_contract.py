@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import glbjax as gb
-from glbjax.batching import block_max
+from glbjax._backend.batching import block_max
+from glbjax.engine.job import Job
+from glbjax.engine.settings import Settings
 from glbjax.protocol import Arm, Decision, Policy
-from glbjax.runner.job import Job
-from glbjax.runner.settings import Settings
 from glbjax.testing import example_environments
 
 EXAMPLES = example_environments(40)

@@ -7,7 +7,7 @@ from reference import MODELS
 from scipy import stats
 
 import glbjax as gb
-from glbjax import keys
+from glbjax._backend import keys
 
 
 @pytest.mark.parametrize("name", MODELS)

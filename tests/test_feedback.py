@@ -11,8 +11,8 @@ from sklearn.datasets import load_digits
 
 import glbjax as gb
 from glbjax.envs import Classification, Delayed, Drifting, GivenMeans
+from glbjax.experiments.study import reader
 from glbjax.protocol import Decision, Policy
-from glbjax.study import reader
 
 BERNOULLI, POISSON = gb.families.Bernoulli(), gb.families.Poisson()
 ARMS = np.array([[1.0, 1.0, 0.0], [1.0, 0.0, 1.0], [1.0, -0.6, -0.6]])

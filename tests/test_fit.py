@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from reference import MODELS, convex_loss, sample
 
 import glbjax as gb
-from glbjax.solvers import linalg
+from glbjax.solvers.kernels import linalg
+from glbjax.solvers.kernels.rows import Rows
 from glbjax.solvers.lbfgs import descend
 from glbjax.solvers.objective import Task
-from glbjax.solvers.rows import Rows
 from glbjax.solvers.solve import solve
 
 BERNOULLI, POISSON = gb.families.Bernoulli(), gb.families.Poisson()

@@ -67,7 +67,7 @@ def test_psi_and_its_self_concordance_on_a_grid(name):
 @pytest.mark.parametrize(
     "family",
     [
-        *(family for family, _ in LAWS.values() if family._sums),
+        *(family for family, _ in LAWS.values() if family.sums_in_one_draw),
         *(gb.families.Bernoulli(), gb.families.Poisson(), gb.families.Gaussian(0.3)),
     ],
     ids=lambda family: type(family).__name__,
@@ -76,7 +76,7 @@ def test_the_sum_of_many_rewards_keeps_its_variance(family):
     counts, n = np.array([1.0, 30.0, 1e8, 1e12]), 50_000
     with jax.enable_x64(True):
         z = jnp.full((n, 4), -0.7)
-        draws = np.asarray(jax.jit(family._sample_sum)(jax.random.key(0), z, jnp.asarray(counts)))
+        draws = np.asarray(jax.jit(family.sample_sum)(jax.random.key(0), z, jnp.asarray(counts)))
         scores = (draws - counts * float(family.mean(z[0, 0]))) / np.sqrt(counts * float(family.variance(z[0, 0])))
     assert (np.abs(scores.mean(0)) < 4 / np.sqrt(n)).all()
     assert (np.abs(scores.var(0) - 1) < 4 * np.sqrt((scores**2).var(0) / n)).all()

@@ -9,8 +9,8 @@ from scipy import stats
 
 import glbjax as gb
 from glbjax.protocol import Observation
+from glbjax.solvers.kernels.rows import Rows
 from glbjax.solvers.optimistic import Region, all_indices, best_indices, tolerance
-from glbjax.solvers.rows import Rows
 from glbjax.solvers.solve import solve
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")

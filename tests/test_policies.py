@@ -8,7 +8,7 @@ from reference import MODELS
 from scipy import stats
 
 import glbjax as gb
-from glbjax.policies.warmup import start_warmup
+from glbjax.policies.parts.warmup import start_warmup
 from glbjax.protocol import Ball, FiniteArms, Problem
 
 BERNOULLI = gb.families.Bernoulli()

@@ -16,8 +16,8 @@ from helpers import Leaning
 
 import glbjax as gb
 from glbjax.cli import main
+from glbjax.experiments.experiment import Experiment
 from glbjax.results.store import DiskStore
-from glbjax.runner.experiment import Experiment
 
 EXACT = ["regret", "failed_fits", "refits", "best_arm_share"]
 ENV = gb.envs.FixedArms([[1.0], [0.0]], [1.0], gb.families.Gaussian())

@@ -13,10 +13,10 @@ from reference import MODELS
 from scipy import stats
 
 import glbjax as gb
-from glbjax import machine
+from glbjax._backend import machine
+from glbjax.engine import job
+from glbjax.engine.programs import shared_programs
 from glbjax.protocol import Decision, FiniteArms, Instance, Policy, Problem, when
-from glbjax.runner import job
-from glbjax.runner.programs import shared_programs
 
 BERNOULLI = gb.families.Bernoulli()
 ARMS = np.array([[1.0, 0.0], [0.0, 1.0], [0.7, 0.6], [-0.5, 0.4]])
@@ -289,7 +289,7 @@ def test_importing_changes_nothing_and_several_devices_agree():
         jax.config.update("jax_platforms", "cpu")
         jax.config.update("jax_num_cpu_devices", 3)  # an error, had a backend been started
 
-        from glbjax.runner.job import Job
+        from glbjax.engine.job import Job
         used, segments, together = set(), Job.segments, threading.Barrier(1)
         def spy(*arguments):
             if arguments[-1] not in used:
@@ -329,7 +329,7 @@ def test_batched_lapack_on_every_worker_does_not_hang():
 def test_ctrl_c_ends_a_long_run_and_its_workers():
     output = run_python("""
         import signal, threading, glbjax as gb
-        from glbjax.runner.job import Job
+        from glbjax.engine.job import Job
         signal.signal(signal.SIGINT, signal.default_int_handler)
         segments, once = Job.segments, threading.Lock()
         def interrupting(*arguments):

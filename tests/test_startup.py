@@ -11,12 +11,13 @@ import pytest
 from helpers import Leaning, final, many_keys
 
 import glbjax as gb
-from glbjax import keys
-from glbjax.compiling import compiler_options, memory_maps, program
-from glbjax.runner.job import Job
-from glbjax.runner.programs import Programs, numerics
-from glbjax.runner.rounds import Plan
-from glbjax.runner.settings import Settings
+from glbjax._backend import keys
+from glbjax._backend.compiling import compiler_options, memory_maps, program
+from glbjax._backend.precision import numerics
+from glbjax.engine.job import Job
+from glbjax.engine.programs import Programs
+from glbjax.engine.settings import Settings
+from glbjax.rounds.loop import Plan
 from glbjax.testing import example_environments
 
 STUDY = """\
@@ -75,7 +76,7 @@ def test_the_program_for_a_gpu_stays_on_it_and_keeps_full_precision(kind):
 
 
 def test_programs_that_are_let_go_are_freed_and_can_be_built_again(monkeypatch):
-    monkeypatch.setattr("glbjax.runner.programs._ROOM", 2 * memory_maps(compiler_options("cpu")))
+    monkeypatch.setattr("glbjax.engine.programs._ROOM", 2 * memory_maps(compiler_options("cpu")))
     programs, device, env = Programs("cpu"), jax.devices("cpu")[0], example_environments(40)["FixedArms/Gaussian"]
     jobs = [Job(env, Leaning(), Settings(horizon, 0, "float32", 2), programs) for horizon in (3, 4, 5)]
     jobs[0].compile(device)

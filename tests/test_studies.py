@@ -10,7 +10,7 @@ from pages import ROOT
 
 import glbjax as gb
 from glbjax.cli import main
-from glbjax.study import reader
+from glbjax.experiments.study import reader
 
 
 @pytest.mark.slow
@@ -55,8 +55,10 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
 
     run("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT)
     run("-m", "pip", "install", "--no-deps", "--no-index", "--target", tmp_path / "site", *tmp_path.glob("*.whl"))
-    code = "from glbjax.study import reader; print([reader.read(p) and p for p in reader.bundled_studies().values()])"
+    code = "from glbjax.experiments.study import reader; "
+    code += "print([reader.read(p) and p for p in reader.bundled_studies().values()])"
     found = run("-c", code, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path / "site")}).stdout
     assert all(
-        str(tmp_path / "site/glbjax/study/bundled" / f"{name}.toml") in found for name in reader.bundled_studies()
+        str(tmp_path / "site/glbjax/experiments/study/bundled" / f"{name}.toml") in found
+        for name in reader.bundled_studies()
     )

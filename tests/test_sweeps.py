@@ -8,10 +8,10 @@ import xarray as xr
 from helpers import Leaning, final, z_score
 
 import glbjax as gb
-from glbjax import machine
+from glbjax._backend import machine
 from glbjax.cli import main
-from glbjax.runner.programs import shared_programs
-from glbjax.study import reader
+from glbjax.engine.programs import shared_programs
+from glbjax.experiments.study import reader
 
 ENV = gb.envs.FixedArms([[1.0], [0.0]], [1.0], gb.families.Gaussian())
 SIZE = {"horizon": 60, "seeds": 40}

@@ -10,9 +10,9 @@ from reference import MODELS
 from scipy import stats
 
 import glbjax as gb
+from glbjax.engine.job import Job
+from glbjax.engine.settings import Settings
 from glbjax.protocol import Decision, Policy
-from glbjax.runner.job import Job
-from glbjax.runner.settings import Settings
 
 ARMS, THETA = np.array([[1.0, 0.0], [0.0, 1.0], [0.7, 0.6], [-0.5, 0.4]]), np.array([1.0, 0.3])
 KEYWORDS, HORIZON = {"scale": 1.6, "ridge": 0.7, "growth": 0.37, "warmup": 4}, 150

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from glbjax.validation import InputError
+from glbjax.errors import InputError
 
 # Okabe and Ito's palette, less its yellow, which vanishes on white. Dashes tell the curves apart without colour.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

@@ -8,7 +8,7 @@ import xarray as xr
 from glbjax import validation
 from glbjax.analysis import look
 from glbjax.analysis.statistics import mean_interval, pairings, whole
-from glbjax.validation import InputError
+from glbjax.errors import InputError
 
 _ROW_LIMIT = 100
 

@@ -8,7 +8,7 @@ import numpy as np
 from glbjax import validation
 from glbjax.analysis.look import add_legend, panels, style
 from glbjax.confidence.on_data import LikelihoodRatioSet
-from glbjax.validation import InputError
+from glbjax.errors import InputError
 
 _DIRECTIONS = 360
 

@@ -8,8 +8,8 @@ import pandas as pd
 import xarray as xr
 
 from glbjax import validation
+from glbjax.errors import InputError
 from glbjax.results.assembly import dimensions_of
-from glbjax.validation import InputError
 
 _DIMENSIONS = ("environment", "policy", "seed", "t")
 STUCK = 0.1

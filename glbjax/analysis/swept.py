@@ -10,7 +10,7 @@ import xarray as xr
 from glbjax.analysis import look
 from glbjax.analysis.outcomes import final_regret
 from glbjax.analysis.statistics import summary, whole
-from glbjax.validation import InputError
+from glbjax.errors import InputError
 
 _ROLES = ("policy", "environment")
 

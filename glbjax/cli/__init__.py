@@ -9,7 +9,7 @@ from typing import Any
 import cyclopts
 
 from glbjax.cli import cache, commands
-from glbjax.validation import InputError
+from glbjax.errors import InputError
 
 app = cyclopts.App(name="glbjax", help="Generalized linear bandits over thousands of seeds.")
 _SIMULATING = (commands.run, commands.compare, commands.replay)

@@ -94,7 +94,7 @@ def compare(
         drop_invalid: Leave out rows with a blank or impossible value, instead of refusing them.
     """
     keywords: dict[str, Any] = locals() | {"features": _names(features), "categorical": _names(categorical)}
-    from glbjax.advice.compare import STUDY, compare
+    from glbjax.applied.compare import STUDY, compare
 
     found = compare(**keywords, _say=lambda text: print(text, flush=True))
     more = f", report/index.html, the results, and {STUDY}, which `glbjax run` repeats" * (found.runs is not None)
@@ -136,7 +136,7 @@ def replay(
         drop_invalid: Leave out rows with a blank or impossible value, instead of refusing them.
     """
     keywords: dict[str, Any] = locals() | {"features": _names(features), "categorical": _names(categorical)}
-    from glbjax.advice.replay import replay
+    from glbjax.applied.replay import replay
 
     print(f"{replay(**keywords)}\n\n{out} holds this summary, and the table")
 
@@ -148,7 +148,7 @@ def report(folder: Path, /, *, out: Path | None = None) -> None:
         folder: The results of a run, which need not have ended.
         out: The folder for the report; by default `report` within the results.
     """
-    from glbjax.advice.outputs import account
+    from glbjax.applied.outputs import account
     from glbjax.report import page
     from glbjax.results.folder import load
     from glbjax.results.workspace import REPORT

@@ -2,10 +2,10 @@
 
 import inspect
 
+from glbjax.experiments.study import reader
+from glbjax.experiments.study.catalogue import KINDS, bundled_studies
+from glbjax.experiments.sweeps import keywords
 from glbjax.policies import table
-from glbjax.runner.sweeps import keywords
-from glbjax.study import reader
-from glbjax.study.catalogue import KINDS, bundled_studies
 
 _TITLES = {"policy": "Policies", "environment": "Environments", "family": "Families"}
 

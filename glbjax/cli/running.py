@@ -7,14 +7,14 @@ from typing import Any
 import xarray as xr
 
 from glbjax.analysis.statistics import summary
+from glbjax.errors import InputError
+from glbjax.experiments import forecast
+from glbjax.experiments.experiment import Experiment
+from glbjax.experiments.study import reader
 from glbjax.report import figures, tables
 from glbjax.results import files, folder
 from glbjax.results.workspace import WHOLE, Shard
-from glbjax.runner import forecast
-from glbjax.runner.experiment import Experiment
-from glbjax.runner.limits import duration
-from glbjax.study import reader
-from glbjax.validation import InputError
+from glbjax.rounds.limits import duration
 
 
 def run(

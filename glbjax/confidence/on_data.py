@@ -10,14 +10,15 @@ import numpy as np
 from jaxtyping import Array
 
 from glbjax import validation
-from glbjax.compiling import program
+from glbjax._backend.compiling import program
 from glbjax.confidence import radii
-from glbjax.confidence.sets import SublevelSet
-from glbjax.families.base import Family, check_whole_line, checked_family
+from glbjax.core.sets import SublevelSet
+from glbjax.errors import InputError
+from glbjax.families.base import Family
+from glbjax.families.checks import check_whole_line, checked_family
 from glbjax.solvers.fit import checked_data, fit, padded_rows
+from glbjax.solvers.kernels.rows import Rows
 from glbjax.solvers.optimistic import Region, all_indices
-from glbjax.solvers.rows import Rows
-from glbjax.validation import InputError
 
 _BATCH_ENTRIES = 2**22
 
@@ -126,7 +127,7 @@ def likelihood_ratio(
         A set with `.center`, `.threshold`, `.contains(theta)` and `.upper(arms)`.
     """
     check_whole_line(checked_family(family), "the likelihood-ratio set")
-    family = family._dominating
+    family = family.dominating_family
     x, y = checked_data(family, x, y)
     norm_bound = validation.real("norm_bound", norm_bound, minimum=0, strict=True)
     delta, radius = validation.probability("delta", delta), validation.choice("radius", radius, radii.RADII)

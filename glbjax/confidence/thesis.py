@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from glbjax import validation
-from glbjax.families.base import Family, check_whole_line, checked_family
+from glbjax.errors import InputError
+from glbjax.families.base import Family
+from glbjax.families.checks import check_whole_line, checked_family
 from glbjax.solvers.fit import checked_data, fit
-from glbjax.validation import InputError
 
 
 def evaluate(method: Any, z: Any) -> np.ndarray:
@@ -37,9 +38,9 @@ class Standard(NamedTuple):
         """`reach` is the norm bound times the arms' bound. `sigma` is in units of reward."""
         name, g = type(family).__name__, float(np.asarray(family.dispersion))
         check_whole_line(family, "the thesis's theory")
-        if family._dominating is not family:
+        if family.dominating_family is not family:
             raise InputError(f"the thesis's theory needs a natural exponential family, which {name} is not")
-        if sigma is None and (sigma := family._subgaussian) is None:
+        if sigma is None and (sigma := family.subgaussian_scale) is None:
             raise InputError(
                 f"the thesis's theory needs sub-Gaussian rewards, and {name} rewards are not known to be (Poisson's "
                 "are not); if they are, give their scale as sigma"

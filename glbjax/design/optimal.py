@@ -9,9 +9,9 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from glbjax import validation
-from glbjax.compiling import program
-from glbjax.solvers.fit import is_traced
-from glbjax.validation import InputError
+from glbjax._backend.compiling import program
+from glbjax.errors import InputError
+from glbjax.validation import is_traced
 
 TOLERANCE = 0.01
 _ITERATION_LIMIT = 100_000

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax.envs.base import Instance
+from glbjax.core.environment import Instance
 from glbjax.envs.stationary import GivenArms
-from glbjax.validation import InputError
+from glbjax.errors import InputError
 
 
 def _round_of(sequence: Array, t: Array, key: PRNGKeyArray) -> Array:

@@ -3,7 +3,7 @@
 from jax.tree_util import Partial
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax.envs.base import Instance
+from glbjax.core.environment import Instance
 from glbjax.envs.sampled import SampledArms
 
 

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from glbjax import keys, validation
-from glbjax.envs.arms import Arm, ArmSet, FiniteArms
-from glbjax.envs.base import Environment, Instance
-from glbjax.envs.records import Observation, Problem
+from glbjax import validation
+from glbjax._backend import keys
+from glbjax.core.arms import Arm, ArmSet, FiniteArms
+from glbjax.core.environment import Environment, Instance
+from glbjax.core.records import Observation, Problem
+from glbjax.errors import InputError
 from glbjax.families.bernoulli import Bernoulli
-from glbjax.validation import InputError
 
 DIM_LIMIT = 2000
 

@@ -4,8 +4,8 @@ import equinox as eqx
 from jaxtyping import PRNGKeyArray
 
 from glbjax import validation
-from glbjax.envs.base import PROMPT, Environment, Instance, Timing, checked_environment
-from glbjax.validation import InputError
+from glbjax.core.environment import PROMPT, Environment, Instance, Timing, checked_environment
+from glbjax.errors import InputError
 
 
 class Delayed(Environment):

@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from glbjax import keys, validation
-from glbjax.envs.arms import Arm, ArmSet
-from glbjax.envs.base import Environment, Instance, Timing, checked_environment
-from glbjax.envs.records import Feedback, Observation, Problem
+from glbjax import validation
+from glbjax._backend import keys
+from glbjax.core.arms import Arm, ArmSet
+from glbjax.core.environment import Environment, Instance, Timing, checked_environment
+from glbjax.core.records import Feedback, Observation, Problem
 from glbjax.envs.stationary import Movable, check_natural
-from glbjax.validation import InputError
+from glbjax.errors import InputError
 
 
 class _Moving(Instance):
@@ -89,7 +90,7 @@ class Drifting(Environment):
         if not isinstance(base, Movable):
             raise InputError(f"Drifting cannot move the theta* of a {type(self.env).__name__}")
         family = base.problem(horizon).family
-        if family.half_line or family._largest_natural < float("inf"):
+        if family.half_line or family.largest_natural < float("inf"):
             check_natural(family, float(base.highest()), "as theta* turns, an arm could have")
 
     def instance(self, key: PRNGKeyArray) -> Instance:

@@ -4,8 +4,8 @@ from typing import ClassVar
 
 from jaxtyping import PRNGKeyArray
 
-from glbjax.envs.arms import FiniteArms
-from glbjax.envs.base import Instance
+from glbjax.core.arms import FiniteArms
+from glbjax.core.environment import Instance
 from glbjax.envs.stationary import GivenArms
 
 

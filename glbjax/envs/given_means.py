@@ -11,16 +11,17 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from glbjax import validation
-from glbjax.envs.arms import Arm, ArmSet, FiniteArms
-from glbjax.envs.base import Environment, Instance
-from glbjax.envs.records import Observation, Problem
+from glbjax.core.arms import Arm, ArmSet, FiniteArms
+from glbjax.core.environment import Environment, Instance
+from glbjax.core.records import Observation, Problem
 from glbjax.envs.stationary import Movable, Stationary, check_natural, checked_norm_bound, constant_columns
+from glbjax.errors import InputError
 from glbjax.families import samplers
-from glbjax.families.base import Family, checked_family
+from glbjax.families.base import Family
+from glbjax.families.checks import checked_family
 from glbjax.families.gaussian import Gaussian
 from glbjax.families.logistic import Logistic
 from glbjax.families.poisson import Poisson
-from glbjax.validation import InputError
 
 Rewards = Family | Callable[[PRNGKeyArray, Array], Array]
 
@@ -41,7 +42,7 @@ class _Means(Movable):
     def moved(self, theta: Array) -> "_Means":
         natural = self.natural + self.model.source.rows @ (theta - self.truth)
         means = self.model.family.mean(natural)
-        return dataclasses.replace(self, means=means, drawn_at=self.source._natural(means))
+        return dataclasses.replace(self, means=means, drawn_at=self.source.inverse_mean(means))
 
     def whitened(self) -> Array:
         return self.frame[0] @ self.truth
@@ -176,7 +177,7 @@ class GivenMeans(Environment):
         longest, constant = jnp.linalg.norm(arms.rows, axis=1).max(), constant_columns(arms.rows)
         model = Stationary(jnp.asarray(self._theta), constant, self.family, arms, self.norm_bound, longest, self._rank)
         means = self._drawn_means(jax.random.fold_in(key, 0))
-        natural, drawn_at = self.family._natural(means), source._natural(means)
+        natural, drawn_at = self.family.inverse_mean(means), source.inverse_mean(means)
         spread = self.overdispersion if self._dispersed else None
         return _Means(
             model.truth, constant, model, means, natural, source, drawn_at, spread, jnp.asarray(self._frame), self._draw
@@ -205,7 +206,7 @@ def _vector(name: str, value: Any, axis: str, length: int) -> np.ndarray:
 def _checked_natural(family: Family, means: np.ndarray) -> np.ndarray:
     """The z of each mean. It refuses a mean that the family cannot have."""
     with jax.enable_x64(True), jax.core.eval_context():
-        natural = np.asarray(family._natural(jnp.asarray(means)))
+        natural = np.asarray(family.inverse_mean(jnp.asarray(means)))
     if (bad := np.isnan(natural)).any():
         raise InputError(
             f"arm {bad.argmax()} (counting from 0) has the mean {means[bad.argmax()]:g}, which "

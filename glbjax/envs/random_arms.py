@@ -3,8 +3,8 @@
 import jax
 from jaxtyping import PRNGKeyArray
 
-from glbjax.envs.arms import FiniteArms
-from glbjax.envs.base import Instance
+from glbjax.core.arms import FiniteArms
+from glbjax.core.environment import Instance
 from glbjax.envs.sampled import SampledArms
 
 

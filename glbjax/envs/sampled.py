@@ -11,10 +11,11 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from glbjax import validation
-from glbjax.envs.base import Environment
+from glbjax.core.environment import Environment
 from glbjax.envs.stationary import Stationary, check_natural, checked_norm_bound, checked_theta, directions, draw_theta
-from glbjax.families.base import Family, checked_family
-from glbjax.validation import InputError
+from glbjax.errors import InputError
+from glbjax.families.base import Family
+from glbjax.families.checks import checked_family
 
 Sampler = Callable[[PRNGKeyArray, int, int], Array]
 

@@ -12,13 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from glbjax import keys, validation
-from glbjax.batching import over_seeds, settled
-from glbjax.envs.arms import Arm, ArmSet, FiniteArms
-from glbjax.envs.base import Environment, Instance
-from glbjax.envs.records import Problem
-from glbjax.families.base import Family, checked_family
-from glbjax.validation import InputError
+from glbjax import validation
+from glbjax._backend import keys
+from glbjax._backend.barriers import settled
+from glbjax._backend.batching import over_seeds
+from glbjax.core.arms import Arm, ArmSet, FiniteArms
+from glbjax.core.environment import Environment, Instance
+from glbjax.core.records import Problem
+from glbjax.errors import InputError
+from glbjax.families.base import Family
+from glbjax.families.checks import checked_family
 
 _EDGE = 1e-6
 _settled = over_seeds(settled)
@@ -84,7 +87,7 @@ class Stationary(Movable):
 
     def _pull_repeatedly(self, arm: Arm, count: Array, key: PRNGKeyArray) -> Array:
         """The sum of `count` rewards."""
-        return self.family._sample_sum(key, arm.features @ self.truth, count)
+        return self.family.sample_sum(key, arm.features @ self.truth, count)
 
     def theta(self, state: None, t: Array) -> Array:
         return self.truth
@@ -114,10 +117,10 @@ def check_natural(family: Family, largest: float, subject: str) -> None:
             f"{subject} x·theta = {largest:g}, but {type(family).__name__} rewards need a negative x·theta, of at most "
             f"{-_EDGE:g}; a negative intercept can ensure that"
         )
-    if not largest <= family._largest_natural:
+    if not largest <= family.largest_natural:
         raise InputError(
             f"{subject} x·theta = {largest:g}, but {type(family).__name__} rewards can be drawn only up to "
-            f"x·theta = {family._largest_natural:g}; rescale the arms or theta"
+            f"x·theta = {family.largest_natural:g}; rescale the arms or theta"
         )
 
 

@@ -7,11 +7,12 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from glbjax import validation
-from glbjax.envs.arms import Ball
-from glbjax.envs.base import Environment, Instance
+from glbjax.core.arms import Ball
+from glbjax.core.environment import Environment, Instance
 from glbjax.envs.stationary import Stationary, check_natural, checked_norm_bound, checked_theta, draw_theta
-from glbjax.families.base import Family, checked_family
-from glbjax.validation import InputError
+from glbjax.errors import InputError
+from glbjax.families.base import Family
+from glbjax.families.checks import checked_family
 
 
 class UnitBall(Environment):

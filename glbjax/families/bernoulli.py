@@ -15,5 +15,5 @@ class Bernoulli(Logistic):
         rare = samplers.uniform(key, jnp.shape(z), z > 0) < rarer(z)
         return jnp.where(jnp.isnan(z), jnp.nan, (rare != (z > 0)).astype(float))
 
-    def _sample_sum(self, key: PRNGKeyArray, z: Array, count: Array) -> Array:
+    def sample_sum(self, key: PRNGKeyArray, z: Array, count: Array) -> Array:
         return samplers.binomial(key, count, rarer(z), z > 0)

@@ -29,7 +29,7 @@ class Beta(Logistic):
         return 1 / (1 + self.precision)
 
     @property
-    def _dominating(self) -> Family:
+    def dominating_family(self) -> Family:
         return Bernoulli()
 
     def sample(self, key: PRNGKeyArray, z: Array) -> Array:

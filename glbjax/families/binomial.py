@@ -21,11 +21,11 @@ class Binomial(Logistic):
         return self.trials
 
     @property
-    def _subgaussian(self) -> float:
+    def subgaussian_scale(self) -> float:
         return self.trials**0.5 / 2
 
     def sample(self, key: PRNGKeyArray, z: Array) -> Array:
         return samplers.binomial(key, self.trials, rarer(z), z > 0)
 
-    def _sample_sum(self, key: PRNGKeyArray, z: Array, count: Array) -> Array:
+    def sample_sum(self, key: PRNGKeyArray, z: Array, count: Array) -> Array:
         return samplers.long_binomial(key, count * self.trials, rarer(z), z > 0)

@@ -13,5 +13,5 @@ class Exponential(Reciprocal):
     def sample(self, key: PRNGKeyArray, z: Array) -> Array:
         return self.mean(z) * jnp.abs(jnp.log(samplers.uniform(key, jnp.shape(z))))
 
-    def _sample_sum(self, key: PRNGKeyArray, z: Array, count: Array) -> Array:
+    def sample_sum(self, key: PRNGKeyArray, z: Array, count: Array) -> Array:
         return self.mean(z) * samplers.gamma(key, count * jnp.ones(jnp.shape(z)))

@@ -1,15 +1,25 @@
 """Positive amounts whose spread is proportional to their mean."""
 
+import math
+from typing import ClassVar
+
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from glbjax import validation
 from glbjax.families import samplers
-from glbjax.families.half_line import HalfLine
+from glbjax.families.base import Family
 
 
-class Reciprocal(HalfLine):
-    """psi(z) = -log(-z)."""
+class Reciprocal(Family):
+    """psi(z) = -log(-z). It is a shared base, since its families differ only in their draws."""
+
+    self_concordance: ClassVar[float] = math.inf
+    half_line: ClassVar[bool] = True
+
+    @property
+    def reward_range(self) -> tuple[float, float]:
+        return 0.0, math.inf
 
     def log_partition(self, z: Array) -> Array:
         return -jnp.log(-self._in_domain(z))
@@ -37,7 +47,7 @@ class Gamma(Reciprocal):
         return 1 / self.shape
 
     def sample(self, key: PRNGKeyArray, z: Array) -> Array:
-        return self._sample_sum(key, z, jnp.ones(()))
+        return self.sample_sum(key, z, jnp.ones(()))
 
-    def _sample_sum(self, key: PRNGKeyArray, z: Array, count: Array) -> Array:
+    def sample_sum(self, key: PRNGKeyArray, z: Array, count: Array) -> Array:
         return self.mean(z) / self.shape * samplers.gamma(key, count * self.shape * jnp.ones(jnp.shape(z)))

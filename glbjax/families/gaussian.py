@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from glbjax import keys, validation
+from glbjax import validation
+from glbjax._backend import keys
 from glbjax.families.base import Family
 
 
@@ -24,7 +25,7 @@ class Gaussian(Family):
         return self.sigma**2
 
     @property
-    def _subgaussian(self) -> float:
+    def subgaussian_scale(self) -> float:
         return self.sigma
 
     def log_partition(self, z: Array) -> Array:
@@ -33,7 +34,7 @@ class Gaussian(Family):
     def mean(self, z: Array) -> Array:
         return jnp.asarray(z)
 
-    def _natural(self, mean: Array) -> Array:
+    def inverse_mean(self, mean: Array) -> Array:
         return mean
 
     def curvature(self, z: Array) -> Array:
@@ -48,5 +49,5 @@ class Gaussian(Family):
     def sample(self, key: PRNGKeyArray, z: Array) -> Array:
         return z + self.sigma * jax.random.normal(keys.fast(key), jnp.shape(z))
 
-    def _sample_sum(self, key: PRNGKeyArray, z: Array, count: Array) -> Array:
+    def sample_sum(self, key: PRNGKeyArray, z: Array, count: Array) -> Array:
         return count * z + jnp.sqrt(count) * self.sample(key, jnp.zeros_like(z))

@@ -1,17 +1,21 @@
 """Trials up to the first success."""
 
 import math
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from glbjax.families import samplers
-from glbjax.families.half_line import HalfLine
+from glbjax.families.base import Family
 
 
-class Geometric(HalfLine):
+class Geometric(Family):
     """Rewards in {1, 2, ...} with mean 1 / (1 - exp(z)), for z < 0. Each trial fails with chance exp(z)."""
+
+    self_concordance: ClassVar[float] = math.inf
+    half_line: ClassVar[bool] = True
 
     @property
     def reward_range(self) -> tuple[float, float]:
@@ -42,7 +46,7 @@ class Geometric(HalfLine):
     def sample(self, key: PRNGKeyArray, z: Array) -> Array:
         return 1 + jnp.floor(jnp.log(samplers.uniform(key, jnp.shape(z))) / self._in_domain(z))
 
-    def _sample_sum(self, key: PRNGKeyArray, z: Array, count: Array) -> Array:
+    def sample_sum(self, key: PRNGKeyArray, z: Array, count: Array) -> Array:
         # The negative binomial is a Poisson count with a gamma rate.
         rate_key, count_key = jax.random.split(key)
         rate = self._failures(z) * samplers.gamma(rate_key, count * jnp.ones(jnp.shape(z)))

@@ -1,17 +1,23 @@
 """First-passage times; the thesis's inverse normal."""
 
+import math
+from typing import ClassVar
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from glbjax import keys, validation
-from glbjax.families.half_line import HalfLine
+from glbjax import validation
+from glbjax._backend import keys
+from glbjax.families.base import Family
 
 
-class InverseGaussian(HalfLine):
+class InverseGaussian(Family):
     """Inverse Gaussian rewards with mean 1 / sqrt(-2z), for z < 0, and variance mean³ / `shape`."""
 
     shape: float
+    self_concordance: ClassVar[float] = math.inf
+    half_line: ClassVar[bool] = True
 
     def __init__(self, shape: float) -> None:
         self.shape = validation.real("shape", shape, minimum=1e-3, maximum=1e8)
@@ -19,6 +25,10 @@ class InverseGaussian(HalfLine):
     @property
     def dispersion(self) -> ArrayLike:
         return 1 / self.shape
+
+    @property
+    def reward_range(self) -> tuple[float, float]:
+        return 0.0, math.inf
 
     def log_partition(self, z: Array) -> Array:
         return -jnp.sqrt(-2 * self._in_domain(z))
@@ -33,9 +43,9 @@ class InverseGaussian(HalfLine):
         return 3 * self.mean(z) ** 2
 
     def sample(self, key: PRNGKeyArray, z: Array) -> Array:
-        return self._sample_sum(key, z, jnp.ones(()))
+        return self.sample_sum(key, z, jnp.ones(()))
 
-    def _sample_sum(self, key: PRNGKeyArray, z: Array, count: Array) -> Array:
+    def sample_sum(self, key: PRNGKeyArray, z: Array, count: Array) -> Array:
         # Michael, Schucany and Haas (1976). The two roots are the mean times and over `ratio`, so neither cancels.
         normal, level = jax.random.normal(keys.fast(key), (2, *jnp.shape(z)))
         spread = self.mean(z) * normal**2 / (2 * count * self.shape)

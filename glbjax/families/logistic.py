@@ -6,14 +6,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from glbjax.batching import settled
-from glbjax.compiling import keeps_barriers
-from glbjax.families.base import Family, exp_change
+from glbjax.families.base import Family, Keep, exp_change
 
 
 def rarer(z: Array) -> Array:
     """The probability of the rarer outcome. Working from it keeps both tails accurate."""
-    odds = jnp.exp(-jnp.abs(z))
+    # The derivative of `abs` at 0 would take the other side than `z > 0` does.
+    odds = jnp.exp(jnp.where(z > 0, -z, z))
     return odds / (1 + odds)
 
 
@@ -22,10 +21,21 @@ def _residual(z: Array, rare: Array, trials: Array, total: Array) -> Array:
     return (high * trials - total) + (1 - 2 * high) * (trials * rare)
 
 
-class Logistic(Family):
-    """psi(z) = n·log(1 + exp(z)), for n trials."""
+def _loss_change(z: Array, move: Array, trials: Array, total: Array, keep: Keep) -> Array:
+    # Mirrored so that a click is the rarer outcome. Past z = 40, psi is z itself.
+    high = (z > 0).astype(z.dtype)
+    low = -jnp.abs(z)
+    move = (1 - 2 * high) * move
+    clicks = high * trials + (1 - 2 * high) * total
+    curved = jnp.minimum(move, 40 - low)
+    growth = keep((1 - rarer(z)) * exp_change(low, curved))
+    return trials * (jnp.log1p(growth) + (move - curved)) - clicks * move
 
-    _curved: ClassVar[tuple[float, float]] = (-16.0, 16.0)
+
+class Logistic(Family):
+    """psi(z) = n·log(1 + exp(z)), for n trials. It is a shared base, since its families differ only in their draws."""
+
+    curved_range: ClassVar[tuple[float, float]] = (-16.0, 16.0)
 
     @property
     def _trials(self) -> int:
@@ -41,7 +51,7 @@ class Logistic(Family):
     def mean(self, z: Array) -> Array:
         return self._trials * jax.nn.sigmoid(z)
 
-    def _natural(self, mean: Array) -> Array:
+    def inverse_mean(self, mean: Array) -> Array:
         return jnp.log(mean) - jnp.log(self._trials - mean)
 
     def curvature(self, z: Array) -> Array:
@@ -50,20 +60,21 @@ class Logistic(Family):
     def residual(self, z: Array, count: Array, total: Array) -> Array:
         return _residual(z, rarer(z), count * self._trials, total)
 
-    def _slopes(self, z: Array, count: Array, total: Array) -> tuple[Array, Array]:
-        if (type(self).residual, type(self).curvature) != (Logistic.residual, Logistic.curvature):
-            return super()._slopes(z, count, total)
-        rare, count = settled(rarer(z)), count * self._trials
-        return _residual(z, rare, count, total), count * (rare * (1 - rare))
+    def fused_slopes(self, z: Array, count: Array, total: Array, keep: Keep) -> tuple[Array, Array]:
+        kind = type(self)
+        if kind.residual is not Logistic.residual or kind.curvature is not Logistic.curvature:
+            return super().fused_slopes(z, count, total, keep)
+        rare = keep(rarer(z))
+        trials = count * self._trials
+        return _residual(z, rare, trials, total), trials * (rare * (1 - rare))
 
     def loss_change(self, z: Array, move: Array, count: Array, total: Array) -> Array:
-        # Mirrored so that a click is the rarer outcome. Past z = 40, psi is z itself.
-        high, count = (z > 0).astype(z.dtype), count * self._trials
-        low, move, clicks = -jnp.abs(z), (1 - 2 * high) * move, high * count + (1 - 2 * high) * total
-        curved = jnp.minimum(move, 40 - low)
-        growth = (1 - rarer(z)) * exp_change(low, curved)
-        growth = settled(growth) if keeps_barriers.value else growth  # its loop would rule out `jax.grad`
-        return count * (jnp.log1p(growth) + (move - curved)) - clicks * move
+        return _loss_change(z, move, count * self._trials, total, lambda value: value)
+
+    def fused_loss_change(self, z: Array, move: Array, count: Array, total: Array, keep: Keep) -> Array:
+        if type(self).loss_change is not Logistic.loss_change:
+            return super().fused_loss_change(z, move, count, total, keep)
+        return _loss_change(z, move, count * self._trials, total, keep)
 
     def largest_curvature(self, bound: Array) -> Array:
         return jnp.full_like(bound, self._trials / 4)

@@ -13,8 +13,8 @@ from glbjax.families.base import Family, exp_change
 class Poisson(Family):
     """Counts with mean exp(z), for z up to 25."""
 
-    _largest_natural: ClassVar[float] = 25.0
-    _curved: ClassVar[tuple[float, float]] = (-16.0, math.inf)
+    largest_natural: ClassVar[float] = 25.0
+    curved_range: ClassVar[tuple[float, float]] = (-16.0, math.inf)
 
     @property
     def reward_range(self) -> tuple[float, float]:
@@ -26,7 +26,7 @@ class Poisson(Family):
     def mean(self, z: Array) -> Array:
         return jnp.exp(z)
 
-    def _natural(self, mean: Array) -> Array:
+    def inverse_mean(self, mean: Array) -> Array:
         return jnp.log(mean)
 
     def curvature(self, z: Array) -> Array:
@@ -42,8 +42,8 @@ class Poisson(Family):
         return -jnp.exp(best) * jnp.expm1(z - best)
 
     def sample(self, key: PRNGKeyArray, z: Array) -> Array:
-        return self._sample_sum(key, z, jnp.ones(()))
+        return self.sample_sum(key, z, jnp.ones(()))
 
-    def _sample_sum(self, key: PRNGKeyArray, z: Array, count: Array) -> Array:
-        valid = z <= self._largest_natural + 1e-3  # room for rounding in x·theta
+    def sample_sum(self, key: PRNGKeyArray, z: Array, count: Array) -> Array:
+        valid = z <= self.largest_natural + 1e-3  # room for rounding in x·theta
         return samplers.poisson(key, jnp.where(valid, count * jnp.exp(z), jnp.nan))

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from glbjax import keys
-from glbjax.batching import when
+from glbjax._backend import keys
+from glbjax._backend.batching import when
 
 # jax.random.poisson subtracts terms of size rate·log(rate) in float32, which skews its variance at large rates.
 _LARGE_RATE = 1000.0

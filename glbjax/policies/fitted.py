@@ -7,14 +7,15 @@ import equinox as eqx
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax import keys, validation
-from glbjax.envs.arms import Arm
-from glbjax.envs.records import Decision, Feedback, Observation, Problem
-from glbjax.history.base import History
-from glbjax.policies.base import Policy
-from glbjax.policies.warmup import Warmup, start_warmup
+from glbjax import validation
+from glbjax._backend import keys
+from glbjax.core.arms import Arm
+from glbjax.core.history import History
+from glbjax.core.policy import Policy
+from glbjax.core.records import Decision, Feedback, Observation, Problem
+from glbjax.errors import InputError
+from glbjax.policies.parts.warmup import Warmup, start_warmup
 from glbjax.solvers.estimate import Estimate
-from glbjax.validation import InputError
 
 Fits = tuple[Estimate, ...]
 

@@ -3,9 +3,9 @@
 import warnings
 
 from glbjax import policies
-from glbjax.envs.records import Problem
-from glbjax.policies.base import Policy
-from glbjax.validation import InputError
+from glbjax.core.policy import Policy
+from glbjax.core.records import Problem
+from glbjax.errors import InputError
 
 COLUMNS = ("policy", "paper", "families", "arm sets", "cost per round")
 

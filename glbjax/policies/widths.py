@@ -9,12 +9,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from glbjax import validation
-from glbjax.confidence.sets import Ellipsoid
-from glbjax.envs.records import Decision, Observation, Problem
-from glbjax.policies.base import Policy
-from glbjax.policies.constants import check_bounds
-from glbjax.solvers.linalg import log_determinant, raised
-from glbjax.summation import RunningSum
+from glbjax._backend.summation import RunningSum
+from glbjax.core.policy import Policy
+from glbjax.core.records import Decision, Observation, Problem
+from glbjax.core.sets import Ellipsoid
+from glbjax.policies.parts.constants import check_bounds
+from glbjax.solvers.kernels.linalg import log_determinant, raised
 
 VARIANTS = ("paper", "code")
 

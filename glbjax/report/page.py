@@ -11,10 +11,10 @@ import pandas as pd
 import xarray as xr
 
 from glbjax.analysis.statistics import whole
+from glbjax.errors import InputError
 from glbjax.report import figures, findings, tables
 from glbjax.results import files
 from glbjax.results.workspace import REPORT_MARK
-from glbjax.validation import InputError
 
 PAGE = "index.html"
 _OWN = re.compile(r"(regret|radius|refits|quantiles|distribution|cost|(sweep|heatmap)-\d+)\.pdf|\w+\.(csv|tex)")

@@ -10,10 +10,10 @@ from typing import Any
 
 import xarray as xr
 
+from glbjax.errors import InputError
 from glbjax.results import files
 from glbjax.results.assembly import Layout, assemble, what_is_missing
 from glbjax.results.store import DiskStore
-from glbjax.validation import InputError
 
 FORMAT = "glbjax-results"
 FORMAT_VERSION = 1

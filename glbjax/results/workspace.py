@@ -9,10 +9,10 @@ from pathlib import Path
 import filelock
 import xarray as xr
 
+from glbjax.errors import InputError
 from glbjax.results import files, folder
 from glbjax.results.assembly import Layout, Pairing, assemble, blocks_of
 from glbjax.results.store import DiskStore
-from glbjax.validation import InputError
 
 Shard = tuple[int, int]
 """A number from 0, and how many there are."""

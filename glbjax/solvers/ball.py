@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import optax
 from jax import lax
 from jaxtyping import Array
 
-from glbjax.batching import choose
-from glbjax.solvers.linalg import Matrices, Scalars, Vectors, add_diagonal, cholesky, diagonal, dot
+from glbjax.solvers.kernels.linalg import Matrices, Scalars, Vectors, add_diagonal, cholesky, diagonal, dot
 
 _PATIENCE = 16
 _ITERATION_LIMIT = 80
@@ -61,7 +61,9 @@ def ball_step(
         change = change * 2.0 ** jnp.clip(tries - _PATIENCE, 0, _PATIENCE // 2)
         least = jnp.where(tries >= 2 * _PATIENCE, 2 * nu + info.eps**2, 0)
         next_nu = jnp.maximum(jnp.where(norm > 0, nu + change, 0), least)
-        return tries + 1, choose(old.solved, old, BallStep(step, decrement, jnp.where(solved, nu, next_nu), solved))
+        return tries + 1, optax.tree.where(
+            old.solved, old, BallStep(step, decrement, jnp.where(solved, nu, next_nu), solved)
+        )
 
     largest = 2 * len(theta) ** 1.5  # no solution has a greater nu, once the model has unit size
     first = BallStep(jnp.zeros_like(theta), jnp.zeros_like(size), jnp.minimum(guess / size, largest), size < 0)

@@ -4,8 +4,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+from glbjax.solvers.kernels.linalg import Matrices, Scalars, Vectors, add_diagonal, cholesky, diagonal
 from glbjax.solvers.likelihood import Likelihood, Part
-from glbjax.solvers.linalg import Matrices, Scalars, Vectors, add_diagonal, cholesky, diagonal
 
 _ITERATION_LIMIT = 200
 _MARGIN = 0.5

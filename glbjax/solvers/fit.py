@@ -7,19 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from glbjax import validation
-from glbjax.compiling import program
-from glbjax.families.base import Family, checked_family
+from glbjax._backend.compiling import program
+from glbjax.errors import InputError
+from glbjax.families.base import Family
+from glbjax.families.checks import checked_family
 from glbjax.solvers.estimate import Estimate
-from glbjax.solvers.rows import Rows
+from glbjax.solvers.kernels.rows import Rows
 from glbjax.solvers.solve import solve, solver_name
-from glbjax.validation import InputError
+from glbjax.validation import is_traced
 
 compiled_solve = program(solve, static_argnames="solver")
-
-
-def is_traced(tree: Any) -> bool:
-    """Whether any leaf is being traced by `jit` or `vmap`, so that its value cannot be checked."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
 def checked_data(family: Family, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:

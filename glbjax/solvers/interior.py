@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from glbjax.solvers.linalg import Factor, Matrices, Scalars, Vectors, add_diagonal, cholesky, dot, rounding
+from glbjax.solvers.kernels.linalg import Factor, Matrices, Scalars, Vectors, add_diagonal, cholesky, dot, rounding
 
 Pair = Float[Array, "2 seeds"]
 

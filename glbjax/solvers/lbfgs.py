@@ -9,9 +9,9 @@ import optax
 from jax import lax
 from jaxtyping import Array
 
-from glbjax.batching import over_seeds, when
+from glbjax._backend.batching import over_seeds, when
 from glbjax.solvers.estimate import Estimate, Status
-from glbjax.solvers.linalg import Vectors, dot
+from glbjax.solvers.kernels.linalg import Vectors, dot
 from glbjax.solvers.newton import newton
 from glbjax.solvers.objective import Objective, Task, tolerance
 

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from glbjax.families.base import Family
-from glbjax.solvers.linalg import Matrices, Scalars, Vectors, add_diagonal, dot
-from glbjax.solvers.rows import Buffer, Chunk, Rows, Table
+from glbjax.solvers.kernels.linalg import Matrices, Scalars, Vectors, add_diagonal, dot
+from glbjax.solvers.kernels.rows import ArmRows, Buffer, Chunk, Rows
 
 T = TypeVar("T")
-Part = Table | Chunk
+Part = ArmRows | Chunk
 
 
 class Likelihood:
@@ -20,7 +20,7 @@ class Likelihood:
 
     def __init__(self, family: Family, rows: Rows, seeds: int) -> None:
         self.family = family
-        self.data = Table(family, rows, seeds) if rows.size is None else Buffer(family, rows, rows.size)
+        self.data = ArmRows(family, rows, seeds) if rows.size is None else Buffer(family, rows, rows.size)
 
     def _sum(self, fn: Callable[[Part], T]) -> T:
         return jax.tree.map(lambda value: value / self.family.dispersion, self.data.fold(fn))
@@ -87,7 +87,7 @@ class Likelihood:
         """`reach`, with less weight on rows that lie far out on a flat tail. It guarantees nothing."""
         if self.family.self_concordance == 0:
             return jnp.zeros_like(step[0])
-        low, high = self.family._curved
+        low, high = self.family.curved_range
 
         def felt(part: Part) -> Array:
             z, move = _natural(part, theta), _move(part, step)
@@ -120,7 +120,7 @@ class Penalised(Likelihood):
 
 def _natural(part: Part, theta: Vectors) -> Array:
     # An arm that was never pulled may have a score whose mean overflows, and 0·inf would be NaN.
-    return jnp.where(part.count == 0, part.family._origin, part.scores(theta))
+    return jnp.where(part.count == 0, part.family.plain_point, part.scores(theta))
 
 
 def _move(part: Part, step: Vectors) -> Array:
@@ -136,8 +136,8 @@ def _weights(part: Part, theta: Vectors) -> Array:
 
 
 def _slopes(part: Part, theta: Vectors) -> tuple[Array, Array]:
-    return part.ready(part.family._slopes(_natural(part, theta), part.count, part.total))
+    return part.slopes(_natural(part, theta))
 
 
 def _changes(part: Part, base: Vectors, move: Vectors) -> Array:
-    return part.family.loss_change(_natural(part, base), _move(part, move), part.count, part.total)
+    return part.loss_change(_natural(part, base), _move(part, move))

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from glbjax.batching import over_seeds
+from glbjax._backend.batching import over_seeds
 from glbjax.solvers import domain
 from glbjax.solvers.ball import ball_step, distance_to_sphere
 from glbjax.solvers.estimate import Estimate, Status
-from glbjax.solvers.linalg import Matrices, Scalars, Vectors, cholesky, diagonal, dot
+from glbjax.solvers.kernels.linalg import Matrices, Scalars, Vectors, cholesky, diagonal, dot
 from glbjax.solvers.objective import Objective, Task, tolerance
 
 ITERATION_LIMIT = 200

@@ -6,12 +6,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from glbjax.batching import block_width
+from glbjax._backend.batching import seed_count
 from glbjax.families.base import Family
 from glbjax.solvers import domain
+from glbjax.solvers.kernels.linalg import Matrices, Scalars, Vectors, add_diagonal, dot
+from glbjax.solvers.kernels.rows import Rows
 from glbjax.solvers.likelihood import Likelihood
-from glbjax.solvers.linalg import Matrices, Scalars, Vectors, add_diagonal, dot
-from glbjax.solvers.rows import Rows
 
 _SEARCH_LIMIT = 40
 
@@ -36,7 +36,7 @@ class Objective:
     """A block of tasks, with the seeds on the last axis."""
 
     def __init__(self, task: Task) -> None:
-        seeds = block_width(task)
+        seeds = seed_count(task)
         self.likelihood = Likelihood(task.family, task.rows, seeds)
         self.ridge, self.shift, self.norm_bound = task.ridge, task.shift.T, task.norm_bound
         start = jnp.broadcast_to(task.start.T, (task.start.shape[1], seeds))

@@ -1,14 +1,15 @@
 """The steps of the online methods: a move within the ball, in the norm of a matrix, that needs no history."""
 
 import jax.numpy as jnp
+import optax
 from jax import lax
 from jaxtyping import Array
 
-from glbjax.batching import choose, over_seeds
+from glbjax._backend.batching import over_seeds
 from glbjax.families.bernoulli import Bernoulli
 from glbjax.solvers.ball import ball_step
 from glbjax.solvers.estimate import Estimate, Status
-from glbjax.solvers.linalg import Scalars, Vectors, dot, seeds_last
+from glbjax.solvers.kernels.linalg import Scalars, Vectors, dot, seeds_last
 
 _ITERATION_LIMIT = 60
 _TIGHT = 1e-6
@@ -53,7 +54,9 @@ def implicit_step(start: Array, matrix: Array, bound: Array, x: Array, row: Arra
         reach = jnp.abs(dot(x, found.step))
         theta = _inside(theta + found.step * jnp.where(reach <= 1, 1, jnp.log1p(reach) / reach), bound)
         ended = ~(reach > enough) | (steps >= _ITERATION_LIMIT)
-        return choose(done, carry, (theta, found.multiplier, steps + 1, ended, found.solved & (reach <= enough)))
+        return optax.tree.where(
+            done, carry, (theta, found.multiplier, steps + 1, ended, found.solved & (reach <= enough))
+        )
 
     no = jnp.zeros(bound.shape, bool)
     first: tuple[Array, ...] = (start, jnp.zeros_like(bound), no.astype(jnp.int32), no, no)

@@ -10,17 +10,19 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import lax
 from jaxtyping import Array, Float
 
-from glbjax.batching import block_width, choose, over_seeds, settled
+from glbjax._backend.barriers import settled
+from glbjax._backend.batching import over_seeds, seed_count
 from glbjax.families.base import Family
 from glbjax.solvers.ball import distance_to_sphere
 from glbjax.solvers.estimate import Estimate, Status
 from glbjax.solvers.interior import Iterate, Metric, direction, localise
+from glbjax.solvers.kernels.linalg import Scalars, Vectors, dot, seeds_last
+from glbjax.solvers.kernels.rows import Rows
 from glbjax.solvers.likelihood import Likelihood, Penalised
-from glbjax.solvers.linalg import Scalars, Vectors, dot, seeds_last
-from glbjax.solvers.rows import Rows
 
 ITERATION_LIMIT = 100
 """For each arm."""
@@ -84,7 +86,7 @@ class _Search:
     """A block of regions and their arms, with the seeds on the last axis."""
 
     def __init__(self, region: Region, arms: Array, only_best: bool) -> None:
-        seeds = block_width((region, arms))
+        seeds = seed_count((region, arms))
         self.likelihood, self.only_best = loss_of(region, seeds), only_best
         self.arms, self.center, self.threshold, self.bound, _ = seeds_last(arms, *region[2:5], jnp.zeros(seeds))
         self.eps, self.norms = jnp.finfo(self.center.dtype).eps, _norm(self.arms)
@@ -181,7 +183,7 @@ class _Search:
         x = jnp.where(current[:, None], self.arms, 0).sum(axis=0)
         length = _norm(x)
         x = x / length
-        point, age = choose(stay, state.point, self._start(x)), jnp.where(stay, state.age, 0) + 1
+        point, age = optax.tree.where(stay, state.point, self._start(x)), jnp.where(stay, state.age, 0) + 1
 
         theta = self.center + point.move
         excess, gradient, hessian = (a / self.threshold for a in self.likelihood.expansion(self.center, point.move))
@@ -213,7 +215,7 @@ class _Search:
             steps=state.steps + 1,
         )
         # A finished seed is frozen, or its result would depend on how long its neighbours take.
-        return choose(open_arms.any(axis=0), moved, state)
+        return optax.tree.where(open_arms.any(axis=0), moved, state)
 
     def _advance(self, point: Iterate, excess: Scalars, change: Iterate, length: Scalars) -> Iterate:
         reach = length * self.likelihood.felt_reach(self.center + point.move, change.move)
@@ -221,7 +223,7 @@ class _Search:
         move, slack, dual = (old + length * new for old, new in zip(point, change, strict=True))
         # Far outside the set, as where a Poisson mean has exploded, Newton only crawls back. Halve the move instead.
         lost = ~(excess <= _LOST) | ~jnp.isfinite(move.sum(axis=0) + dot(slack, dual))
-        return choose(lost, point._replace(move=point.move / 2), Iterate(move, slack, dual))
+        return optax.tree.where(lost, point._replace(move=point.move / 2), Iterate(move, slack, dual))
 
 
 def _solve(only_best: bool, region: Region, arms: Array) -> Indices:

@@ -4,15 +4,15 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from glbjax import validation
-from glbjax.batching import block_width, over_seeds
+from glbjax._backend.batching import over_seeds, seed_count
 from glbjax.families.base import Family
 from glbjax.solvers.estimate import Estimate
+from glbjax.solvers.kernels.linalg import add_diagonal
+from glbjax.solvers.kernels.rows import Rows
 from glbjax.solvers.lbfgs import lbfgs
 from glbjax.solvers.likelihood import Likelihood
-from glbjax.solvers.linalg import add_diagonal
 from glbjax.solvers.newton import newton
 from glbjax.solvers.objective import Task
-from glbjax.solvers.rows import Rows
 
 LBFGS_FROM = 64
 """The dimension from which `solver="auto"` is L-BFGS; `benchmarks/solvers.py` measures both."""
@@ -49,6 +49,6 @@ def solve(
 @over_seeds
 def hessian(family: Family, rows: Rows, theta: Array, ridge: Array) -> Array:
     """ridge·I + Σ count·psi''(x·theta)·x xᵀ / g, for one seed."""
-    seeds = block_width((family, rows, theta, ridge))
+    seeds = seed_count((family, rows, theta, ridge))
     theta = jnp.broadcast_to(theta.T, (theta.shape[1], seeds))
     return add_diagonal(Likelihood(family, rows, seeds).hessian(theta), ridge).transpose(2, 0, 1)

@@ -7,9 +7,9 @@ import numpy as np
 
 from glbjax import validation
 from glbjax.confidence.thesis import evaluate
-from glbjax.envs.base import Environment
-from glbjax.families.base import check_whole_line
+from glbjax.core.environment import Environment
 from glbjax.families.bernoulli import Bernoulli
+from glbjax.families.checks import check_whole_line
 from glbjax.theory.instance import Seed
 from glbjax.theory.proven import choose, require_constant, spread
 
@@ -81,7 +81,7 @@ def ofuglb_bound(env: Environment, *, horizon: Any, seed: int = 0, index: int = 
     """
     problem = Seed(env, horizon, seed, index)
     check_whole_line(problem.family, "OFUGLB")
-    family, found = problem.family._dominating, problem.constants()
+    family, found = problem.family.dominating_family, problem.constants()
     n, d, reach, g = problem.rounds, problem.dim, problem.reach, np.asarray(family.dispersion)
     most = evaluate(family.largest_curvature, reach)
     # The paper's L_T for Bernoulli rewards, and otherwise a bound on the mean of the observed one.

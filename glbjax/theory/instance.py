@@ -10,15 +10,15 @@ from jax import lax
 from jaxtyping import Array
 
 from glbjax import validation
+from glbjax._backend.precision import numerics
 from glbjax.confidence.thesis import evaluate
-from glbjax.envs.arms import FiniteArms
-from glbjax.envs.base import Environment
+from glbjax.core.arms import FiniteArms
+from glbjax.core.environment import Environment
 from glbjax.envs.stationary import Stationary
+from glbjax.errors import InputError
 from glbjax.families.base import Family
-from glbjax.runner import limits
-from glbjax.runner.programs import numerics
-from glbjax.runner.rounds import Plan, Run
-from glbjax.validation import InputError
+from glbjax.rounds import limits
+from glbjax.rounds.loop import Plan, Run
 
 _ROUND_LIMIT = 10**7
 _GRID = np.linspace(-1, 1, 1025)

@@ -1,0 +1,84 @@
+"""How XLA is told to compile, as far as its version knows the options."""
+
+import contextlib
+import functools
+import gc
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+
+from glbjax._backend import machine
+
+MOST_MAPS = 600
+
+_OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
+_SKIPPED_PASSES = (
+    "cpu-parallel-task-assigner",  # each core has a block, so splitting an operation only makes the cores wait
+    "cse_barrier_expander",  # it would remove the barriers of `batching.settled` before they had any effect
+    "reshape-mover",  # it never comes to rest, and takes a dozen other passes round with it
+)
+_CPU_OPTIONS = {
+    # They compile in half the time. With the barriers, the solvers' code is at most a fifth slower.
+    **_OLDER_EMITTERS,
+    # XLA hands sums to a library that is up to 30 times slower on small shapes, and in jaxlib 0.10.2 gets some wrong.
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_parallel_codegen_split_count": 6,
+    "xla_disable_hlo_passes": ",".join(_SKIPPED_PASSES),
+}
+
+keeps_barriers = jax.make_user_context(False)
+"""Whether the code being traced will be compiled with these options. JAX's caches of traces tell the two apart."""
+
+
+@functools.cache
+def _known(name: str, value: Any) -> bool:
+    try:
+        jax.jit(lambda: None).lower().compile({name: value})
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
+
+
+def compiler_options(platform: str, optimised: bool = True, newer_emitters: bool = False) -> dict[str, Any]:
+    """The tuning for a platform. Code that hardly runs is best not `optimised`, which compiles sooner."""
+    wanted = _CPU_OPTIONS if optimised else _CPU_OPTIONS | {"xla_backend_optimization_level": 0}
+    if optimised and newer_emitters:
+        wanted = {name: value for name, value in wanted.items() if name not in _OLDER_EMITTERS}
+    return {name: value for name, value in wanted.items() if platform == "cpu" and _known(name, value)}
+
+
+def memory_maps(options: dict[str, Any]) -> int:
+    """About how many a program holds that was compiled with these."""
+    return 200 if _OLDER_EMITTERS.keys() <= options.keys() else MOST_MAPS
+
+
+@contextlib.contextmanager
+def tracing() -> Iterator[None]:
+    """For tracing code that will be compiled with `compiler_options`."""
+    # The garbage collector finds next to nothing here, and would take a quarter of the time.
+    if collecting := gc.isenabled():
+        gc.disable()
+    try:
+        with keeps_barriers(True):
+            yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def program(fn: Callable[..., Any], optimised: bool = True, **keywords: Any) -> Callable[..., Any]:
+    """`jax.jit` with the options. It cannot be called while another function is traced."""
+
+    @functools.cache
+    def jitted(platform: str) -> Callable[..., Any]:
+        return jax.jit(fn, compiler_options=compiler_options(platform, optimised), **keywords)
+
+    @functools.wraps(fn)
+    def call(*arguments: Any, **named: Any) -> Any:
+        with tracing():
+            return jitted(machine.platform())(*arguments, **named)
+
+    return call

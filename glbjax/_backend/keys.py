@@ -1,0 +1,61 @@
+"""Cheap random draws for the inner loop.
+
+Policies and environments are handed threefry keys, since some JAX samplers take no other kind. On a CPU each use of
+one is a loop of its own, and a handful of them would be a third of a round.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
+
+from glbjax._backend.barriers import settled
+
+
+def fast(key: PRNGKeyArray) -> PRNGKeyArray:
+    """The same 64 bits as a Philox key, whose draws take a single pass. Splitting one is slow to compile."""
+    return jax.random.wrap_key_data(jax.random.key_data(key)[..., -2:], impl="philox4x32")
+
+
+def for_round(stream: PRNGKeyArray, t: ArrayLike) -> PRNGKeyArray:
+    """The key of round t. Counter-based generators are built so that consecutive keys give independent draws."""
+    offset = jnp.array([0, 1], jnp.uint32) * jnp.asarray(t, jnp.uint32)
+    return jax.random.wrap_key_data(jax.random.key_data(stream) + offset, impl="threefry2x32")
+
+
+def below(key: PRNGKeyArray, n: ArrayLike) -> Array:
+    """An integer from 0 to n - 1. The chances differ by at most 2**-32."""
+    return (jax.random.bits(fast(key), (), jnp.uint32) % jnp.asarray(n, jnp.uint32)).astype(jnp.int32)
+
+
+@jax.jit
+def _threefry(high: Array, low: Array, counter: Array) -> tuple[Array, Array]:
+    """JAX's own hash of (0, counter), bit for bit. Written out, it is one vectorised pass instead of a loop."""
+    words = high, low, high ^ low ^ jnp.uint32(0x1BD11BDA)
+    a, b = high, low + counter.astype(jnp.uint32)
+    for group in range(1, 6):
+        for turn in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
+            a = a + b
+            b = ((b << turn) | (b >> (32 - turn))) ^ a
+        a, b = a + words[group % 3], b + words[(group + 1) % 3] + group
+    return a, b
+
+
+def pair(key: PRNGKeyArray) -> tuple[PRNGKeyArray, PRNGKeyArray]:
+    """`jax.random.split(key)`, bit for bit, in one pass."""
+    high, low = jax.random.key_data(key)[-2:]
+
+    def part(number: int) -> PRNGKeyArray:
+        first, second = _threefry(high, low, jnp.uint32(number))
+        return jax.random.wrap_key_data(jnp.where(jnp.array([True, False]), first, second), impl="threefry2x32")
+
+    return part(0), part(1)
+
+
+def normal_grid(high: Array, low: Array, numbers: Array) -> Array:
+    """Standard normal draw number `numbers` of the key with the words (high, low). The three broadcast."""
+    bits = jnp.bitwise_xor(*_threefry(high, low, numbers)).astype(jnp.int32)
+    spare = max(0, 30 - jnp.finfo(jnp.result_type(float)).nmant)  # the bits that a float cannot hold
+    return math.sqrt(2) * lax.erf_inv(settled(((bits >> spare) | 1).astype(float) * 2.0 ** (spare - 31)))

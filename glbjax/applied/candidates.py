@@ -1,0 +1,38 @@
+"""The policies worth trying on a table, with grids that follow the size of its rewards."""
+
+from typing import Any
+
+import numpy as np
+
+from glbjax.applied.tables.model import Model
+from glbjax.families import Bernoulli, Gaussian
+
+EVEN = "even split"
+_BETA_ITEMS = 100
+"""With more items than this, `BetaTS` would take longer than all the rest together."""
+
+
+def candidates(model: Model, arms: np.ndarray) -> dict[str, dict[str, Any]]:
+    """Tables of a study file, by label. Each has a grid of scales, whose middle is a fair guess."""
+    family, (n_items, dim) = model.family, arms.shape
+
+    def grid(kind: str, middle: float, step: float, **fixed: float) -> dict[str, Any]:
+        values = [float(f"{middle * step**power:.2g}") for power in range(-2, 3)]
+        return {"kind": kind, "scale": {"tune": values}, **fixed}
+
+    sigma = float(f"{model.reward_spread:.2g}")
+    found = {EVEN: {"kind": "Uniform"}, "UCB (no features)": grid("UCB", 0.35, 2.5, sigma=sigma)}
+    if isinstance(family, Bernoulli) and n_items <= _BETA_ITEMS:
+        found["Beta-TS (no features)"] = grid("BetaTS", 0.5, 1.7)
+    if dim == 1:
+        return found
+    # A Gaussian's coefficients are in the reward's units, so the prior on them must be too.
+    size = model.pooled**2 + model.noise + model.observed.var()
+    ridge = {"ridge": float(f"{1 / size:.2g}")} if isinstance(family, Gaussian) else {}
+    wide = 1.0 if isinstance(family, Gaussian) else model.noise**0.5
+    return found | {
+        "sGLM-PHE": grid("SGLMPHE", wide, 2.5, **ridge),
+        "GLM-FPL": grid("GLMFPL", model.reward_spread, 2.5, **ridge),
+        "GLM-TSL": grid("GLMTSL", wide, 2.5, **ridge),
+        "epsilon-greedy": grid("EpsilonGreedy", 0.06, 3, **ridge),
+    }

@@ -1,0 +1,76 @@
+"""Turns the items' columns into features: an intercept, scaled numbers, and an indicator for each later category."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from glbjax.applied.tables.table import folded
+from glbjax.errors import InputError
+
+COLUMN_LIMIT = 100
+
+
+class Encoding(NamedTuple):
+    arms: pd.DataFrame
+    to_units: np.ndarray
+    """Takes the coefficients of `arms` to those of the user's own columns."""
+    notes: list[str]
+
+
+def listed(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:8])) + f" and {len(names) - 8:,} more" * (len(names) > 8)
+
+
+def _categories(values: pd.Series) -> pd.Categorical:
+    """Spellings that differ only in letter case or spacing are one category, under the first of them."""
+    merged = values.groupby(values.map(folded)).transform("first")
+    return pd.Categorical(merged, sorted(merged.unique(), key=folded))
+
+
+def _independent(columns: np.ndarray) -> list[int]:
+    """The columns that do not follow from those before them."""
+    kept, basis = [], np.zeros((len(columns), 0))
+    for number, column in enumerate(columns.T):
+        rest = column - basis @ (basis.T @ column)
+        rest -= basis @ (basis.T @ rest)
+        if (length := np.linalg.norm(rest)) > 1e-6 * np.linalg.norm(column):
+            kept.append(number)
+            basis = np.c_[basis, rest / length]
+    return kept
+
+
+def encode(features: pd.DataFrame, seen: np.ndarray) -> Encoding:
+    """The features have a row for each item. Only the items that were `seen` can tell coefficients apart."""
+    numeric = [name for name in features if pd.api.types.is_float_dtype(features[name])]
+    categories = {name: _categories(features[name]) for name in features if name not in numeric}
+    widths = {name: len(values.categories) - 1 for name, values in categories.items()}
+    if (width := 1 + len(numeric) + sum(widths.values())) > COLUMN_LIMIT:
+        widest = max(widths, key=widths.__getitem__, default=None)
+        cause = f", of which {widest!r} makes {widths[widest]:,}" if widest else ""
+        raise InputError(f"the features make {width:,} columns{cause}, and the limit is {COLUMN_LIMIT}; name fewer")
+
+    names, columns, scaled = ["intercept"], [np.ones(len(features))], [False]
+    for name in features:
+        if name in numeric:
+            own = {name: features[name].to_numpy()}
+        else:
+            own = {f"{name}={level}": 1.0 * (categories[name] == level) for level in categories[name].categories[1:]}
+        names, columns, scaled = [*names, *own], [*columns, *own.values()], scaled + [name in numeric] * len(own)
+    raw = np.column_stack(columns)
+    varies = np.array(scaled) & (np.ptp(raw, axis=0) > 0)
+    center, spread = np.where(varies, raw.mean(axis=0), 0), np.where(varies, raw.std(axis=0), 1)
+    arms = (raw - center) / spread
+    kept = _independent(arms[seen])
+    to_units = np.diag(1 / spread[kept])
+    to_units[0] -= (center / spread)[kept]
+
+    notes = [f"Scaled to mean 0 and variance 1: {listed(numeric)}."] * bool(numeric)
+    notes += [
+        f"Encoded {name!r} as {len(values.categories)} categories, measured against {values.categories[0]!r}."
+        for name, values in categories.items()
+    ]
+    if lost := [name for number, name in enumerate(names) if number not in kept]:
+        notes.append(f"Left out, as constant or as following from earlier columns: {listed(lost)}.")
+    notes.append(f"With an intercept, the model has {len(kept)} coefficient{'s' * (len(kept) > 1)}.")
+    return Encoding(pd.DataFrame(arms[:, kept], features.index, [names[i] for i in kept]), to_units, notes)

@@ -1,0 +1,1 @@
+"""The records, arm sets, histories and confidence sets, and the protocols that are written with them."""

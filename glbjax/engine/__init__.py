@@ -1,0 +1,1 @@
+"""Plans blocks of seeds, compiles them, and plays them on threads, GPUs or Dask."""

@@ -1,0 +1,156 @@
+"""Plays batches on the workers of a dask.distributed cluster. The blocks come back, so no folder has to be shared."""
+
+import collections
+import contextlib
+import functools
+import pickle
+import time
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from typing import Any
+
+from tqdm import tqdm
+
+from glbjax._backend import machine
+from glbjax.engine import fingerprint
+from glbjax.engine.job import Job
+from glbjax.engine.work import Batch, Series, Unit
+from glbjax.errors import InputError
+from glbjax.results.provenance import version
+from glbjax.results.store import Block, Store
+
+CONNECT_SECONDS = 10.0
+WORKER_SECONDS = 120.0
+"""How long a run waits while the cluster has no worker."""
+
+_KEPT = "What was finished is kept if the run has a results folder; run it again to go on"
+
+
+def _introduce() -> tuple[machine.Hardware, list[str]]:
+    return machine.hardware(), [version(name) for name in ("glbjax", "jax", "jaxlib")]
+
+
+@functools.lru_cache(maxsize=64)
+def _rebuilt(recipe: bytes) -> Series:
+    try:
+        env, policy, settings, rounds, seeds, key, expected = pickle.loads(recipe)
+    except ImportError as error:
+        raise InputError(f"a worker cannot import your code ({error}); put its folder on their PYTHONPATH") from None
+    job = Job(env, policy, settings)
+    if fingerprint.inputs(job, rounds, machine.hardware().name) != expected:
+        raise InputError("a worker has other code, other library versions or another kind of device than this run")
+    return Series(job, rounds, seeds, key)
+
+
+def _play(units: list[tuple[bytes, int]], varying: tuple[bool, ...]) -> list[Block]:
+    """Runs on a worker."""
+    batch, device = Batch([Unit(_rebuilt(recipe), number) for recipe, number in units], varying), machine.devices()[0]
+    machine.workers(batch.job().block_bytes, 0, "a block on a worker")
+    steps = batch.play(device)
+    try:
+        while True:
+            next(steps)
+    except StopIteration as end:
+        return list(end.value)
+
+
+class Cluster:
+    """A connection to a scheduler. It has the methods of `Local`."""
+
+    def __init__(self, address: str) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise InputError('a scheduler needs dask.distributed: pip install ".[cluster]" in the clone') from None
+        if not isinstance(address, str) or not address.strip():
+            raise InputError(f"scheduler must be an address such as tcp://HOST:8786, got {address!r}")
+        self._distributed, self._address = distributed, address
+        try:
+            self._client = distributed.Client(address.strip(), timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise ConnectionError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+        try:
+            self.hardware = self._common_hardware()
+        except BaseException:
+            self.close()
+            raise
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except self._distributed.KilledWorker:
+            raise ConnectionError(f"several workers died on one block, perhaps for lack of memory. {_KEPT}") from None
+        except (OSError, CancelledError, self._distributed.client.ClosedClientError) as error:
+            raise ConnectionError(f"lost the Dask scheduler at {self._address} ({error}). {_KEPT}") from None
+
+    def _threads(self) -> int:
+        """How many tasks the cluster can run at once, as soon as it can run any."""
+        deadline = time.monotonic() + WORKER_SECONDS
+        while True:
+            with self._explained():
+                if self._client.status != "running":
+                    raise OSError("the connection closed")
+                if threads := sum(self._client.nthreads().values()):
+                    return int(threads)
+            if time.monotonic() > deadline:
+                raise ConnectionError(
+                    f"the scheduler at {self._address} has had no worker for {WORKER_SECONDS:g} seconds. {_KEPT}"
+                )
+            time.sleep(0.2)
+
+    def _common_hardware(self) -> machine.Hardware:
+        self._threads()
+        with self._explained():
+            answers = list(self._client.run(_introduce, on_error="return").values())
+        if not answers or any(isinstance(answer, BaseException) for answer in answers):
+            raise InputError(f"every worker needs glbjax installed, but they answered {answers}")
+        hardware, ours = answers[0][0], _introduce()[1]
+        for answer in answers:
+            if answer != (hardware, ours):
+                raise InputError(
+                    f"the workers must have one kind of device, and glbjax, jax and jaxlib {ours} as here; "
+                    f"one has {hardware.name}, and one has {answer[0].name} with {answer[1]}"
+                )
+        return hardware
+
+    def require(self, block_bytes: int, result_bytes: int, subject: str) -> None:
+        """Each worker checks its own memory."""
+
+    def run(self, batches: list[Batch], store: Store, bar: tqdm) -> None:
+        import cloudpickle  # it comes with Dask
+
+        recipes: dict[str, bytes] = {}
+
+        def submit(batch: Batch) -> Any:
+            for job, rounds, seeds, key in (unit.series for unit in batch.units if unit.series.key not in recipes):
+                expected = fingerprint.inputs(job, rounds, self.hardware.name)
+                recipes[key] = cloudpickle.dumps((*job.given, job.settings, rounds, seeds, key, expected))
+            units = [(recipes[series.key], number) for series, number in batch.units]
+            with self._explained():
+                return self._client.submit(_play, units, batch.varying, pure=False)
+
+        # Only a few batches are out at a time, which keeps the memory flat. Dask reruns those of a lost worker.
+        waiting, out = collections.deque(batches), dict[Any, Batch]()
+        bar.set_description_str("simulating ")
+        while waiting or out:
+            for _ in range(min(len(waiting), 3 * self._threads() - len(out))):
+                batch = waiting.popleft()
+                out[submit(batch)] = batch
+            with self._explained(), self._client.as_current(), contextlib.suppress(TimeoutError):
+                self._distributed.wait(list(out), timeout=1, return_when="FIRST_COMPLETED")
+            for future in [future for future in out if future.done()]:
+                try:
+                    with self._explained():
+                        blocks = future.result(timeout=CONNECT_SECONDS)
+                except ConnectionError:
+                    if future.status in ("lost", "pending"):
+                        continue  # its worker died before handing it over
+                    raise
+                for (series, number), block in zip(out.pop(future).units, blocks, strict=True):
+                    store.write(series.key, number, block)
+                    bar.update(series.job.settings.horizon)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._client.close(timeout=2)

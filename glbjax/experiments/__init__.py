@@ -1,0 +1,1 @@
+"""`gb.simulate`, `gb.trace`, `gb.sweep` and `gb.tune`, and study files."""

@@ -1,0 +1,145 @@
+"""`gb.simulate` and `gb.tune`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import xarray as xr
+
+from glbjax.core.environment import Environment
+from glbjax.core.policy import Policy
+from glbjax.errors import InputError
+from glbjax.experiments import choosing
+from glbjax.experiments.experiment import Experiment
+from glbjax.experiments.sweeps import PerEnvironment, name_of, sweep
+from glbjax.results.folder import Folder
+
+
+def simulate(
+    env: Environment | Mapping[str, Environment],
+    policy: Policy | Mapping[str, Policy | Mapping[str, Policy]],
+    *,
+    horizon: int,
+    seeds: int,
+    seed: int = 0,
+    progress: bool | None = None,
+    precision: str = "float32",
+    block_size: int | None = None,
+    record: Any = None,
+    record_refits: bool = False,
+    coverage: bool = False,
+    jump: bool = True,
+    share_batch: bool = False,
+    skip_refused: bool = False,
+    out: Folder | None = None,
+    supersede: bool = False,
+    scheduler: str | None = None,
+) -> xr.Dataset:
+    """Runs every policy in every environment, for many seeds.
+
+    Seed number i meets the same instance, arms and reward noise under every policy, and does not depend on how many
+    seeds or which other policies are run.
+
+    Args:
+        env: An environment, or a mapping from labels to them. A single one is labelled by its class.
+        policy: The same for policies. In place of one, a label may have a mapping from the environments' labels to
+            the version that each meets.
+        horizon: The number of rounds.
+        seeds: The number of independent runs.
+        seed: The root of all randomness, from 0 to 2**32 - 1.
+        progress: Whether to show a bar; by default only in a terminal or a notebook.
+        precision: "float32" or "float64".
+        block_size: The seeds that are computed together; by default it follows the problem and the kind of device.
+        record: The rounds at which to keep the regret; by default a linear and a logarithmic grid. The horizon is
+            always kept.
+        record_refits: Whether to add `refits_so_far`, at those rounds.
+        coverage: Whether to add `escaped` (1 if theta* ever left the policy's confidence set, else 0) and that set's
+            `radius`. Both are NaN for a policy that keeps no set.
+        jump: Whether to play a repeated decision in one draw, where that is exact. Such a run is in float64, and
+            shares its instances but not its reward noise with other policies.
+        share_batch: Whether the points of a sweep are computed together, to fill a GPU. Only the distribution of
+            the results is then fixed, not their bits.
+        skip_refused: Whether to leave out the pairings that cannot work, instead of refusing the run. The variable
+            `skipped` marks them, and their regret is NaN.
+        out: A folder that keeps each block as it ends. Running again does only what is missing, also with more seeds
+            or pairings. A folder with other results is refused.
+        supersede: Instead of refusing such a folder, move its results to a subfolder.
+        scheduler: The address of a dask.distributed scheduler, whose workers then play the blocks.
+
+    Returns:
+        A Dataset of `regret`, `failed_fits`, `refits`, `best_arm_share`, `seconds` and `compile_seconds`.
+    """
+    with Experiment(
+        env,
+        policy,
+        horizon=horizon,
+        seeds=seeds,
+        seed=seed,
+        precision=precision,
+        block_size=block_size,
+        record=record,
+        record_refits=record_refits,
+        coverage=coverage,
+        jump=jump,
+        share_batch=share_batch,
+        skip_refused=skip_refused,
+        out=out,
+        supersede=supersede,
+        scheduler=scheduler,
+    ) as experiment:
+        runs = experiment.run(progress)
+    assert runs is not None
+    return runs
+
+
+_PASSED_ON = ("precision", "block_size", "jump", "share_batch", "out", "supersede", "scheduler")
+
+
+def tune(
+    env: Environment | Mapping[str, Environment],
+    policy: Policy | Mapping[str, Policy],
+    *,
+    horizon: int,
+    seeds: int = choosing.SEEDS,
+    seed: int = 0,
+    progress: bool | None = None,
+    **keywords: Any,
+) -> Any:
+    """The point of a grid with the least mean regret, on seeds that `gb.simulate` never uses.
+
+    It warns if a winning value is at the edge of its grid.
+
+    Args:
+        env: An environment, or a mapping from labels to them. Each is tuned for apart.
+        policy: A policy, or the points to choose among, as `gb.sweep` gives them. With a grid, also a mapping from
+            the environments' labels to the version that each meets.
+        horizon: The number of rounds.
+        seeds: The number of runs of each point.
+        seed: The root of all randomness.
+        progress: Whether to show a bar.
+        **keywords: The grid, as for `gb.sweep`; and `precision`, `block_size`, `jump`, `share_batch`, `out`,
+            `supersede` and `scheduler`, as for `gb.simulate`.
+
+    Returns:
+        The best policy. For a mapping of environments, a mapping from their labels to their best policies, which
+        `gb.simulate` takes as one policy.
+    """
+    options = {name: keywords.pop(name) for name in _PASSED_ON if name in keywords}
+    if (
+        keywords
+        and isinstance(env, Mapping)
+        and isinstance(policy, Mapping)
+        and {*policy} <= {*env, *map(name_of, env)}
+    ):
+        policy = PerEnvironment(policy)
+    candidates = sweep(policy, **keywords) if keywords else policy
+    if not isinstance(candidates, Mapping):
+        raise InputError("give the values to choose among as keywords, such as scale=[0.5, 1, 2]")
+    options |= {"horizon": horizon, "seed": seed, "first_seed": choosing.FIRST_SEED, "record": [horizon]}
+    with Experiment(env, candidates, seeds=seeds, **options) as experiment:
+        runs = experiment.run(progress)
+    assert runs is not None
+    labels, winners = list(experiment.policies), PerEnvironment()
+    for i, name in enumerate(experiment.envs):
+        best, _ = choosing.choose(f"on {name!r}", labels, runs.regret.values[i, ..., -1], runs.failed_fits.values[i])
+        winners[name] = experiment.cells[name, labels[best]].stand_in.job.given[1]
+    return winners if isinstance(env, Mapping) else winners.popitem()[1]

@@ -1,0 +1,55 @@
+"""What a study file can name."""
+
+import importlib
+import pkgutil
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from glbjax import envs, families, policies, validation
+from glbjax.errors import InputError
+from glbjax.protocol import Environment, Family, Policy
+
+BUNDLED = Path(__file__).with_name("bundled")
+
+
+def _kinds(namespace: ModuleType) -> dict[str, type]:
+    return {name: getattr(namespace, name) for name in namespace.__all__}
+
+
+KINDS = {"environment": _kinds(envs), "family": _kinds(families), "policy": _kinds(policies)}
+_BASES = {"environment": Environment, "family": Family, "policy": Policy}
+
+
+def bundled_studies() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(BUNDLED.glob("*.toml"))}
+
+
+def is_import_path(name: Any) -> bool:
+    return isinstance(name, str) and (":" in name or "." in name)
+
+
+def imported(path: str, folder: Path) -> Any:
+    """The object at "module:name". The module is looked for beside the study first."""
+    module, colon, name = path.partition(":")
+    if colon and module.endswith(".py"):
+        raise InputError(f'name a module, not a file: "{Path(module).stem}:{name}", beside the study or installed')
+    sys.path.insert(0, place := str(folder.resolve()))
+    importlib.invalidate_caches()
+    try:
+        return pkgutil.resolve_name(path.strip())
+    except Exception as error:  # it is the user's code that runs
+        raise InputError(f"cannot import {path!r}: {type(error).__name__}: {error}") from None
+    finally:
+        sys.path.remove(place)
+
+
+def find_kind(role: str, name: Any, folder: Path) -> type:
+    """A built-in class, or the user's own by its import path."""
+    if not is_import_path(name):
+        return KINDS[role][validation.choice(f"{role} kind", name, KINDS[role])]
+    kind = imported(name, folder)
+    if not (isinstance(kind, type) and issubclass(kind, _BASES[role])):
+        raise InputError(f"{name!r} is not a subclass of glbjax.protocol.{_BASES[role].__name__}")
+    return kind

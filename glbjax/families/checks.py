@@ -1,0 +1,67 @@
+"""Refuses what is not a sound family, or does not suit a use."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from glbjax._backend.precision import on_host
+from glbjax.errors import InputError
+from glbjax.families.base import Family, derivative
+from glbjax.validation import is_traced
+
+
+@jax.jit
+def _derivatives_on_a_grid(family: Family) -> tuple[Array, ...]:
+    z = -jnp.geomspace(1e-3, 10, 201) if family.half_line else jnp.linspace(-10, 10, 201)
+    own = family.log_partition, family.mean, family.curvature
+    return z, jnp.stack([fn(z) for fn in own]), jnp.stack([derivative(fn, z) for fn in own])
+
+
+def _check_definition(family: Family) -> None:
+    """Refuses a user's family that the solvers would get wrong."""
+    name = type(family).__name__
+    with on_host():
+        z, values, slopes = jax.device_get(_derivatives_on_a_grid(family))
+    psi = values[0]
+    second = values[2]
+    third = slopes[2]
+    bad = ~np.isfinite([psi, second, third]).all(axis=0) | ((second <= 0) & (np.abs(z) <= 1))
+    if bad.any():
+        advice = "" if family.half_line else "; if it is defined for z < 0 only, set half_line = True"
+        raise InputError(f"{name}'s log_partition is not smooth and strictly convex at z = {z[bad.argmax()]:g}{advice}")
+    # Autodiff may be wrong at a kink in a formula, such as that of abs at 0, so a few points may differ.
+    for method, stated, slope in zip(("mean", "curvature"), values[1:], slopes, strict=False):
+        if np.isclose(stated, slope, rtol=1e-4, atol=1e-8).mean() < 0.9:
+            raise InputError(
+                f"{name}'s {method} does not follow from its log_partition. A family with a log_partition of its own "
+                "should extend gb.protocol.Family, not another family"
+            )
+    clear = second > 1e-9 * second.max()  # elsewhere autodiff may have cancelled
+    needed = np.abs(third[clear] / second[clear]).max()
+    if not family.half_line and needed > family.self_concordance * (1 + 1e-4) + 1e-9:
+        raise InputError(
+            f"{name} has |psi'''| up to {needed:.4g} times psi'' on [-10, 10], but its self_concordance is "
+            f"{family.self_concordance:g}; set that class attribute to a bound that holds for every z"
+        )
+
+
+def checked_family(family: Any) -> Family:
+    """`family`, if it is one."""
+    if not isinstance(family, Family):
+        raise InputError(f"family must be a family object such as gb.families.Bernoulli(), got {family!r}")
+    built_in = type(family).__module__.startswith("glbjax.")
+    if not built_in and not is_traced(family):
+        _check_definition(family)
+    return family
+
+
+def check_whole_line(family: Family, subject: str) -> None:
+    """Refuses a family that is not defined on a whole ball of parameters."""
+    if family.half_line:
+        raise InputError(
+            f"{subject} needs the family to be defined for every theta within the norm bound, but "
+            f"{type(family).__name__} needs x·theta < 0, which no ball around 0 ensures"
+        )

@@ -1,1 +1,0 @@
-"""What a learner remembers: counts per arm, or a row per round, behind one interface."""

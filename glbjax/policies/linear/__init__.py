@@ -1,1 +1,0 @@
-"""Policies made for a mean that is linear in the features."""

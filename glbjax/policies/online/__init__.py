@@ -1,1 +1,0 @@
-"""Policies that keep no history, so that every round costs the same."""

@@ -1,1 +1,0 @@
-"""Policies that play the arm with the greatest upper confidence bound."""

@@ -1,1 +1,0 @@
-"""Policies that play the best arm under a random estimate."""

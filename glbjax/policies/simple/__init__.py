@@ -1,1 +1,0 @@
-"""Policies to measure the others against."""

@@ -1,0 +1,26 @@
+"""No learning."""
+
+from typing import ClassVar
+
+from jaxtyping import PRNGKeyArray
+
+from glbjax.core import scope
+from glbjax.core.policy import Policy
+from glbjax.core.records import Decision, Feedback, Observation, Problem
+
+
+class Uniform(Policy):
+    """Plays a uniformly random arm; on the unit ball, a uniformly random unit vector."""
+
+    _scope: ClassVar = scope.Scope("", "1")
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> None:
+        return None
+
+    def select(
+        self, problem: Problem, state: None, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[None, Decision]:
+        return None, Decision(arm=observation.arms.random(key))
+
+    def update(self, problem: Problem, state: None, feedback: Feedback, key: PRNGKeyArray) -> None:
+        return None

@@ -1,0 +1,33 @@
+"""The longest runs that are accepted."""
+
+from glbjax.errors import InputError
+
+HORIZON = 10**12
+STEPS = 10**8
+"""Rounds, or decisions where they are jumped."""
+ROWS = 10**6
+"""Rounds of a policy that may read its whole row buffer in each."""
+
+# Typical costs on one core, from docs/performance.md.
+_STEP_SECONDS, _ROW_SECONDS = 1e-6, 3e-8
+
+
+def duration(seconds: float) -> str:
+    """A time in the largest unit that suits it."""
+    for unit, size in (("years", 31_557_600), ("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{seconds:.2g} seconds" if seconds < 10 else f"{seconds:.0f} seconds"
+
+
+def check_length(steps: float, reads_rows: bool, advice: str) -> None:
+    """Refuses a run that would not end, with an estimate."""
+    limit = ROWS if reads_rows else STEPS
+    if steps > limit:
+        seconds = steps * (_STEP_SECONDS + reads_rows * steps * _ROW_SECONDS / 2)
+        each = ", each reading all the earlier ones" * reads_rows
+        raise InputError(
+            f"about {steps:,.0f} rounds would be played one by one{each}. "
+            f"That takes roughly {duration(1000 * seconds)} of one core for every 1,000 seeds, and the limit is "
+            f"{limit:,} rounds. {advice}"
+        )

@@ -1,0 +1,196 @@
+"""Observations as the solvers see them, and the two layouts in which a block of seeds reads them."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int
+
+from glbjax._backend.barriers import settled
+from glbjax.families.base import Family
+from glbjax.solvers.kernels.linalg import UNROLL_LIMIT, Matrices, Scalars, Vectors
+
+T = TypeVar("T")
+
+CHUNK = 256
+"""A row buffer is read this many rows at a time, and its capacity is a multiple of it."""
+
+_LANES = 16
+_OUTER_PRODUCT_LIMIT = 2**22
+_SMALL_PRODUCT = 256
+"""Up to this many entries, a plain sum beats the fixed cost of a matrix product."""
+
+
+class Rows(NamedTuple):
+    """One seed's observations: each row is an arm, its number of pulls, and the sum of their rewards."""
+
+    x: Float[Array, "dim rows"]
+    count: Float[Array, " rows"]  # type: ignore[assignment]
+    total: Float[Array, " rows"]
+    size: Int[Array, ""] | None = None
+    """How many rows of a buffer are in use, the rest being zero; None for a table that is always read whole."""
+
+
+def fold_chunks(fn: Callable[[Rows, Array], T], rows: Rows, size: Array, combine: Callable[..., Array] = jnp.add) -> T:
+    """Combines `fn(chunk, number of its first row)` over the first `size` rows of a buffer, starting from zero."""
+
+    @jax.jit
+    def visit(number: Array) -> T:
+        first = number * CHUNK
+        x, count, total = (
+            lax.dynamic_slice_in_dim(a, first, CHUNK, -1, allow_negative_indices=False) for a in rows[:3]
+        )
+        return settled(fn(settled(Rows(x, count, total)), first))
+
+    start = jnp.zeros((), jnp.int32)
+    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, start))
+    return lax.fori_loop(start, -(-size // CHUNK), lambda i, so_far: jax.tree.map(combine, so_far, visit(i)), zero)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _short_sum(x: Array, theta: Array, axis: int) -> Array:
+    """Σ x·theta over the features, term by term, so that it fuses with whatever reads it."""
+    return functools.reduce(jnp.add, map(jnp.multiply, jnp.unstack(x, axis=axis), jnp.unstack(theta)))
+
+
+def combined(x: Float[Array, "dim rows copies"], weights: Float[Array, "rows seeds"]) -> Vectors:
+    """Σ weight·x, for arms that the seeds share or each have their own."""
+    if x.shape[2] == 1 and x.size > _SMALL_PRODUCT:
+        return x[..., 0] @ weights
+    return (x * weights).sum(axis=1)
+
+
+def _places(dim: int) -> np.ndarray:
+    """Where each entry of a symmetric matrix lies in a list of its upper triangle."""
+    places = np.zeros((dim, dim), np.int32)
+    places[np.triu_indices(dim)] = range(dim * (dim + 1) // 2)
+    return np.maximum(places, places.T)
+
+
+class ArmRows:
+    """Few rows for many seeds. Values for each row are laid out as (rows, seeds)."""
+
+    def __init__(self, family: Family, rows: Rows, seeds: int) -> None:
+        self.family = family
+        self.x = rows.x.transpose(1, 2, 0)
+        self.count, self.total = settled((rows.count.T, rows.total.T))
+        dim, n_rows, copies = self.x.shape
+        # Where the seeds share their arms, the upper triangles of all their Hessians are one matrix product.
+        self.shared = self.x[..., 0] if copies == 1 else None
+        self._products = copies == 1 and self.x.size > _SMALL_PRODUCT
+        self.outer = None
+        if self.shared is not None and seeds > 1 and dim * dim * n_rows <= _OUTER_PRODUCT_LIMIT:
+            first, second = np.triu_indices(dim)
+            self.outer = self.shared[first] * self.shared[second]
+
+    def fold(self, fn: Callable[[Any], T], largest: bool = False) -> T:
+        """The sum, or the maximum, of what `fn` makes of each part of the rows. A table is one part."""
+        return fn(self) if self._products else settled(fn(self))
+
+    def ready(self, values: T) -> T:
+        """Values that are about to be summed with the features."""
+        return values if self._products else settled(values)
+
+    def slopes(self, z: Array) -> tuple[Array, Array]:
+        """Each row's residual and weight, ready to be summed."""
+        return self.ready(self.family.fused_slopes(z, self.count, self.total, settled))
+
+    def loss_change(self, z: Array, move: Array) -> Array:
+        return self.family.fused_loss_change(z, move, self.count, self.total, settled)
+
+    def scores(self, theta: Vectors) -> Array:
+        """x·theta for each row."""
+        if len(theta) <= UNROLL_LIMIT:
+            return _short_sum(self.x, theta[:, None], 0)
+        return (self.x * theta[:, None]).sum(axis=0) if self.shared is None else self.shared.T @ theta
+
+    def squares(self) -> Array:
+        """‖x‖² for each row."""
+        return (self.x**2).sum(axis=0)
+
+    def sum(self, values: Array) -> Scalars:
+        return settled(values).sum(axis=0)
+
+    def max(self, values: Array) -> Scalars:
+        return values.max(axis=0)
+
+    def combination(self, weights: Array) -> Vectors:
+        """Σ weight·x."""
+        return combined(self.x, weights)
+
+    def gram(self, weights: Array) -> Matrices:
+        """Σ weight·x xᵀ."""
+        dim = len(self.x)
+        if self.outer is not None:
+            triangle = self.outer @ weights if self._products else (self.outer[..., None] * weights).sum(axis=1)
+            return settled(triangle)[_places(dim)]
+        if self.shared is not None:
+            return jnp.einsum("ins,jn->ijs", self.x * weights, self.shared)
+        if dim <= UNROLL_LIMIT:
+            return (self.x[:, None] * (self.x * weights)).sum(axis=2)
+        return jnp.einsum("ins,jns->ijs", self.x * weights, self.x)
+
+
+class Chunk:
+    """Part of a row buffer, with `ArmRows`'s methods. Values for each row are laid out as (seeds, rows).
+
+    Its sums stop short, at (seeds, ..., lanes), so that they vectorise. `Buffer.fold` finishes them.
+    """
+
+    def __init__(self, family: Family, rows: Rows) -> None:
+        self.family = jax.tree.map(lambda leaf: leaf[:, None], family)
+        self.x, self.count, self.total = rows[:3]
+
+    def ready(self, values: T) -> T:
+        return settled(values)
+
+    def slopes(self, z: Array) -> tuple[Array, Array]:
+        """Each row's residual and weight, ready to be summed."""
+        return self.ready(self.family.fused_slopes(z, self.count, self.total, settled))
+
+    def loss_change(self, z: Array, move: Array) -> Array:
+        return self.family.fused_loss_change(z, move, self.count, self.total, settled)
+
+    def scores(self, theta: Vectors) -> Array:
+        if len(theta) <= UNROLL_LIMIT:
+            return _short_sum(self.x, theta[..., None], 1)
+        return (self.x * theta.T[..., None]).sum(axis=1)
+
+    def squares(self) -> Array:
+        return (self.x**2).sum(axis=1)
+
+    def sum(self, values: Array) -> Array:
+        return _in_lanes(self.ready(values)).sum(axis=-2)
+
+    def max(self, values: Array) -> Array:
+        return _in_lanes(self.ready(values)).max(axis=-2)
+
+    def combination(self, weights: Array) -> Array:
+        return (_in_lanes(self.x) * _in_lanes(weights)[:, None]).sum(axis=-2)
+
+    def gram(self, weights: Array) -> Array:
+        if self.x.shape[1] <= UNROLL_LIMIT:
+            x = _in_lanes(self.x)
+            return (x[:, None] * (x * _in_lanes(weights)[:, None])[:, :, None]).sum(axis=-2)
+        weighted = self.x * weights[:, None]
+        return jnp.einsum("sin,sjn->sij", weighted, jnp.broadcast_to(self.x, weighted.shape))[..., None]
+
+
+def _in_lanes(values: Array) -> Array:
+    return values.reshape(*values.shape[:-1], -1, _LANES)
+
+
+class Buffer:
+    """A row buffer, read in place up to the longest history of the block."""
+
+    def __init__(self, family: Family, rows: Rows, size: Array) -> None:
+        self.family, self.rows, self.size = family, rows, size.max()
+
+    def fold(self, fn: Callable[[Chunk], T], largest: bool = False) -> T:
+        combine, finish = (jnp.maximum, jnp.max) if largest else (jnp.add, jnp.sum)
+        lanes = fold_chunks(lambda rows, _: fn(Chunk(self.family, rows)), self.rows, self.size, combine)
+        return jax.tree.map(lambda values: jnp.moveaxis(finish(values, axis=-1), 0, -1), lanes)
