@@ -51,12 +51,14 @@ def over_seeds(kernel: Callable[..., T]) -> Callable[..., T]:
     @block.def_vmap
     def rule(size: int, batched: list[Any], *args: Any) -> tuple[T, Any]:
         flags = tuple(batched)
-        inner = max(jax.tree.leaves(jax.tree.map(lambda leaf, flag: leaf.shape[int(flag)], args, flags)))
+        # The new axis of `vmap` is merged with the seeds that the block already has.
+        lengths = jax.tree.map(lambda leaf, flag: leaf.shape[1] if flag else leaf.shape[0], args, flags)
+        inner = max(jax.tree.leaves(lengths))
 
         def merge(leaf: Array, flag: bool) -> Array:
             if not flag and leaf.shape[0] == 1:
                 return leaf
-            rest = leaf.shape[1 + flag :]
+            rest = leaf.shape[2:] if flag else leaf.shape[1:]
             return jnp.broadcast_to(leaf, (size, inner, *rest)).reshape(size * inner, *rest)
 
         out = block(*jax.tree.map(merge, args, flags))
@@ -64,6 +66,7 @@ def over_seeds(kernel: Callable[..., T]) -> Callable[..., T]:
         return unmerged, jax.tree.map(lambda _: True, out)
 
     def single(*args: Any) -> T:
-        return jax.tree.map(lambda leaf: leaf[0], block(*jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], args)))
+        as_block = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], args)
+        return jax.tree.map(lambda leaf: leaf[0], block(*as_block))
 
     return single

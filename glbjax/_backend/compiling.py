@@ -11,18 +11,20 @@ import jax
 from glbjax._backend import machine
 
 MOST_MAPS = 600
+"""About the most memory maps that one compiled program holds."""
 
+SUMS_OPTION = "xla_cpu_experimental_ynn_fusion_type"
 _OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
 _SKIPPED_PASSES = (
     "cpu-parallel-task-assigner",  # each core has a block, so splitting an operation only makes the cores wait
-    "cse_barrier_expander",  # it would remove the barriers of `batching.settled` before they had any effect
+    "cse_barrier_expander",  # it would remove the barriers of `barriers.settled` before they had any effect
     "reshape-mover",  # it never comes to rest, and takes a dozen other passes round with it
 )
 _CPU_OPTIONS = {
     # They compile in half the time. With the barriers, the solvers' code is at most a fifth slower.
     **_OLDER_EMITTERS,
     # XLA hands sums to a library that is up to 30 times slower on small shapes, and in jaxlib 0.10.2 gets some wrong.
-    "xla_cpu_experimental_ynn_fusion_type": "",
+    SUMS_OPTION: "",
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_parallel_codegen_split_count": 6,
@@ -44,14 +46,18 @@ def _known(name: str, value: Any) -> bool:
 
 def compiler_options(platform: str, optimised: bool = True, newer_emitters: bool = False) -> dict[str, Any]:
     """The tuning for a platform. Code that hardly runs is best not `optimised`, which compiles sooner."""
-    wanted = _CPU_OPTIONS if optimised else _CPU_OPTIONS | {"xla_backend_optimization_level": 0}
-    if optimised and newer_emitters:
+    if platform != "cpu":
+        return {}
+    wanted = dict(_CPU_OPTIONS)
+    if not optimised:
+        wanted["xla_backend_optimization_level"] = 0
+    elif newer_emitters:
         wanted = {name: value for name, value in wanted.items() if name not in _OLDER_EMITTERS}
-    return {name: value for name, value in wanted.items() if platform == "cpu" and _known(name, value)}
+    return {name: value for name, value in wanted.items() if _known(name, value)}
 
 
 def memory_maps(options: dict[str, Any]) -> int:
-    """About how many a program holds that was compiled with these."""
+    """About how many memory maps a program holds that was compiled with these options."""
     return 200 if _OLDER_EMITTERS.keys() <= options.keys() else MOST_MAPS
 
 
@@ -59,8 +65,8 @@ def memory_maps(options: dict[str, Any]) -> int:
 def tracing() -> Iterator[None]:
     """For tracing code that will be compiled with `compiler_options`."""
     # The garbage collector finds next to nothing here, and would take a quarter of the time.
-    if collecting := gc.isenabled():
-        gc.disable()
+    collecting = gc.isenabled()
+    gc.disable()
     try:
         with keeps_barriers(True):
             yield

@@ -5,13 +5,31 @@ one is a loop of its own, and a handful of them would be a third of a round.
 """
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from glbjax._backend.barriers import settled
+
+
+def _is_key(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def to_numpy(leaf: Any) -> np.ndarray:
+    """An array on the host. NumPy cannot hold a key, so a key gives its bits."""
+    return np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+
+
+def from_numpy(array: np.ndarray, like: Any) -> Any:
+    """Undoes `to_numpy`, given an array of the type that it was."""
+    if _is_key(like):
+        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(jnp.zeros((), like.dtype)))
+    return array
 
 
 def fast(key: PRNGKeyArray) -> PRNGKeyArray:
@@ -33,13 +51,16 @@ def below(key: PRNGKeyArray, n: ArrayLike) -> Array:
 @jax.jit
 def _threefry(high: Array, low: Array, counter: Array) -> tuple[Array, Array]:
     """JAX's own hash of (0, counter), bit for bit. Written out, it is one vectorised pass instead of a loop."""
-    words = high, low, high ^ low ^ jnp.uint32(0x1BD11BDA)
-    a, b = high, low + counter.astype(jnp.uint32)
+    words = (high, low, high ^ low ^ jnp.uint32(0x1BD11BDA))
+    a = high
+    b = low + counter.astype(jnp.uint32)
     for group in range(1, 6):
-        for turn in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
+        turns = (13, 15, 26, 6) if group % 2 == 1 else (17, 29, 16, 24)
+        for turn in turns:
             a = a + b
             b = ((b << turn) | (b >> (32 - turn))) ^ a
-        a, b = a + words[group % 3], b + words[(group + 1) % 3] + group
+        a = a + words[group % 3]
+        b = b + words[(group + 1) % 3] + group
     return a, b
 
 

@@ -1,4 +1,4 @@
-"""What the hardware allows: devices, workers, memory and the width of a block."""
+"""What the hardware allows: devices, workers, memory and the size of a block."""
 
 import math
 import os
@@ -29,22 +29,37 @@ class Hardware(NamedTuple):
     platform: str
     name: str
 
+    def block_size(self, n_arms: int, dim: int, keeps_rows: bool, uneven_work: bool) -> int:
+        """Seeds per block. Bits depend on it, so it follows the problem and the kind of device, and nothing else."""
+        entries = n_arms * dim + dim**2
+        if self.platform != "cpu":
+            # A GPU needs thousands of seeds to be busy.
+            return 1024 if keeps_rows else _power_of_two(2**23 / entries, least=64, most=32_768)
+        if keeps_rows:
+            return 8 if uneven_work else 16
+        # On a CPU the solver's operands should stay near the cache.
+        least = 64 if dim <= 32 else 32
+        most = 128 if uneven_work else 256
+        return _power_of_two(2**17 / entries, least, most)
+
+    @property
+    def portion_size(self) -> int:
+        """The seeds that one point of a sweep has in a block that the points share."""
+        return 8 if self.platform == "cpu" else 64
+
+
+def _power_of_two(size: float, least: int, most: int) -> int:
+    return min(most, max(least, 2 ** int(math.log2(size))))
+
 
 def hardware() -> Hardware:
-    return Hardware(platform(), f"cpu ({architecture()})" if platform() == "cpu" else devices()[0].device_kind)
+    if platform() == "cpu":
+        return Hardware("cpu", f"cpu ({architecture()})")
+    return Hardware(platform(), devices()[0].device_kind)
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def block_width(on_cpu: bool, n_arms: int, dim: int, keeps_rows: bool, costly: bool) -> int:
-    """Seeds per block. Bits depend on it, so it follows the problem and the kind of device, and nothing else."""
-    if keeps_rows:
-        return (8 if costly else 16) if on_cpu else 1024
-    # On a CPU the solver's operands should stay near the cache. A GPU needs thousands of seeds to be busy.
-    budget, least, most = (2**17, 64 if dim <= 32 else 32, 128 if costly else 256) if on_cpu else (2**23, 64, 32_768)
-    return min(most, max(least, 2 ** int(math.log2(budget / (n_arms * dim + dim**2)))))
 
 
 def host_memory() -> int:
@@ -59,11 +74,10 @@ def _device_memory(device: Any) -> int:
 def require(needed: int, subject: str, advice: str = "", available: int | None = None) -> None:
     """Refuses what does not fit in memory."""
     available = host_memory() if available is None else available
-    if needed > available:
-        raise InputError(
-            f"{subject} would need about {needed / 1e9:,.1f} GB of memory, and {available / 1e9:,.1f} GB is "
-            f"available{'; ' if advice else ''}{advice}"
-        )
+    if needed <= available:
+        return
+    message = f"{subject} would need about {needed / 1e9:,.1f} GB of memory, and {available / 1e9:,.1f} GB is available"
+    raise InputError(f"{message}; {advice}" if advice else message)
 
 
 def workers(block_bytes: int, result_bytes: int, subject: str) -> list[Any]:

@@ -21,7 +21,14 @@ def numerics(precision: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def at_once() -> Iterator[None]:
+    """Computes at once, even while a user's function is being traced. No traced value may be used within."""
+    with jax.core.eval_context():
+        yield
+
+
+@contextlib.contextmanager
 def on_host() -> Iterator[None]:
-    """Computes at once and in float64, even while a user's function is being traced."""
-    with jax.enable_x64(True), jax.core.eval_context():
+    """`at_once`, in float64."""
+    with jax.enable_x64(True), at_once():
         yield

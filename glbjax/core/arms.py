@@ -1,37 +1,48 @@
-"""Arm sets. Each offers a linear oracle; a finite one also offers its rows."""
+"""Arm sets. Each can name its best arm under a theta; a finite one also offers its rows."""
 
 import abc
 from dataclasses import KW_ONLY
+from typing import ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from glbjax._backend import keys
-from glbjax._backend.barriers import settled
-from glbjax._backend.batching import over_seeds, when
+from glbjax._backend.batching import when
 from glbjax.errors import InputError, Refusal
-from glbjax.solvers.kernels.linalg import UNROLL_LIMIT
+from glbjax.solvers.kernels.scores import leaders, linear_scores, ties
 
 
 class Arm(eqx.Module):
-    """One choice.
+    """One choice. If `valid` or `solved` is False, the round is counted in `failed_fits`.
 
     Attributes:
-        features: Its feature vector.
+        features: Its feature vector, of shape (dim,).
         index: Its row in a finite set, or -1 on the ball.
-        valid: False if it was chosen from scores that held a NaN. The runner counts that as a failed fit.
+        valid: False if it was chosen from scores that held a NaN.
+        solved: False if it was chosen by a solve that did not converge.
     """
 
     _: KW_ONLY
     features: Float[Array, " dim"]
     index: ArrayLike
     valid: ArrayLike = True
+    solved: ArrayLike = True
 
 
 class ArmSet(eqx.Module):
-    """The arms on offer in one round."""
+    """The arms on offer in one round.
+
+    Attributes:
+        finite: Whether the arms can be listed, so that `rows`, `take` and `argmax` work.
+        dim: The number of features.
+    """
+
+    finite: eqx.AbstractClassVar[bool]
+    dim: eqx.AbstractVar[int]
 
     @abc.abstractmethod
     def best(self, theta: Float[Array, " dim"], key: PRNGKeyArray) -> Arm:
@@ -56,37 +67,18 @@ class ArmSet(eqx.Module):
         """The arm of a finite set with the greatest score. Ties are broken at random, and a NaN never wins."""
 
     @abc.abstractmethod
-    def _values(self, theta: Array, arm: Arm) -> tuple[Array, Array]:
-        """The greatest x·theta, and the arm's. They are equal for a best arm, and NaN for an arm not on offer."""
+    def offers(self, arm: Arm) -> Array:
+        """Whether the arm is one of the set."""
 
-
-def _tied(scores: Array, top: Array) -> Array:
-    """Which scores equal `top` but for rounding, which would otherwise favour some of the equal arms."""
-    return (scores == top) | (top - scores < 2 * jnp.finfo(scores.dtype).eps * jnp.abs(top))
-
-
-@over_seeds
-def _scores(rows: Array, theta: Array) -> Array:
-    """x·theta for each of one seed's rows."""
-    if len(rows) == 1 and theta.shape[1] <= UNROLL_LIMIT:
-        return (rows[0, ..., None] * settled(theta.T)).sum(axis=1).T
-    return jnp.matvec(rows, theta)
-
-
-@over_seeds
-def _leaders(scores: Array) -> tuple[Array, Array, Array, Array]:
-    """Which of one seed's scores are the greatest, how many are, the last of them, and whether none is NaN."""
-    scores = settled(scores.T)
-    missing = jnp.isnan(scores)
-    scores = jnp.where(missing, -jnp.inf, scores)
-    tied = _tied(scores, scores.max(axis=0))
-    last = jnp.where(tied, jnp.arange(len(scores), dtype=jnp.int32)[:, None], 0).max(axis=0)
-    return tied.T, tied.sum(axis=0, dtype=jnp.int32), last, ~missing.any(axis=0)
+    @abc.abstractmethod
+    def values(self, theta: Float[Array, " dim"], arm: Arm) -> tuple[Array, Array]:
+        """The greatest x·theta, and the arm's. The second equals the first for a best arm, and is NaN off the set."""
 
 
 class FiniteArms(ArmSet):
     """A finite arm set, given by its `rows` of shape (arms, dim)."""
 
+    finite: ClassVar[bool] = True
     _rows: Float[Array, "arms dim"]
 
     def __init__(self, rows: Float[ArrayLike, "arms dim"]) -> None:
@@ -98,40 +90,51 @@ class FiniteArms(ArmSet):
     def rows(self) -> Float[Array, "arms dim"]:
         return self._rows
 
+    @property
+    def dim(self) -> int:  # type: ignore[override]
+        return self._rows.shape[-1]
+
     def random(self, key: PRNGKeyArray) -> Arm:
         return self.take(keys.below(key, len(self.rows)))
 
     def best(self, theta: Float[Array, " dim"], key: PRNGKeyArray) -> Arm:
-        if jnp.shape(theta) != self.rows.shape[1:]:
-            raise InputError(f"best needs a theta of {self.rows.shape[1]} entries, got shape {jnp.shape(theta)}")
+        if jnp.shape(theta) != (self.dim,):
+            raise InputError(f"best needs a theta of {self.dim} entries, got shape {jnp.shape(theta)}")
         theta = jnp.where(jnp.isfinite(theta).all(), theta, jnp.nan)
-        return self.argmax(_scores(*jax.lax.stop_gradient((self.rows, theta))), key)
+        scores = linear_scores(lax.stop_gradient(self.rows), lax.stop_gradient(theta))
+        return self.argmax(scores, key)
 
     def argmax(self, scores: Float[Array, " arms"], key: PRNGKeyArray) -> Arm:
         scores = jnp.asarray(scores, float)
         if scores.shape != self.rows.shape[:1]:
             raise InputError(f"argmax needs one score for each of {len(self.rows)} arms, got shape {scores.shape}")
-        tied, n_tied, last, valid = _leaders(jax.lax.stop_gradient(scores))
+        top = leaders(lax.stop_gradient(scores))
 
         def break_tie() -> Array:
-            return (jnp.cumsum(tied) <= keys.below(key, n_tied)).sum(dtype=jnp.int32)
+            return (jnp.cumsum(top.tied) <= keys.below(key, top.number)).sum(dtype=jnp.int32)
 
-        index = when(n_tied > 1, break_tie, last)
-        return Arm(features=self.rows[index], index=index, valid=valid)
+        index = when(top.number > 1, break_tie, top.last)
+        return Arm(features=self.rows[index], index=index, valid=top.valid)
 
-    def _values(self, theta: Array, arm: Arm) -> tuple[Array, Array]:
+    def offers(self, arm: Arm) -> Array:
+        index = jnp.asarray(arm.index)
+        row = self.rows[index]
+        matches = jnp.abs(arm.features - row).sum() <= 1e-4 * jnp.abs(row).sum()
+        return (index >= 0) & (index < len(self.rows)) & matches
+
+    def values(self, theta: Float[Array, " dim"], arm: Arm) -> tuple[Array, Array]:
         scores = self.rows @ theta
-        top, own = scores.max(), scores[arm.index]
-        row = self.rows[arm.index]
-        offered = (jnp.asarray(arm.index) >= 0) & (jnp.asarray(arm.index) < len(scores))
-        offered &= jnp.abs(arm.features - row).sum() <= 1e-4 * jnp.abs(row).sum()
-        return top, jnp.where(offered, jnp.where(_tied(own, top), top, own), jnp.nan)
+        top = scores.max()
+        own = scores[arm.index]
+        own = jnp.where(ties(own, top), top, own)
+        return top, jnp.where(self.offers(arm), own, jnp.nan)
 
 
 class Ball(ArmSet):
-    """Every vector of norm at most 1."""
+    """Every vector of `dim` entries whose norm is at most 1."""
 
-    dim: int = eqx.field(static=True)
+    finite: ClassVar[bool] = False
+    dim: int = eqx.field(static=True)  # type: ignore[assignment]
 
     @property
     def rows(self) -> Float[Array, "arms dim"]:
@@ -146,15 +149,21 @@ class Ball(ArmSet):
         features = direction / jnp.linalg.norm(direction)
         return Arm(features=features, index=jnp.full((), -1, jnp.int32), valid=jnp.asarray(valid))
 
+    def _any_direction(self, key: PRNGKeyArray) -> Array:
+        return jax.random.normal(keys.fast(key), (self.dim,))
+
     def random(self, key: PRNGKeyArray) -> Arm:
-        return self.along(jax.random.normal(keys.fast(key), (self.dim,)))
+        return self.along(self._any_direction(key))
 
     def best(self, theta: Float[Array, " dim"], key: PRNGKeyArray) -> Arm:
         finite = jnp.isfinite(theta).all()
         aimless = ~finite | (theta == 0).all()
-        return self.along(when(aimless, lambda: jax.random.normal(keys.fast(key), (self.dim,)), theta), finite)
+        return self.along(when(aimless, lambda: self._any_direction(key), theta), finite)
 
-    def _values(self, theta: Array, arm: Arm) -> tuple[Array, Array]:
+    def offers(self, arm: Arm) -> Array:
+        return jnp.linalg.norm(arm.features) <= 1 + 1e-5
+
+    def values(self, theta: Float[Array, " dim"], arm: Arm) -> tuple[Array, Array]:
         top = jnp.linalg.norm(theta)
-        offered = jnp.linalg.norm(arm.features) <= 1 + 1e-5
-        return top, jnp.where(offered, jnp.minimum(arm.features @ theta, top), jnp.nan)
+        own = jnp.minimum(arm.features @ theta, top)
+        return top, jnp.where(self.offers(arm), own, jnp.nan)

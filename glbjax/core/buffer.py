@@ -1,17 +1,13 @@
 """The history where arms do not repeat. Round t costs O(t), and the shapes never change."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+import math
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from glbjax.core.history import History
+from glbjax.core.history import AnyProblem, History
+from glbjax.core.records import Feedback
 from glbjax.solvers.kernels.rows import CHUNK, Rows
-
-if TYPE_CHECKING:
-    from glbjax.core.records import Feedback, Problem
 
 
 class RowBuffer(History):
@@ -23,14 +19,19 @@ class RowBuffer(History):
     size: Int[Array, ""]
 
     @staticmethod
-    def empty(dim: int, capacity: int) -> RowBuffer:
-        room = -(-capacity // CHUNK) * CHUNK
+    def empty(dim: int, capacity: int) -> "RowBuffer":
+        room = math.ceil(capacity / CHUNK) * CHUNK
         return RowBuffer(jnp.zeros((dim, room)), jnp.zeros(room), jnp.zeros(room), jnp.zeros((), jnp.int32))
 
-    def add(self, feedback: Feedback, weight: ArrayLike = 1.0) -> RowBuffer:
-        room = len(self.count)
-        kept, full = jnp.asarray(weight) != 0, self.size >= room
-        place = jnp.where(kept, jnp.minimum(self.size, room - 1), room)
+    @property
+    def capacity(self) -> int:
+        return self.count.shape[-1]
+
+    def add(self, feedback: Feedback, weight: ArrayLike = 1.0) -> "RowBuffer":
+        kept = jnp.asarray(weight) != 0
+        full = self.size >= self.capacity
+        # A write past the end is dropped.
+        place = jnp.where(kept, jnp.minimum(self.size, self.capacity - 1), self.capacity)
         # A policy that adds more rows than there is room for makes its fits fail, rather than lose data unseen.
         total = jnp.where(full, jnp.nan, weight * feedback.reward)
         return RowBuffer(
@@ -40,5 +41,5 @@ class RowBuffer(History):
             self.size + (kept & ~full),
         )
 
-    def _rows(self, problem: Problem) -> Rows:
+    def rows(self, problem: AnyProblem) -> Rows:
         return Rows(self.x, self.count, self.total, self.size)

@@ -1,18 +1,12 @@
 """The history of a fixed, finite arm set. A round costs the same however many came before."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
 from glbjax._backend.summation import RunningSum
-from glbjax.core.history import History
+from glbjax.core.history import AnyProblem, History
+from glbjax.core.records import Feedback
 from glbjax.solvers.kernels.rows import Rows
-
-if TYPE_CHECKING:
-    from glbjax.core.records import Feedback, Problem
 
 
 class Counts(History):
@@ -22,15 +16,16 @@ class Counts(History):
     """Each arm's count and reward sum, then the excess of each as a `RunningSum`."""
 
     @staticmethod
-    def empty(n_arms: int) -> Counts:
+    def empty(n_arms: int) -> "Counts":
         return Counts(jnp.zeros((n_arms, 4)))
 
-    def add(self, feedback: Feedback, weight: ArrayLike = 1.0) -> Counts:
+    def add(self, feedback: Feedback, weight: ArrayLike = 1.0) -> "Counts":
+        # A write past the end is dropped.
         index = jnp.where(weight == 0, len(self.sums), feedback.arm.index)
         old = self.sums[index]
         new = RunningSum(old[:2], old[2:]).add(jnp.stack([feedback.count, feedback.reward]) * weight)
         return Counts(self.sums.at[index].set(jnp.concatenate(new), mode="drop"))
 
-    def _rows(self, problem: Problem) -> Rows:
+    def rows(self, problem: AnyProblem) -> Rows:
         assert problem.arms is not None
         return Rows(problem.arms.rows.T, self.sums[:, 0], self.sums[:, 1])

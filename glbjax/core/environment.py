@@ -1,33 +1,15 @@
 """The environment protocol."""
 
 import abc
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
-import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from glbjax.core.arms import Arm, ArmSet
-from glbjax.core.records import Feedback, Observation, Problem
+from glbjax.core.problem import Problem
+from glbjax.core.records import Feedback, Observation
 from glbjax.errors import InputError
-
-
-class Timing(NamedTuple):
-    """When rewards reach the policy."""
-
-    delay: int
-    batch: int
-
-    def known(self, t: Array) -> Array:
-        """How many rounds' rewards the policy has when it chooses in round t."""
-        return jnp.maximum((t - 1) // self.batch * self.batch - self.delay, 0)
-
-    def most_owed(self, horizon: int) -> int:
-        """How many rewards must be kept at once. None is kept for a delivery that never comes."""
-        return 1 if max(self.delay + 1, self.batch) >= horizon else min(self.delay + self.batch, horizon)
-
-
-PROMPT = Timing(0, 1)
 
 
 class Environment(eqx.Module):
@@ -41,8 +23,9 @@ class Environment(eqx.Module):
         """Raises ValueError, on the host, if the environment cannot run for `horizon` rounds."""
 
     @property
-    def _timing(self) -> Timing:
-        return PROMPT
+    def unset_keywords(self) -> tuple[str, ...]:
+        """The keywords that were left as None and then filled in from the others. A sweep fills them in afresh."""
+        return ()
 
 
 def checked_environment(env: Any) -> Environment:
@@ -86,4 +69,94 @@ class Instance(Environment):
 
     def regret(self, problem: Problem, state: Any, observation: Observation, arm: Arm) -> Array:
         """The best mean on offer, less the arm's. Exactly 0 marks a best arm."""
-        return problem.family.gap(*observation.arms._values(self.theta(state, observation.t), arm))
+        best, own = observation.arms.values(self.theta(state, observation.t), arm)
+        return problem.family.gap(best, own)
+
+    def pull_repeatedly(self, problem: Problem, state: Any, arm: Arm, count: Array, key: PRNGKeyArray) -> Array | None:
+        """The sum of `count` rewards in one draw, in float64; None, the default, if there is no such draw.
+
+        Returning one lets a run jump. It promises that no arm's rewards or regret change from round to round.
+        """
+        return None
+
+    @property
+    def has_true_theta(self) -> bool:
+        """Whether `theta` means anything. If not, it returns NaN, and coverage and `gb.theory` are refused."""
+        return True
+
+    @property
+    def follows_fixed_model(self) -> bool:
+        """Whether the rewards follow the problem's family at a theta* that never changes, as the theorems assume."""
+        return False
+
+    def movable(self) -> "Movable | None":
+        """The instance whose theta* `Drifting` turns; None, the default, if it cannot be turned."""
+        return None
+
+
+class Movable(Instance):
+    """An instance with no state, whose theta* `Drifting` can replace. It extends the protocol by two methods.
+
+    Attributes:
+        truth: theta*, of shape (dim,).
+        constant: Which features are the same for every arm, of shape (dim,). Their coefficients do not turn.
+    """
+
+    truth: Array
+    constant: ArrayLike
+
+    @abc.abstractmethod
+    def moved(self, theta: Array) -> "Movable":
+        """The same instance under another theta*."""
+
+    @abc.abstractmethod
+    def highest(self) -> Array:
+        """A bound on x·theta as the coefficients of the other features turn."""
+
+    def whitened(self) -> Array:
+        """theta* in the coordinates in which it turns."""
+        return self.truth
+
+    def coloured(self, white: Array) -> Array:
+        """The theta at such coordinates."""
+        return white
+
+    def theta(self, state: Any, t: Array) -> Array:
+        return self.truth
+
+    def movable(self) -> "Movable":
+        return self
+
+
+class Wrapper(Instance):
+    """An instance that hands every method on to `base`, for a subclass to change some of them.
+
+    It does not hand on `pull_repeatedly`, `follows_fixed_model` or `movable`, which a change might make untrue.
+    """
+
+    base: Instance
+
+    def problem(self, horizon: int) -> Problem:
+        return self.base.problem(horizon)
+
+    def theta(self, state: Any, t: Array) -> Array:
+        return self.base.theta(state, t)
+
+    def arms(self, state: Any, t: Array, key: PRNGKeyArray) -> ArmSet:
+        return self.base.arms(state, t, key)
+
+    def init(self, key: PRNGKeyArray) -> Any:
+        return self.base.init(key)
+
+    def update(self, state: Any, feedback: Feedback) -> Any:
+        return self.base.update(state, feedback)
+
+    def pull(self, problem: Problem, state: Any, observation: Observation, arm: Arm, key: PRNGKeyArray) -> Array:
+        return self.base.pull(problem, state, observation, arm, key)
+
+    def regret(self, problem: Problem, state: Any, observation: Observation, arm: Arm) -> Array:
+        return self.base.regret(problem, state, observation, arm)
+
+    @property
+    def has_true_theta(self) -> bool:
+        return self.base.has_true_theta

@@ -1,122 +1,173 @@
-"""The interface of a history."""
-
-from __future__ import annotations
+"""What a policy can ask of its past pulls and rewards."""
 
 import abc
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import Protocol, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from glbjax._backend import keys
-from glbjax._backend.barriers import settled
-from glbjax._backend.batching import block_max, over_seeds, seed_count
+from glbjax._backend.batching import block_max
+from glbjax.core.arms import ArmSet
+from glbjax.core.records import Feedback
+from glbjax.core.sets import SublevelSet
 from glbjax.families.base import Family
 from glbjax.solvers.estimate import Estimate
-from glbjax.solvers.kernels.rows import CHUNK, ArmRows, Rows, combined, fold_chunks
+from glbjax.solvers.kernels.noise import fitted_table_noise, row_noise
+from glbjax.solvers.kernels.rows import Rows, fold_chunks
+from glbjax.solvers.kernels.sums import sum_chunks
+from glbjax.solvers.optimistic import Region
 from glbjax.solvers.solve import hessian, solve
-
-if TYPE_CHECKING:
-    from glbjax.core.records import Feedback, Problem
 
 T = TypeVar("T")
 
 
-def _draws(variance: Array, key_data: Array, numbers: Array) -> Array:
-    """N(0, variance) for a table's rows, with the seeds on the last axis."""
-    white = keys.normal_grid(*settled((key_data[:, 0], key_data[:, 1])), numbers)
-    return jnp.multiply(*settled((jnp.sqrt(variance), white)))
+class AnyProblem(Protocol):
+    """What a history reads of a `Problem`. That class makes histories, so it is not imported here."""
 
+    @property
+    def family(self) -> Family: ...
 
-@over_seeds
-def _noise(x: Array, variance: Array, key_data: Array, first: Array) -> Array:
-    """Σ z·x with z ~ N(0, variance), for the rows numbered from `first`. The longer axis goes last, to vectorise."""
-    numbers = first[:, None] + jnp.arange(variance.shape[1])
-    if variance.shape[1] >= CHUNK:
-        white = keys.normal_grid(key_data[:, :1], key_data[:, 1:], numbers)
-        return (x * settled(jnp.sqrt(variance) * white)[:, None]).sum(axis=2)
-    return settled(combined(x.transpose(1, 2, 0), _draws(variance.T, key_data, numbers.T))).T
+    @property
+    def arms(self) -> ArmSet | None: ...
 
-
-@over_seeds
-def _table_noise(family: Family, rows: Rows, theta: Array, key_data: Array) -> Array:
-    """`_noise` at the variances that theta predicts, without leaving the solvers' layout."""
-    table = ArmRows(family, rows, seed_count((family, rows, theta, key_data)))
-    variance = jnp.where(table.count == 0, 0, table.count * family.variance(table.scores(theta.T)))
-    return settled(table.combination(_draws(variance, key_data, jnp.arange(len(variance))[:, None]))).T
+    @property
+    def norm_bound(self) -> ArrayLike: ...
 
 
 class History(eqx.Module):
     """The pulls and rewards so far. `problem.history()` gives an empty one.
 
     It is a set of rows (x, count, reward_sum). Pulls of one arm may or may not share a row, so whatever a policy
-    computes from it must be additive in `count` and `reward_sum`.
+    computes from it must be additive in `count` and `reward_sum`. A subclass needs only `add` and `rows`.
     """
 
     @abc.abstractmethod
-    def add(self, feedback: Feedback, weight: ArrayLike = 1.0) -> History:
+    def add(self, feedback: Feedback, weight: ArrayLike = 1.0) -> "History":
         """The history with `feedback` counted `weight` times. A weight of 0 skips it, far faster than a branch."""
 
     @abc.abstractmethod
-    def _rows(self, problem: Problem) -> Rows:
-        """The data in the form that the solvers take."""
+    def rows(self, problem: AnyProblem) -> Rows:
+        """The data as arrays. On fixed, finite arms, row i is arm i."""
 
-    def _fold(self, problem: Problem, fn: Callable[[Rows, ArrayLike], T]) -> T:
-        rows = self._rows(problem)
-        return fn(rows, 0) if rows.size is None else fold_chunks(fn, rows, block_max(rows.size))
+    @property
+    def capacity(self) -> int | None:
+        """The feedbacks that it has room for, if it keeps a row for each; None if its size does not depend on them."""
+        return None
 
-    def sum(self, problem: Problem, fn: Callable[[Array, Array, Array], T]) -> T:
+    def sum(self, problem: AnyProblem, fn: Callable[[Array, Array, Array], T]) -> T:
         """The sum over the rows of `fn(x, count, reward_sum)`, which may return any pytree of arrays."""
+        rows = self.rows(problem)
+        # An empty row's term is dropped, but its gradient would still be NaN if it overflowed. So a pulled arm
+        # takes its place.
+        pulled = jnp.argmax(rows.count != 0) if rows.size is None else 0
+        stand_in = (rows.x[:, pulled], rows.count[pulled], rows.total[pulled])
 
-        def term(x: Array, count: Array, total: Array) -> T:
-            return jax.tree.map(lambda value: jnp.where(count == 0, 0, value), fn(x, count, total))
+        def term(*row: Array) -> T:
+            empty = row[1] == 0
+            x, count, total = (jnp.where(empty, other, own) for other, own in zip(stand_in, row, strict=True))
+            return jax.tree.map(lambda value: jnp.where(empty, 0, value), fn(x, count, total))
 
-        def part(rows: Rows, _: ArrayLike) -> T:
-            terms = jax.vmap(term)(rows.x.T, rows.count, rows.total)
+        def part(some: Rows) -> T:
+            terms = jax.vmap(term)(some.x.T, some.count, some.total)
             return jax.tree.map(lambda values: values.sum(axis=0), terms)
 
-        return self._fold(problem, part)
+        if rows.size is None:
+            return part(rows)
+        return sum_chunks(part, rows, block_max(rows.size))
 
-    def noise(
-        self, problem: Problem, variance_fn: Callable[[Array], ArrayLike], key: PRNGKeyArray
-    ) -> Float[Array, " dim"]:
-        """The `shift` that amounts to adding independent N(0, variance_fn(x)) noise z to every past reward.
+    def loss(self, problem: AnyProblem, theta: Float[Array, " dim"], *, ridge: ArrayLike = 0.0) -> Array:
+        """What `fit` minimises: Σ (count·psi(x·theta) - reward_sum·x·theta) / g + ridge·‖theta‖²/2."""
+        family = problem.family
+        theta = jnp.asarray(theta, float)
 
-        That is Σ z·x / g. The pulls in one row share one draw with their summed variance, which is exact.
-        """
+        def term(x: Array, count: Array, total: Array) -> Array:
+            z = _natural(family, theta, x, count)
+            return count * family.log_partition(z) - total * z
 
-        def part(rows: Rows, first: ArrayLike) -> Array:
-            variance = jnp.where(rows.count == 0, 0, rows.count * jax.vmap(variance_fn)(rows.x.T))
-            return _noise(rows.x, variance, jax.random.key_data(key)[-2:], first)
+        return self.sum(problem, term) / family.dispersion + ridge * (theta**2).sum() / 2
 
-        return self._fold(problem, part) / problem.family.dispersion
+    def gradient(self, problem: AnyProblem, theta: Float[Array, " dim"], *, ridge: ArrayLike = 0.0) -> Array:
+        """The gradient of `loss`, of shape (dim,)."""
+        family = problem.family
+        theta = jnp.asarray(theta, float)
 
-    def _fitted_noise(self, problem: Problem, theta: Array, key: PRNGKeyArray) -> Array:
-        """`noise`, with the variance of a reward under theta."""
-        rows, family = self._rows(problem), problem.family
-        if rows.size is not None:
-            return self.noise(problem, lambda x: family.variance((x * theta).sum()), key)
-        return _table_noise(family, rows, theta, jax.random.key_data(key)[-2:]) / family.dispersion
+        def term(x: Array, count: Array, total: Array) -> Array:
+            return family.residual(_natural(family, theta, x, count), count, total) * x
 
-    def hessian(self, problem: Problem, theta: Array, *, ridge: ArrayLike = 0.0) -> Float[Array, "dim dim"]:
-        """ridge·I + Σ count·psi''(x·theta)·x xᵀ / g. `sum` gives the same, more slowly."""
-        return hessian(problem.family, self._rows(problem), theta, jnp.asarray(ridge, float))
+        return self.sum(problem, term) / family.dispersion + ridge * theta
+
+    def hessian(self, problem: AnyProblem, theta: Array, *, ridge: ArrayLike = 0.0) -> Float[Array, "dim dim"]:
+        """The Hessian of `loss`: ridge·I + Σ count·psi''(x·theta)·x xᵀ / g. `sum` gives the same, more slowly."""
+        return hessian(problem.family, self.rows(problem), theta, jnp.asarray(ridge, float))
 
     def fit(
         self,
-        problem: Problem,
+        problem: AnyProblem,
         start: Estimate | Array | None = None,
         *,
         ridge: ArrayLike = 0.0,
         norm_bound: ArrayLike | None = None,
         shift: Array | None = None,
     ) -> Estimate:
-        """Minimises the loss + ridge·‖theta‖²/2 - shift·theta, over ‖theta‖ <= norm_bound if given.
+        """Minimises `loss` - shift·theta from `start`, over ‖theta‖ <= norm_bound if that is given.
 
-        Keep the result in the policy's state: that is where the runner counts refits and failures.
+        Keep the result in the policy's state: that is where the loop counts refits and failures.
         """
         theta = start.theta if isinstance(start, Estimate) else start
-        return solve(problem.family, self._rows(problem), theta, ridge=ridge, norm_bound=norm_bound, shift=shift)
+        return solve(problem.family, self.rows(problem), theta, ridge=ridge, norm_bound=norm_bound, shift=shift)
+
+    def sublevel_set(
+        self, problem: AnyProblem, center: Estimate | Array, threshold: ArrayLike, *, ridge: ArrayLike | None = None
+    ) -> SublevelSet:
+        """The likelihood-ratio set {‖theta‖ <= norm_bound : loss(theta) - loss(center) <= threshold}.
+
+        The loss is that of `problem.for_sets()`, which makes the set valid for the family.
+
+        Args:
+            problem: The problem, which gives the norm bound.
+            center: The minimiser of the loss within the norm bound, as `fit(problem, norm_bound=...)` gives it.
+            threshold: beta², in units of loss.
+            ridge: If given, the loss includes ridge·‖theta‖²/2.
+        """
+        theta = center.theta if isinstance(center, Estimate) else center
+        region = Region(
+            family=problem.family.dominating_family,
+            rows=self.rows(problem),
+            center=jnp.asarray(theta, float),
+            threshold=jnp.asarray(threshold, float),
+            norm_bound=jnp.asarray(problem.norm_bound, float),
+            ridge=None if ridge is None else jnp.asarray(ridge, float),
+        )
+        return SublevelSet(region)
+
+    def noise(
+        self, problem: AnyProblem, variance_fn: Callable[[Array], ArrayLike], key: PRNGKeyArray
+    ) -> Float[Array, " dim"]:
+        """The `shift` that amounts to adding independent N(0, variance_fn(x)) noise z to every past reward.
+
+        That is Σ z·x / g. The pulls in one row share one draw with their summed variance, which is exact.
+        """
+
+        def part(some: Rows, first: ArrayLike) -> Array:
+            variance = jnp.where(some.count == 0, 0, some.count * jax.vmap(variance_fn)(some.x.T))
+            return row_noise(some.x, variance, jax.random.key_data(key)[-2:], first)
+
+        rows = self.rows(problem)
+        total = part(rows, 0) if rows.size is None else fold_chunks(part, rows, block_max(rows.size))
+        return total / problem.family.dispersion
+
+    def fitted_noise(self, problem: AnyProblem, theta: Array, key: PRNGKeyArray) -> Float[Array, " dim"]:
+        """`noise`, with the variance that a reward has under theta."""
+        rows = self.rows(problem)
+        family = problem.family
+        if rows.size is not None:
+            return self.noise(problem, lambda x: family.variance((x * theta).sum()), key)
+        return fitted_table_noise(family, rows, theta, jax.random.key_data(key)[-2:]) / family.dispersion
+
+
+def _natural(family: Family, theta: Array, x: Array, count: Array) -> Array:
+    """x·theta, or a point inside the family's domain if the history is empty."""
+    return jnp.where(count == 0, family.plain_point, (x * theta).sum())

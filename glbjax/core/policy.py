@@ -7,9 +7,13 @@ import equinox as eqx
 import jax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from glbjax.core.records import Decision, Feedback, Observation, Problem
+from glbjax.core.problem import Problem
+from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.core.scope import Scope
+from glbjax.errors import InputError
 from glbjax.solvers.estimate import Estimate
+
+USUAL_DECISIONS = 2**14
 
 
 def is_estimate(node: Any) -> bool:
@@ -18,21 +22,22 @@ def is_estimate(node: Any) -> bool:
 
 def estimates(state: Any) -> list[Estimate]:
     """The estimates in a state, in the order of its fields."""
-    return list(filter(is_estimate, jax.tree.leaves(state, is_leaf=is_estimate)))
+    return [node for node in jax.tree.leaves(state, is_leaf=is_estimate) if is_estimate(node)]
 
 
 class Policy(eqx.Module):
     """A bandit algorithm: three pure functions for one seed.
 
     Real hyperparameters are ordinary fields. Sizes and choices are `eqx.field(static=True)`. The state is any pytree
-    of arrays whose shapes and dtypes stay the same.
+    of arrays whose shapes and dtypes stay the same. Everything but `init`, `select` and `update` is optional.
     """
 
-    _costly: ClassVar[bool] = False
-    """Whether the work of a round varies so much between seeds that narrower blocks pay."""
-    _draws_much: ClassVar[bool] = False
-    """Whether random draws are most of a round. XLA's newer emitters make them twice as fast."""
-    _scope: ClassVar[Scope | None] = None
+    paper_scope: ClassVar[Scope | None] = None
+    """Where the policy runs, and where its paper's guarantee holds."""
+    uneven_work: ClassVar[bool] = False
+    """Whether the work of a round varies so much between seeds that smaller blocks pay."""
+    draws_much: ClassVar[bool] = False
+    """Whether random draws are most of a round. The policy is then compiled in a way that makes them twice as fast."""
 
     @abc.abstractmethod
     def init(self, problem: Problem, key: PRNGKeyArray) -> Any:
@@ -53,19 +58,40 @@ class Policy(eqx.Module):
         """The set that the last choice was based on, with `.contains(theta)` and `.radius`; None if there is none."""
         return None
 
+    @property
+    def keeps_set(self) -> bool:
+        """Whether `confidence_set` may give one; by default, whether the class overrides that method."""
+        return type(self).confidence_set is not Policy.confidence_set
+
     def repeats(self, problem: Problem, state: Any, decision: Decision) -> ArrayLike:
         """For how many rounds, this one included, the decision that `select` has just returned would be repeated.
 
         It must hold whatever the rewards are, if the arms stay the same and each reward arrives at once. It may be
-        infinite. Where a policy overrides this, the runner can play those rounds as one feedback with that `count`.
+        infinite. Where a policy overrides this, the loop can play those rounds as one feedback with that `count`.
         """
         return 1
 
-    def _decisions(self, problem: Problem) -> float:
-        """A generous guess, on the host, at the number of decisions in a jumped run."""
-        return 2**14
+    @property
+    def repeats_decisions(self) -> bool:
+        """Whether `repeats` may give more than 1; by default, whether the class overrides that method."""
+        return type(self).repeats is not Policy.repeats
+
+    def expected_decisions(self, problem: Problem) -> float:
+        """A generous guess, from the problem's sizes, at the number of decisions in a run that jumps."""
+        return USUAL_DECISIONS
 
     def diagnostics(self, state: Any) -> dict[str, Array]:
-        """Arrays for `gb.trace` to record after each choice; by default theta of the state's first Estimate."""
+        """Arrays for `gb.trace` and metrics to read after each choice; by default theta of the first Estimate."""
         found = estimates(state)
-        return {"estimate": found[0].theta} if found else {}
+        if not found:
+            return {}
+        return {"estimate": found[0].theta}
+
+
+def check_suited(policy: Policy, problem: Problem) -> None:
+    """Raises the reason why a policy cannot run on a problem, if there is one."""
+    if policy.paper_scope is not None:
+        reason = policy.paper_scope.refusal(type(policy).__name__, problem)
+        if reason is not None:
+            raise InputError(reason)
+    policy.check(problem)

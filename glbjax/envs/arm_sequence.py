@@ -7,7 +7,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array, PRNGKeyArray
 
 from glbjax.core.environment import Instance
-from glbjax.envs.stationary import GivenArms
+from glbjax.envs.given import GivenArms
 from glbjax.errors import InputError
 
 
@@ -25,7 +25,7 @@ class ArmSequence(GivenArms):
         norm_bound: The bound on the norm of theta* that policies are told; by default the true norm.
     """
 
-    __init__ = GivenArms.__init__
+    __init__ = GivenArms.__init__  # or a type checker would expect the fields as arguments
     _axes: ClassVar[tuple[str, ...]] = ("round", "arm")
 
     def check(self, horizon: int) -> None:

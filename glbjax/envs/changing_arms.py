@@ -14,7 +14,7 @@ def _fresh(env: SampledArms, t: Array, key: PRNGKeyArray) -> Array:
 class ChangingArms(SampledArms):
     """Arms that are drawn afresh in each round. The keywords are those of `RandomArms`."""
 
-    __init__ = SampledArms.__init__
+    __init__ = SampledArms.__init__  # or a type checker would expect the fields as arguments
 
     def instance(self, key: PRNGKeyArray) -> Instance:
         return self._instance(key, Partial(_fresh, self), self._rank)

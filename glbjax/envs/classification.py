@@ -11,7 +11,8 @@ from glbjax import validation
 from glbjax._backend import keys
 from glbjax.core.arms import Arm, ArmSet, FiniteArms
 from glbjax.core.environment import Environment, Instance
-from glbjax.core.records import Observation, Problem
+from glbjax.core.problem import Problem
+from glbjax.core.records import Observation
 from glbjax.errors import InputError
 from glbjax.families.bernoulli import Bernoulli
 
@@ -42,15 +43,26 @@ class _Rows(Instance):
     def theta(self, state: None, t: Array) -> Array:
         return jnp.full(self.classes * self.contexts.shape[1], jnp.nan)
 
+    @property
+    def has_true_theta(self) -> bool:
+        return False
+
     def arms(self, state: None, t: Array, key: PRNGKeyArray) -> ArmSet:
-        return FiniteArms((jnp.eye(self.classes)[:, :, None] * self.contexts[self._row(t)]).reshape(self.classes, -1))
+        copies = jnp.eye(self.classes)[:, :, None] * self.contexts[self._row(t)]
+        return FiniteArms(copies.reshape(self.classes, -1))
 
     def pull(self, problem: Problem, state: None, observation: Observation, arm: Arm, key: PRNGKeyArray) -> Array:
         return (self.answers[self._row(observation.t)] == arm.index).astype(float)
 
     def regret(self, problem: Problem, state: None, observation: Observation, arm: Arm) -> Array:
-        offered = jnp.isfinite(observation.arms._values(jnp.zeros(problem.dim), arm)[1])
-        return jnp.where(offered, 1 - self.pull(problem, state, observation, arm, self.key), jnp.nan)
+        mistake = 1 - self.pull(problem, state, observation, arm, self.key)
+        return jnp.where(observation.arms.offers(arm), mistake, jnp.nan)
+
+
+def _is_blank(label: Any) -> bool:
+    if isinstance(label, str):
+        return label == ""
+    return label is None or label != label  # the second is a NaN
 
 
 class Classification(Environment):
@@ -72,15 +84,18 @@ class Classification(Environment):
     _rank: int = eqx.field(static=True, repr=False)
 
     def __init__(self, *, features: Any, labels: Any, norm_bound: float = 10.0) -> None:
-        rows, labels = validation.array("features", features, ("row", "column")), np.asarray(labels)
+        if validation.is_traced((features, labels)):
+            raise InputError("features and labels decide the number of arms and features, so they cannot be traced")
+        rows = validation.array("features", features, ("row", "column"))
+        labels = np.asarray(labels)
         if labels.shape != rows.shape[:1]:
             raise InputError(f"labels must have one entry for each of the {len(rows):,} rows, got shape {labels.shape}")
-        blank = [not (isinstance(one, str) and one.strip()) and (one in (None, "") or one != one) for one in labels]
+        blank = [_is_blank(label) for label in labels]
         if any(blank):
             raise InputError(f"labels is blank at row {blank.index(True)} (counting from 0)")
-        classes, answers = np.unique(
-            labels.astype(str) if len(set(map(type, labels))) > 1 else labels, return_inverse=True
-        )
+        if len({type(label) for label in labels}) > 1:
+            labels = labels.astype(str)  # numbers and text cannot be sorted together
+        classes, answers = np.unique(labels, return_inverse=True)
         rows = rows[:, np.ptp(rows, axis=0) > 0]
         if len(classes) < 2 or len(classes) * (rows.shape[1] + 1) > DIM_LIMIT:
             raise InputError(
@@ -88,7 +103,8 @@ class Classification(Environment):
                 f"has {len(classes):,} classes and {rows.shape[1]:,} columns that vary"
             )
         self._contexts = np.c_[np.ones(len(rows)), (rows - rows.mean(axis=0)) / rows.std(axis=0)]
-        self._answers, self._classes = answers.astype(np.int32), len(classes)
+        self._answers = answers.astype(np.int32)
+        self._classes = len(classes)
         self.norm_bound = validation.real("norm_bound", norm_bound, minimum=0, strict=True)
         self._rank = validation.rank(self._contexts)
 
@@ -103,5 +119,6 @@ class Classification(Environment):
         return self._answers
 
     def instance(self, key: PRNGKeyArray) -> Instance:
-        contexts, answers = jnp.asarray(self._contexts), jnp.asarray(self._answers)
+        contexts = jnp.asarray(self._contexts)
+        answers = jnp.asarray(self._answers)
         return _Rows(contexts, answers, key, self.norm_bound, self._classes, self._rank)

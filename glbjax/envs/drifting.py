@@ -9,15 +9,20 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from glbjax import validation
 from glbjax._backend import keys
 from glbjax.core.arms import Arm, ArmSet
-from glbjax.core.environment import Environment, Instance, Timing, checked_environment
-from glbjax.core.records import Feedback, Observation, Problem
-from glbjax.envs.stationary import Movable, check_natural
+from glbjax.core.environment import Environment, Instance, Movable, checked_environment
+from glbjax.core.problem import Problem
+from glbjax.core.records import Feedback, Observation
+from glbjax.envs.checks import check_natural
 from glbjax.errors import InputError
+
+_NEVER = 2**31 - 1
 
 
 class _Moving(Instance):
     """Its state is a standard normal vector, whose direction the moving part of theta* takes."""
 
+    source: Instance
+    """The instance as it was drawn, which may wrap `base` and have a problem of its own."""
     base: Movable
     key: PRNGKeyArray
     rate: ArrayLike
@@ -30,10 +35,11 @@ class _Moving(Instance):
         return vector * length / jnp.maximum(jnp.linalg.norm(vector), jnp.finfo(vector.dtype).tiny ** 0.25)
 
     def problem(self, horizon: int) -> Problem:
-        return self.base.problem(horizon)
+        return self.source.problem(horizon)
 
     def init(self, key: PRNGKeyArray) -> Array:
-        return self._along(self._moving(self.base.whitened()), jnp.sqrt(jnp.sum(~jnp.asarray(self.base.constant))))
+        moving_features = jnp.sum(~jnp.asarray(self.base.constant))
+        return self._along(self._moving(self.base.whitened()), jnp.sqrt(moving_features))
 
     def update(self, state: Array, feedback: Feedback) -> Array:
         fresh = jax.random.normal(keys.fast(keys.for_round(self.key, feedback.t)), state.shape, jnp.float32)
@@ -56,7 +62,7 @@ class _Moving(Instance):
 
 
 class Drifting(Environment):
-    """A built-in environment whose theta* turns at random, or jumps. Regret is against each round's best arm.
+    """An environment whose theta* turns at random, or jumps. Regret is against each round's best arm.
 
     theta* starts at the environment's own, and keeps its norm. The coefficient of a constant feature stays. With
     `GivenMeans` it keeps the mean and the variance of x·theta over the arms instead.
@@ -80,22 +86,25 @@ class Drifting(Environment):
         self.drift_rounds = drift_rounds
         self.jump_every = None if jump_every is None else validation.integer("jump_every", jump_every, minimum=1)
 
-    @property
-    def _timing(self) -> Timing:
-        return self.env._timing
+    def _movable(self, source: Instance) -> Movable:
+        base = source.movable()
+        if base is None:
+            raise InputError(f"Drifting cannot move the theta* of a {type(self.env).__name__}")
+        return base
 
     def check(self, horizon: int) -> None:
         self.env.check(horizon)
-        base = self.env.instance(jax.random.key(0))
-        if not isinstance(base, Movable):
-            raise InputError(f"Drifting cannot move the theta* of a {type(self.env).__name__}")
+        base = self._movable(self.env.instance(jax.random.key(0)))
         family = base.problem(horizon).family
         if family.half_line or family.largest_natural < float("inf"):
-            check_natural(family, float(base.highest()), "as theta* turns, an arm could have")
+            check_natural(family, base.highest(), "as theta* turns, an arm could have")
 
     def instance(self, key: PRNGKeyArray) -> Instance:
-        base: Any = self.env.instance(key)
-        rate = 0.0 if self.drift_rounds is None else 1 / self.drift_rounds
+        source = self.env.instance(key)
         return _Moving(
-            base, jax.random.fold_in(key, 2), rate, 2**31 - 1 if self.jump_every is None else self.jump_every
+            source=source,
+            base=self._movable(source),
+            key=jax.random.fold_in(key, 2),
+            rate=0.0 if self.drift_rounds is None else 1 / self.drift_rounds,
+            jump_every=_NEVER if self.jump_every is None else self.jump_every,
         )

@@ -6,7 +6,7 @@ from jaxtyping import PRNGKeyArray
 
 from glbjax.core.arms import FiniteArms
 from glbjax.core.environment import Instance
-from glbjax.envs.stationary import GivenArms
+from glbjax.envs.given import GivenArms
 
 
 class FixedArms(GivenArms):
@@ -19,7 +19,7 @@ class FixedArms(GivenArms):
         norm_bound: The bound on the norm of theta* that policies are told; by default the true norm.
     """
 
-    __init__ = GivenArms.__init__
+    __init__ = GivenArms.__init__  # or a type checker would expect the fields as arguments
     _axes: ClassVar[tuple[str, ...]] = ("arm",)
 
     def instance(self, key: PRNGKeyArray) -> Instance:

@@ -11,10 +11,13 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from glbjax import validation
+from glbjax._backend.precision import on_host
 from glbjax.core.arms import Arm, ArmSet, FiniteArms
-from glbjax.core.environment import Environment, Instance
-from glbjax.core.records import Observation, Problem
-from glbjax.envs.stationary import Movable, Stationary, check_natural, checked_norm_bound, constant_columns
+from glbjax.core.environment import Environment, Instance, Movable
+from glbjax.core.problem import Problem
+from glbjax.core.records import Observation
+from glbjax.envs.checks import check_natural, checked_norm_bound, norm_of
+from glbjax.envs.stationary import Stationary, constant_columns
 from glbjax.errors import InputError
 from glbjax.families import samplers
 from glbjax.families.base import Family
@@ -22,11 +25,17 @@ from glbjax.families.checks import checked_family
 from glbjax.families.gaussian import Gaussian
 from glbjax.families.logistic import Logistic
 from glbjax.families.poisson import Poisson
+from glbjax.validation import is_traced
 
 Rewards = Family | Callable[[PRNGKeyArray, Array], Array]
 
+_LEAST_EXCESS = 1e-6
+"""An overdispersion that is closer to 1 than this counts as none."""
+
 
 class _Means(Movable):
+    """One seed's means. It is a `Movable`, so that `Drifting` can turn the part of them that the model explains."""
+
     model: Stationary
     means: Array
     natural: Array
@@ -51,16 +60,12 @@ class _Means(Movable):
         return self.truth + self.frame[1] @ (white - self.whitened())
 
     def highest(self) -> Array:
-        rows, white = (
-            jnp.where(self.constant, 0, one) for one in (self.model.source.rows @ self.frame[1], self.whitened())
-        )
+        rows = jnp.where(self.constant, 0, self.model.source.rows @ self.frame[1])
+        white = jnp.where(self.constant, 0, self.whitened())
         return (self.natural - rows @ white + jnp.linalg.norm(rows, axis=1) * jnp.linalg.norm(white)).max()
 
     def problem(self, horizon: int) -> Problem:
         return self.model.problem(horizon)
-
-    def theta(self, state: None, t: Array) -> Array:
-        return self.truth
 
     def arms(self, state: None, t: Array, key: PRNGKeyArray) -> ArmSet:
         return self.model.arms(state, t, key)
@@ -71,12 +76,25 @@ class _Means(Movable):
             return self.draw(key, mean)
         if self.overdispersion is None:
             return self.source.sample(key, self.drawn_at[arm.index])
-        (rate_key, count_key), excess = jax.random.split(key), self.overdispersion - 1
-        return samplers.poisson(count_key, jnp.where(mean > 0, excess * samplers.gamma(rate_key, mean / excess), 0))
+        return self._negative_binomial(key, mean, self.overdispersion)
+
+    def pull_repeatedly(self, problem: Problem, state: None, arm: Arm, count: Array, key: PRNGKeyArray) -> Array | None:
+        if self.draw is not None or not self.source.sums_in_one_draw:
+            return None
+        if self.overdispersion is None:
+            return self.source.sample_sum(key, self.drawn_at[arm.index], count)
+        # A sum of such counts is one too, with the same overdispersion.
+        return self._negative_binomial(key, count * self.means[arm.index], self.overdispersion)
+
+    @staticmethod
+    def _negative_binomial(key: PRNGKeyArray, mean: Array, overdispersion: ArrayLike) -> Array:
+        rate_key, count_key = jax.random.split(key)
+        excess = jnp.maximum(overdispersion - 1, _LEAST_EXCESS)
+        rate = jnp.where(mean > 0, excess * samplers.gamma(rate_key, mean / excess), 0)
+        return samplers.poisson(count_key, rate)
 
     def regret(self, problem: Problem, state: None, observation: Observation, arm: Arm) -> Array:
-        offered = jnp.isfinite(observation.arms._values(self.truth, arm)[1])
-        return jnp.where(offered, self.means.max() - self.means[arm.index], jnp.nan)
+        return jnp.where(observation.arms.offers(arm), self.means.max() - self.means[arm.index], jnp.nan)
 
 
 class GivenMeans(Environment):
@@ -122,7 +140,8 @@ class GivenMeans(Environment):
         theta: Any = None,
         norm_bound: float | None = None,
     ) -> None:
-        self.arms, self.family = validation.array("arms", arms, ("arm", "feature")), checked_family(family)
+        self.arms = validation.array("arms", arms, ("arm", "feature"))
+        self.family = checked_family(family)
         self.means = _vector("means", means, "arm", len(self.arms))
         self._draw = rewards if callable(rewards) else None
         self._source = None if rewards is None or callable(rewards) else checked_family(rewards)
@@ -131,11 +150,11 @@ class GivenMeans(Environment):
         _checked_natural(source, self.means)
 
         self.overdispersion = validation.real("overdispersion", overdispersion, minimum=1)
-        self._dispersed = self.overdispersion > 1 + 1e-6
+        self._dispersed = is_traced(self.overdispersion) or self.overdispersion > 1 + _LEAST_EXCESS
         if self._dispersed and (self._draw or not isinstance(source, Poisson)):
             raise InputError("overdispersion is for Poisson rewards")
         self.evidence = None if evidence is None else _vector("evidence", evidence, "arm", len(self.arms))
-        if self.evidence is not None and not (self.evidence > 0).all():
+        if self.evidence is not None and not is_traced(self.evidence) and (self.evidence <= 0).any():
             raise InputError(
                 f"evidence must be positive, and is not for arm {self.evidence.argmin()} (counting from 0)"
             )
@@ -143,24 +162,29 @@ class GivenMeans(Environment):
             raise InputError("evidence needs a Bernoulli, binomial, Poisson or Gaussian family")
 
         self.theta = None if theta is None else _vector("theta", theta, "feature", self.arms.shape[1])
-        # A mean at the end of its range has no natural parameter, and so no say.
-        inner = np.isfinite(natural)
-        self._theta = np.linalg.lstsq(self.arms[inner], natural[inner])[0] if self.theta is None else self.theta
+        self._theta = _least_squares(self.arms, natural) if self.theta is None else self.theta
         self._true_bound = norm_bound is None
-        self.norm_bound = checked_norm_bound(norm_bound, float(np.linalg.norm(self._theta)))
-        self._rank, self._frame = validation.rank(self.arms), _frame(self.arms)
+        self.norm_bound = checked_norm_bound(norm_bound, norm_of(self._theta))
+        self._rank = validation.rank(self.arms)
+        self._frame = _frame(self.arms)
 
     @property
     def rewards(self) -> Rewards | None:
         return self._source or self._draw
 
+    @property
+    def unset_keywords(self) -> tuple[str, ...]:
+        return ("norm_bound",) if self._true_bound else ()
+
     def _drawn_means(self, key: PRNGKeyArray) -> Array:
-        family, means = self.family, jnp.asarray(self.means)
+        family = self.family
+        means = jnp.asarray(self.means)
         if self.evidence is None:
             return means
         # In float32, so that both precisions meet the same ones.
         with jax.enable_x64(False):
-            mean, weight = jnp.asarray(means, float), jnp.asarray(self.evidence, float)
+            mean = jnp.asarray(means, float)
+            weight = jnp.asarray(self.evidence, float)
             if isinstance(family, Gaussian):
                 white = jax.random.normal(key, mean.shape)
                 drawn = mean + jnp.asarray(family.sigma, float) * white / jnp.sqrt(weight)
@@ -173,27 +197,57 @@ class GivenMeans(Environment):
         return drawn.astype(float)
 
     def instance(self, key: PRNGKeyArray) -> Instance:
-        arms, source = FiniteArms(self.arms), self._source or self.family
-        longest, constant = jnp.linalg.norm(arms.rows, axis=1).max(), constant_columns(arms.rows)
-        model = Stationary(jnp.asarray(self._theta), constant, self.family, arms, self.norm_bound, longest, self._rank)
-        means = self._drawn_means(jax.random.fold_in(key, 0))
-        natural, drawn_at = self.family.inverse_mean(means), source.inverse_mean(means)
-        spread = self.overdispersion if self._dispersed else None
-        return _Means(
-            model.truth, constant, model, means, natural, source, drawn_at, spread, jnp.asarray(self._frame), self._draw
+        arms = FiniteArms(self.arms)
+        model = Stationary(
+            truth=jnp.asarray(self._theta),
+            constant=constant_columns(arms.rows),
+            family=self.family,
+            source=arms,
+            norm_bound=self.norm_bound,
+            arm_bound=jnp.linalg.norm(arms.rows, axis=1).max(),
+            rank=self._rank,
         )
+        source = self._source or self.family
+        means = self._drawn_means(jax.random.fold_in(key, 0))
+        return _Means(
+            truth=model.truth,
+            constant=model.constant,
+            model=model,
+            means=means,
+            natural=self.family.inverse_mean(means),
+            source=source,
+            drawn_at=source.inverse_mean(means),
+            overdispersion=self.overdispersion if self._dispersed else None,
+            frame=jnp.asarray(self._frame),
+            draw=self._draw,
+        )
+
+
+def _library(*arrays: Any) -> Any:
+    """NumPy, which works in float64, unless an array is being traced."""
+    return jnp if is_traced(arrays) else np
+
+
+def _least_squares(arms: np.ndarray, natural: np.ndarray) -> np.ndarray:
+    """The theta that best gives these natural parameters. A mean at the end of its range has none, and so no say."""
+    library = _library(arms, natural)
+    inner = library.isfinite(natural)
+    return library.linalg.lstsq(library.where(inner[:, None], arms, 0), library.where(inner, natural, 0))[0]
 
 
 def _frame(arms: np.ndarray) -> np.ndarray:
     """Coordinates of theta in which a constant feature's is the mean of x·theta, and the rest's norm is its spread."""
+    library = _library(arms)
     constant = constant_columns(arms)
-    level = np.where(constant, arms[0], 0)
-    center = np.where(constant, 0, arms.mean(axis=0)) * level.any()
-    _, singular, axes = np.linalg.svd(np.where(constant, 0, arms - center) / len(arms) ** 0.5, full_matrices=False)
+    level = library.where(constant, arms[0], 0)
+    center = library.where(level.any() & ~constant, arms.mean(axis=0), 0)
+    varying = library.where(constant, 0, arms - center) / len(arms) ** 0.5
+    _, singular, axes = library.linalg.svd(varying, full_matrices=False)
     kept = singular > 1e-5 * singular.max()
-    root, inverse = ((axes[kept].T * singular[kept] ** power) @ axes[kept] for power in (1, -1))
-    shift = np.outer(level, center) / (level @ level or 1)
-    return np.stack([root + np.diag(constant) + shift, inverse + np.diag(constant) - shift @ inverse])
+    root = (axes.T * library.where(kept, singular, 0)) @ axes
+    inverse = (axes.T / library.where(kept, singular, np.inf)) @ axes
+    shift = library.outer(level, center) / library.where(level.any(), level @ level, 1)
+    return library.stack([root + library.diag(constant) + shift, inverse + library.diag(constant) - shift @ inverse])
 
 
 def _vector(name: str, value: Any, axis: str, length: int) -> np.ndarray:
@@ -205,9 +259,12 @@ def _vector(name: str, value: Any, axis: str, length: int) -> np.ndarray:
 
 def _checked_natural(family: Family, means: np.ndarray) -> np.ndarray:
     """The z of each mean. It refuses a mean that the family cannot have."""
-    with jax.enable_x64(True), jax.core.eval_context():
+    if is_traced((family, means)):
+        return family.inverse_mean(jnp.asarray(means))  # type: ignore[return-value]
+    with on_host():
         natural = np.asarray(family.inverse_mean(jnp.asarray(means)))
-    if (bad := np.isnan(natural)).any():
+    bad = np.isnan(natural)
+    if bad.any():
         raise InputError(
             f"arm {bad.argmax()} (counting from 0) has the mean {means[bad.argmax()]:g}, which "
             f"{type(family).__name__} rewards cannot have"

@@ -23,7 +23,7 @@ class RandomArms(SampledArms):
         arm_bound: With a sampler function, a bound on the norm of its rows.
     """
 
-    __init__ = SampledArms.__init__
+    __init__ = SampledArms.__init__  # or a type checker would expect the fields as arguments
 
     def instance(self, key: PRNGKeyArray) -> Instance:
         arms = FiniteArms(self._draw_arms(jax.random.fold_in(key, 1)))

@@ -1,6 +1,5 @@
 """What the environments share whose arms are drawn at random."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +11,8 @@ from jaxtyping import Array, PRNGKeyArray
 
 from glbjax import validation
 from glbjax.core.environment import Environment
-from glbjax.envs.stationary import Stationary, check_natural, checked_norm_bound, checked_theta, directions, draw_theta
+from glbjax.envs.checks import check_natural, checked_norm_bound, checked_theta, norm_of
+from glbjax.envs.stationary import Stationary, directions, draw_theta
 from glbjax.errors import InputError
 from glbjax.families.base import Family
 from glbjax.families.checks import checked_family
@@ -35,7 +35,7 @@ _SAMPLERS: dict[str, Sampler] = {"ball": _ball, "sphere": _sphere}
 
 
 class SampledArms(Environment):
-    """The fields and checks of `RandomArms` and `ChangingArms`."""
+    """The base of `RandomArms` and `ChangingArms`, which take the same keywords and differ in when they draw."""
 
     dim: int = eqx.field(static=True)
     n_arms: int = eqx.field(static=True)
@@ -70,7 +70,8 @@ class SampledArms(Environment):
         self.theta_norm = None if theta_norm is None else norm
         self.intercept = None if intercept is None else validation.real("intercept", intercept)
         self._true_bound = norm_bound is None
-        self.norm_bound = checked_norm_bound(norm_bound, math.hypot(norm, self.intercept or 0))
+        level = 0.0 if self.intercept is None else self.intercept
+        self.norm_bound = checked_norm_bound(norm_bound, norm if intercept is None else norm_of([norm, level]))
         if callable(sampler):
             if arm_bound is None:
                 raise InputError("a sampler function needs arm_bound, a bound on the norm of the arms that it draws")
@@ -79,22 +80,30 @@ class SampledArms(Environment):
             self._rank = self._try_sampler(sampler)
         else:
             self.sampler = validation.choice("sampler", sampler, _SAMPLERS)
-            if arm_bound not in (None, 1):
+            if validation.is_traced(arm_bound) or arm_bound not in (None, 1):
                 raise InputError(f"arm_bound goes with a sampler function; {sampler!r} draws arms of norm at most 1")
             self.arm_bound = 1.0
-            self._rank = self.dim + (intercept is not None)
-        check_natural(family, norm * self.arm_bound + (self.intercept or 0), "an arm aligned with theta* would have")
+            self._rank = self.dim if intercept is None else self.dim + 1
+        check_natural(family, norm * self.arm_bound + level, "an arm aligned with theta* would have")
 
     def _try_sampler(self, sampler: Sampler) -> int:
         """Checks a few draws of the user's sampler, and returns the dimension of their span."""
-        keys = jax.random.split(jax.random.key(0), _TRIAL_DRAWS)
-        drawn = jax.vmap(lambda key: jnp.asarray(sampler(key, self.n_arms, self.dim)))(keys)
+        with jax.ensure_compile_time_eval():
+            keys = jax.random.split(jax.random.key(0), _TRIAL_DRAWS)
+            drawn = jax.vmap(lambda key: jnp.asarray(sampler(key, self.n_arms, self.dim)))(keys)
         if drawn.shape[1:] != (self.n_arms, self.dim):
             raise InputError(f"the sampler must return shape {(self.n_arms, self.dim)}, got {drawn.shape[1:]}")
         rows = validation.array("the sampler's output", drawn, ("draw", "arm", "feature")).reshape(-1, self.dim)
-        if (longest := np.linalg.norm(rows, axis=1).max()) > self.arm_bound * (1 + 1e-5):
+        if validation.is_traced(rows):
+            return self.dim if self.intercept is None else self.dim + 1
+        longest = np.linalg.norm(rows, axis=1).max()
+        if not validation.is_traced(self.arm_bound) and longest > self.arm_bound * (1 + 1e-5):
             raise InputError(f"the sampler drew an arm of norm {longest:g}, above arm_bound={self.arm_bound:g}")
         return validation.rank(rows if self.intercept is None else np.c_[np.ones(len(rows)), rows])
+
+    @property
+    def unset_keywords(self) -> tuple[str, ...]:
+        return ("norm_bound",) if self._true_bound else ()
 
     def _draw_arms(self, key: PRNGKeyArray) -> Array:
         if isinstance(self.sampler, str):
@@ -106,8 +115,11 @@ class SampledArms(Environment):
         return rows if self.intercept is None else jnp.pad(rows, ((0, 0), (1, 0)), constant_values=1)
 
     def _instance(self, key: PRNGKeyArray, source: Any, rank: int) -> Stationary:
-        theta, arm_bound = draw_theta(key, self.dim, self.theta, self.theta_norm), jnp.asarray(self.arm_bound)
+        theta = draw_theta(key, self.dim, self.theta, self.theta_norm)
+        arm_bound = jnp.asarray(self.arm_bound)
+        constant = np.zeros(self.dim, bool)
         if self.intercept is not None:
-            theta, arm_bound = jnp.append(self.intercept, theta), jnp.hypot(arm_bound, 1)
-        constant = np.arange(len(theta)) < (self.intercept is not None)
+            theta = jnp.append(self.intercept, theta)
+            arm_bound = jnp.hypot(arm_bound, 1)
+            constant = np.append(True, constant)
         return Stationary(theta, constant, self.family, source, self.norm_bound, arm_bound, rank)

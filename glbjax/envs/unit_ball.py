@@ -9,7 +9,8 @@ from jaxtyping import PRNGKeyArray
 from glbjax import validation
 from glbjax.core.arms import Ball
 from glbjax.core.environment import Environment, Instance
-from glbjax.envs.stationary import Stationary, check_natural, checked_norm_bound, checked_theta, draw_theta
+from glbjax.envs.checks import check_natural, checked_norm_bound, checked_theta
+from glbjax.envs.stationary import Stationary, draw_theta
 from glbjax.errors import InputError
 from glbjax.families.base import Family
 from glbjax.families.checks import checked_family
@@ -53,6 +54,17 @@ class UnitBall(Environment):
             raise InputError(f"{type(family).__name__} rewards need x·theta < 0, which fails on half of the unit ball")
         check_natural(family, norm, "the best arm has")
 
+    @property
+    def unset_keywords(self) -> tuple[str, ...]:
+        return ("norm_bound",) if self._true_bound else ()
+
     def instance(self, key: PRNGKeyArray) -> Instance:
-        theta = draw_theta(key, self.dim, self.theta, self.theta_norm)
-        return Stationary(theta, np.zeros(self.dim, bool), self.family, Ball(self.dim), self.norm_bound, 1.0, self.dim)
+        return Stationary(
+            truth=draw_theta(key, self.dim, self.theta, self.theta_norm),
+            constant=np.zeros(self.dim, bool),
+            family=self.family,
+            source=Ball(self.dim),
+            norm_bound=self.norm_bound,
+            arm_bound=1.0,
+            rank=self.dim,
+        )

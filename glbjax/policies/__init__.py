@@ -11,7 +11,8 @@ from glbjax.policies.glb_omd import GLBOMD
 from glbjax.policies.glm_fpl import GLMFPL
 from glbjax.policies.glm_tsl import GLMTSL
 from glbjax.policies.glm_ucb import GLMUCB
-from glbjax.policies.gloc import GLOC, GLOCTS
+from glbjax.policies.gloc import GLOC
+from glbjax.policies.gloc_ts import GLOCTS
 from glbjax.policies.greedy import Greedy
 from glbjax.policies.lin_phe import LinPHE
 from glbjax.policies.lin_ts import LinTS

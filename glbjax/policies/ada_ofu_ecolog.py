@@ -1,21 +1,29 @@
 """The adaptive, optimistic policy of Faury, Abeille, Jun and Calauzènes (2022)."""
 
-import warnings
-from typing import Any, ClassVar, NamedTuple
-
+from typing import Any
+from jaxtyping import Array
+from typing import ClassVar
+from glbjax.policies.parts.ecolog import CodeState
+from glbjax.policies.parts.constants import Constants
+from glbjax.core.records import Decision
+from glbjax.core.sets import Ellipsoid
+from glbjax.solvers.estimate import Estimate
+from glbjax.core.records import Feedback
+from glbjax.core.matrices import Gram
+from typing import NamedTuple
+from glbjax.core.records import Observation
+from jaxtyping import PRNGKeyArray
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.policies.parts.constants import check_bounds
+from glbjax.policies.parts import fields
+from glbjax.solvers.online import implicit_step
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
-
+from glbjax.policies.parts.ecolog import nu
 from glbjax.core import scope
-from glbjax.core.records import Feedback, Problem
-from glbjax.core.sets import Ellipsoid
-from glbjax.policies.parts.constants import Constants
-from glbjax.policies.parts.ecolog import PAPER, CodeLearner, nu
-from glbjax.policies.widths import Ellipsoidal, Gram, VariedPolicy
-from glbjax.solvers.estimate import Estimate
-from glbjax.solvers.online import implicit_step
-
+import warnings
+from glbjax.policies.parts.ecolog import PAPER
 
 class State(NamedTuple):
     theta: Array
@@ -24,7 +32,7 @@ class State(NamedTuple):
     gram: Gram
 
 
-class AdaOFUECOLog(Ellipsoidal, VariedPolicy):
+class AdaOFUECOLog(Policy):
     """Optimism around an implicit online step on the logistic loss (Faury, Abeille, Jun and Calauzènes 2022).
 
     A reward is skipped if the step for a reward of 0 or of 1 would halve the curvature. The paper would also shrink its
@@ -35,45 +43,59 @@ class AdaOFUECOLog(Ellipsoidal, VariedPolicy):
     radius, and the width added to the mean. Its ridge is 1, and Lee, Yun and Jun ran it with S.
     """
 
-    __init__ = VariedPolicy.__init__
-    _scope: ClassVar = scope.Scope(PAPER, "K·d² + d³", scope.BERNOULLI, scope.FINITE)
+    delta: float = fields.probability("delta", 0.05)
+    scale: float = fields.nonnegative("scale", 1.0)
+    ridge: float | None = fields.positive("ridge", None)
+    variant: str = fields.variant()
+    paper_scope: ClassVar = scope.Scope(PAPER, "K·d² + d³", scope.BERNOULLI, scope.FINITE)
 
     def check(self, problem: Problem) -> None:
-        super().check(problem)
+        check_bounds(type(self).__name__, problem)
         if self.variant == "paper" and float(jnp.asarray(problem.norm_bound * problem.arm_bound)) > 3:
             text = "at this norm bound, AdaOFUECOLog's rule may skip nearly every reward and stop learning"
             warnings.warn(f'{text}; variant="code" does not', scope.GuaranteeWarning, stacklevel=1)
 
-    def init(self, problem: Problem, key: PRNGKeyArray) -> State | CodeLearner:
+    def init(self, problem: Problem, key: PRNGKeyArray) -> State | CodeState:
         if self.variant == "code":
-            return CodeLearner.first(problem.dim)
+            return CodeState.start(problem.dim)
         steps = jax.vmap(lambda _: Estimate.zeros(problem.dim))(jnp.arange(3))
         return State(jnp.zeros(problem.dim), steps, Gram.empty(problem.dim))
 
-    def update(self, problem: Problem, state: Any, feedback: Feedback, key: PRNGKeyArray) -> State | CodeLearner:
+    def select(self, problem: Problem, state: Any, observation: Observation, key: PRNGKeyArray) -> tuple[Any, Decision]:
+        ellipsoid = self.confidence_set(problem, state)
+        rows = observation.arms.rows
+        predicted = rows @ state.theta
+        if self.variant == "code":
+            predicted = problem.family.mean(predicted)
+        return state, Decision(arm=observation.arms.argmax(predicted + ellipsoid.widths(rows), key))
+
+    def update(self, problem: Problem, state: Any, feedback: Feedback, key: PRNGKeyArray) -> Any:
         if self.variant == "code":
             return state.add(problem, feedback, self.ridge)
-        c, x, bound = Constants.of(problem), feedback.arm.features, jnp.asarray(problem.norm_bound, float)
-        matrix = state.gram.matrix(c.paper_ridge(self.ridge, 1.0) * c.unit) / (1 + c.bound)
-        rows = jnp.array([[0.0, 1, 0], [0, 1, 1], [0, 2, 1]])
-        steps = jax.vmap(lambda row: implicit_step(state.theta, matrix, bound, x, row))(rows)
-        curvature, click = problem.family.curvature(steps.theta @ x), feedback.reward > 0
-        kept = curvature[2] <= 2 * jnp.minimum(curvature[0], curvature[1])
-        theta = jnp.where(kept, jnp.where(click, steps.theta[1], steps.theta[0]), state.theta)
-        return State(theta, steps, state.gram.add(x, kept * jnp.where(click, curvature[1], curvature[0])))
+        constants = Constants.of(problem)
+        x = feedback.arm.features
+        bound = jnp.asarray(problem.norm_bound, float)
+        matrix = state.gram.matrix(constants.paper_ridge(self.ridge, 1.0) * constants.unit) / (1 + constants.bound)
+        outcomes = jnp.array([[0.0, 1, 0], [0, 1, 1], [0, 2, 1]])  # each an offset, a count and a reward sum
+        steps = jax.vmap(lambda outcome: implicit_step(state.theta, matrix, bound, x, outcome))(outcomes)
 
-    def ellipsoid(self, problem: Problem, state: Any) -> Ellipsoid:
+        after_zero, after_one, after_both = problem.family.curvature(steps.theta @ x)
+        kept = after_both <= 2 * jnp.minimum(after_zero, after_one)
+        click = feedback.reward > 0
+        moved = jnp.where(click, steps.theta[1], steps.theta[0])
+        weight = jnp.where(click, after_one, after_zero)
+        return State(jnp.where(kept, moved, state.theta), steps, state.gram.add(x, kept * weight))
+
+    def confidence_set(self, problem: Problem, state: Any) -> Ellipsoid:
         if self.variant == "code":
-            return state.ellipsoid(problem, self.ridge, self.delta)
-        c, d, t = Constants.of(problem), problem.dim, state.gram.t
-        ridge, s = c.paper_ridge(self.ridge, 1.0), c.bound
-        square = 4 + 4 * jnp.log(t) + 16 * ridge * s**2 + (2 + 2 * s) ** 2 * nu(t, self.delta) / 2
-        square += 8 * (1 + s) * d * jnp.log1p(t / d)
-        return Ellipsoid(state.theta, state.gram.matrix(ridge * c.unit), jnp.sqrt(square))
-
-    def scores(self, problem: Problem, ellipsoid: Ellipsoid, rows: Array) -> Array:
-        z = rows @ ellipsoid.center
-        return (z if self.variant == "paper" else problem.family.mean(z)) + ellipsoid.widths(rows)
+            return state.ellipsoid(problem, self.ridge, self.delta, self.scale)
+        constants = Constants.of(problem)
+        ridge = constants.paper_ridge(self.ridge, 1.0)
+        bound = constants.bound
+        t = state.gram.t
+        square = 4 + 4 * jnp.log(t) + 16 * ridge * bound**2 + (2 + 2 * bound) ** 2 * nu(t, self.delta) / 2
+        square += 8 * (1 + bound) * problem.dim * jnp.log1p(t / problem.dim)
+        return Ellipsoid(state.theta, state.gram.matrix(ridge * constants.unit), self.scale * jnp.sqrt(square))
 
     def diagnostics(self, state: Any) -> dict[str, Array]:
-        return {"estimate": state.theta if self.variant == "paper" else state.estimate.theta}
+        return {"estimate": state.theta}

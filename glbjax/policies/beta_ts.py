@@ -1,29 +1,43 @@
 """Thompson (1933)."""
 
 from typing import ClassVar
-
+from glbjax.core.records import Decision
+from glbjax.core.records import Feedback
+from glbjax.core.history import History
+from glbjax.core.records import Observation
+from jaxtyping import PRNGKeyArray
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.policies.parts import fields
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
-
-from glbjax.core import scope
-from glbjax.core.records import Problem
 from glbjax.families import samplers
-from glbjax.policies.featureless import Featureless
+from glbjax.core import scope
 
 
-class BetaTS(Featureless):
+class BetaTS(Policy):
     """Thompson sampling with a beta posterior for each arm, ignoring the features (Thompson 1933).
 
     The index is a draw from Beta(1 + successes/scale², 1 + failures/scale²). A reward in [0, R] counts as that many
     successes in R trials.
     """
 
-    __init__ = Featureless.__init__
-    _draws_much: ClassVar[bool] = True
-    _scope: ClassVar = scope.Scope("Thompson (1933)", "K", scope.BOUNDED, scope.FIXED, scope.BINARY)
+    scale: float = fields.positive("scale", 1.0)
+    paper_scope: ClassVar = scope.Scope("Thompson (1933)", "K", scope.BOUNDED, scope.FIXED, scope.BINARY)
+    draws_much: ClassVar[bool] = True
 
-    def scores(self, problem: Problem, count: Array, total: Array, t: Array, key: PRNGKeyArray) -> Array:
-        failures = jnp.maximum(problem.family.reward_range[1] * count - total, 0)
-        shapes = 1 + jnp.stack([total, failures]) / self.scale**2
-        logs = samplers.log_gamma(key, shapes)
-        return logs[0] - logs[1] + jnp.log(shapes[0] / shapes[1])  # the draw's logit
+    def init(self, problem: Problem, key: PRNGKeyArray) -> History:
+        return problem.history()
+
+    def select(self, problem: Problem, state: History, observation: Observation, key: PRNGKeyArray) -> tuple[History, Decision]:
+        noise_key, tie_key = jax.random.split(key)
+        rows = state.rows(problem)
+        failures = jnp.maximum(problem.family.reward_range[1] * rows.count - rows.total, 0)
+        shapes = 1 + jnp.stack([rows.total, failures]) / self.scale**2
+        # A beta draw's logit is the difference of the logarithms of two gamma draws.
+        logs = samplers.log_gamma(noise_key, shapes)
+        logits = logs[0] - logs[1] + jnp.log(shapes[0] / shapes[1])
+        return state, Decision(arm=observation.arms.argmax(logits, tie_key))
+
+    def update(self, problem: Problem, state: History, feedback: Feedback, key: PRNGKeyArray) -> History:
+        return state.add(feedback)

@@ -1,30 +1,58 @@
 """A softmax over the estimated means."""
 
+from glbjax.core.arms import Arm
 from typing import ClassVar
-
+from glbjax.policies.parts.warmup import DESIGNS
+from glbjax.core.records import Decision
+from glbjax.core.records import Feedback
+from glbjax.policies.parts.fitted import Fits
+from glbjax.policies.parts.fitted import Fitted
+from glbjax.core.records import Observation
+from jaxtyping import PRNGKeyArray
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.policies.parts.warmup import Warmup
+from glbjax.policies.parts.fitted import check_first_fit
+from glbjax.policies.parts import fields
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
-
 from glbjax._backend import keys
 from glbjax.core import scope
-from glbjax.core.arms import Arm
-from glbjax.core.records import Observation, Problem
-from glbjax.policies.dithering import Dithering
 
 
-class Boltzmann(Dithering):
+class Boltzmann(Policy):
     """Plays each arm with a chance proportional to exp(its fitted mean / temperature).
 
     The temperature is scale / t^decay, in units of reward. The other keywords are those of `Greedy`.
     """
 
-    __init__ = Dithering.__init__
-    _scope: ClassVar = scope.Scope("", "fit", arms=scope.FINITE._replace(reason="it needs a finite set of arms"))
+    scale: float = fields.nonnegative("scale", 0.05)
+    decay: float = fields.nonnegative("decay", 0.0)
+    ridge: float = fields.nonnegative("ridge", 1.0)
+    warmup: int | None = fields.whole("warmup", None, minimum=0)
+    warmup_design: str = fields.choice("warmup_design", DESIGNS)
+    paper_scope: ClassVar = scope.Scope(cost="fit", arms=scope.LISTED)
 
-    def arm(self, problem: Problem, observation: Observation, theta: Array, key: PRNGKeyArray) -> Arm:
-        z, (noise_key, tie_key) = observation.arms.rows @ theta, jax.random.split(key)
-        # Past the edge of a half-line, the mean has grown without bound.
-        means = jnp.where(problem.family.half_line & (z >= 0), jnp.inf, problem.family.mean(z))
-        noise = jax.random.gumbel(keys.fast(noise_key), z.shape)
-        return observation.arms.argmax(means + self.level(observation.t) * noise, tie_key)
+    def check(self, problem: Problem) -> None:
+        check_first_fit(type(self).__name__, problem, self.ridge, self.warmup or 0)
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> Fitted:
+        warmup = Warmup.start(problem, self.warmup or 0, key, self.warmup_design)
+        return Fitted.start(problem, warmup)
+
+    def select(self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray) -> tuple[Fitted, Decision]:
+        def rule(noise_key: PRNGKeyArray, tie_key: PRNGKeyArray) -> tuple[Fits, Arm]:
+            plain = state.history.fit(problem, state.fits[0], ridge=self.ridge)
+            z = observation.arms.rows @ plain.theta
+            # Past the edge of a half-line, the mean has grown without bound.
+            means = jnp.where(problem.family.half_line & (z >= 0), jnp.inf, problem.family.mean(z))
+            # The greatest mean after Gumbel noise is a draw from the softmax.
+            gumbel_key, arm_key = jax.random.split(tie_key)
+            noise = jax.random.gumbel(keys.fast(gumbel_key), z.shape)
+            temperature = self.scale * jnp.asarray(observation.t, float) ** -self.decay
+            return (plain,), observation.arms.argmax(means + temperature * noise, arm_key)
+
+        return state.after_warmup(rule, observation, key)
+
+    def update(self, problem: Problem, state: Fitted, feedback: Feedback, key: PRNGKeyArray) -> Fitted:
+        return state.add(feedback)

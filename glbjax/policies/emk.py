@@ -1,28 +1,30 @@
 """Emmenegger, Mutný and Krause (2023)."""
 
-from typing import ClassVar, NamedTuple
-
-import jax.numpy as jnp
-from jaxtyping import PRNGKeyArray
-
-from glbjax._backend.summation import RunningSum
-from glbjax.core import scope
-from glbjax.core.history import History
-from glbjax.core.records import Decision, Feedback, Observation, Problem
-from glbjax.core.sets import SublevelSet, excess
+from typing import ClassVar
 from glbjax.policies.parts.constants import Constants
-from glbjax.policies.parts.optimism import plan, valid_model
-from glbjax.policies.widths import Gram, WidthPolicy
+from glbjax.core.records import Decision
 from glbjax.solvers.estimate import Estimate
+from glbjax.core.records import Feedback
+from glbjax.core.matrices import Gram
+from glbjax.core.history import History
+from typing import NamedTuple
+from glbjax.core.records import Observation
+from jaxtyping import PRNGKeyArray
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax._backend.summation import RunningSum
+from glbjax.core.sets import SublevelSet
+from glbjax.policies.parts.constants import check_bounds
+from glbjax.policies.parts import fields
+import jax.numpy as jnp
+from glbjax.core import scope
 from glbjax.solvers.kernels.linalg import squared_widths
-from glbjax.solvers.optimistic import Region
 
 
 class State(NamedTuple):
     center: Estimate
-    """The weighted fit over the ball."""
+    """The weighted fit within the norm bound."""
     predictor: Estimate
-    optimist: Estimate
     weighted: History
     history: History
     gram: Gram
@@ -30,7 +32,7 @@ class State(NamedTuple):
     """The predictions' weighted loss less the centre's. Summed apart, the two would cancel."""
 
 
-class EMK(WidthPolicy):
+class EMK(Policy):
     """Optimism over a weighted sequential likelihood ratio (Emmenegger, Mutný and Krause 2023).
 
     The set is the part of the ball whose weighted loss is at most ln(1/delta) above that of the running predictions.
@@ -41,42 +43,48 @@ class EMK(WidthPolicy):
     paper's text. Neither affects coverage.
     """
 
-    __init__ = WidthPolicy.__init__
-    _costly: ClassVar[bool] = True
-    _uses_kappa: ClassVar[bool] = True
-    _scope: ClassVar = scope.Scope(
-        "Emmenegger, Mutný and Krause (2023)", "2 fits + plan", scope.WHOLE_LINE, scope.FINITE
-    )
+    delta: float = fields.probability("delta", 0.05)
+    scale: float = fields.nonnegative("scale", 1.0)
+    ridge: float | None = fields.positive("ridge", None)
+    paper_scope: ClassVar = scope.Scope("Emmenegger, Mutný and Krause (2023)", "2 fits + search", scope.WHOLE_LINE, scope.FINITE)
+    uneven_work: ClassVar[bool] = True
+
+    def check(self, problem: Problem) -> None:
+        check_bounds(type(self).__name__, problem, uses_kappa=True)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> State:
-        blank, history = Estimate.zeros(problem.dim), problem.history()
-        return State(blank, blank, blank, history, history, Gram.empty(problem.dim), RunningSum.zeros())
+        blank = Estimate.zeros(problem.dim)
+        return State(blank, blank, problem.history(), problem.history(), Gram.empty(problem.dim), RunningSum.zeros())
+
+    def select(self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray) -> tuple[State, Decision]:
+        problem = problem.for_sets()
+        earlier = state.center.theta
+        state = state._replace(center=state.weighted.fit(problem, state.center, norm_bound=problem.norm_bound))
+        state = state._replace(lag=state.lag.add(self.confidence_set(problem, state).excess(earlier)))
+        arm = self.confidence_set(problem, state).best(observation.arms, key)
+
+        # This arm's prediction and weight are fixed now, before its reward is seen.
+        constants = Constants.of(problem)
+        dispersion = problem.family.dispersion
+        ridge = constants.paper_ridge(self.ridge, 1.0) * constants.unit
+        predictor = state.history.fit(problem, state.predictor, ridge=2 * ridge, norm_bound=problem.norm_bound)
+        gram = state.gram.add(arm.features, 1 / (constants.kappa * dispersion))
+        bias = 2 * ridge * problem.norm_bound**2 * squared_widths(gram.matrix(ridge), arm.features[None])[0]
+        weight = 1 / (1 + constants.curvature / dispersion * bias)
+        decision = Decision(arm=arm, memo=(weight, arm.features @ predictor.theta))
+        return state._replace(predictor=predictor, gram=gram), decision
+
+    def update(self, problem: Problem, state: State, feedback: Feedback, key: PRNGKeyArray) -> State:
+        weight, predicted = feedback.memo
+        family = problem.family.dominating_family
+        z = feedback.arm.features @ state.center.theta
+        lag = weight * family.loss_change(z, predicted - z, feedback.count, feedback.reward) / family.dispersion
+        return state._replace(
+            weighted=state.weighted.add(feedback, weight),
+            history=state.history.add(feedback),
+            lag=state.lag.add(lag),
+        )
 
     def confidence_set(self, problem: Problem, state: State) -> SublevelSet:
         threshold = self.scale**2 * (state.lag.value - jnp.log(self.delta))
-        rows, bound = state.weighted._rows(problem), jnp.asarray(problem.norm_bound, float)
-        return SublevelSet(Region(problem.family.dominating_family, rows, state.center.theta, threshold, bound))
-
-    def select(
-        self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray
-    ) -> tuple[State, Decision]:
-        problem, earlier = valid_model(problem), state.center.theta
-        state = state._replace(center=state.weighted.fit(problem, state.center, norm_bound=problem.norm_bound))
-        state = state._replace(lag=state.lag.add(excess(self.confidence_set(problem, state).region, earlier)))
-        optimist, scores = plan(self.confidence_set(problem, state).region, observation.arms.rows)
-        arm = observation.arms.argmax(scores, key)
-
-        c, g = Constants.of(problem), problem.family.dispersion
-        ridge = c.paper_ridge(self.ridge, 1.0) * c.unit
-        predictor = state.history.fit(problem, state.predictor, ridge=2 * ridge, norm_bound=problem.norm_bound)
-        gram = state.gram.add(arm.features, 1 / (c.kappa * g))
-        bias = 2 * ridge * problem.norm_bound**2 * squared_widths(gram.matrix(ridge), arm.features[None])[0]
-        memo = (1 / (1 + c.curvature / g * bias), arm.features @ predictor.theta)
-        return state._replace(predictor=predictor, optimist=optimist, gram=gram), Decision(arm=arm, memo=memo)
-
-    def update(self, problem: Problem, state: State, feedback: Feedback, key: PRNGKeyArray) -> State:
-        (weight, predicted), family = feedback.memo, problem.family.dominating_family
-        z = feedback.arm.features @ state.center.theta
-        lag = weight * family.loss_change(z, predicted - z, feedback.count, feedback.reward) / family.dispersion
-        weighted, history = state.weighted.add(feedback, weight), state.history.add(feedback)
-        return state._replace(weighted=weighted, history=history, lag=state.lag.add(lag))
+        return state.weighted.sublevel_set(problem, state.center, threshold)

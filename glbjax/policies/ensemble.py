@@ -1,27 +1,31 @@
 """Lu and Van Roy (2017)."""
 
-import math
-from typing import ClassVar, NamedTuple
-
-import equinox as eqx
+from jaxtyping import Array
+from typing import ClassVar
+from glbjax.policies.parts.constants import Constants
+from glbjax.core.records import Decision
+from glbjax.solvers.estimate import Estimate
+from glbjax.core.records import Feedback
+from jaxtyping import Float
+from glbjax.families.gaussian import Gaussian
+from glbjax.core.history import History
+from typing import NamedTuple
+from glbjax.core.records import Observation
+from jaxtyping import PRNGKeyArray
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.policies.parts.regression import Regression
+from glbjax.policies.parts import fields
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
-
-from glbjax import validation
 from glbjax._backend import keys
+import math
 from glbjax.core import scope
-from glbjax.core.history import History
-from glbjax.core.policy import Policy
-from glbjax.core.records import Decision, Feedback, Observation, Problem
-from glbjax.families.gaussian import Gaussian
-from glbjax.policies.parts.constants import Constants
-from glbjax.policies.parts.regression import Regression
-from glbjax.solvers.estimate import Estimate
 
 
 class State(NamedTuple):
     data: History | Regression
+    """A regression is enough for Gaussian rewards."""
     shifts: Float[Array, "dim members"]
     fit: Estimate
 
@@ -38,18 +42,11 @@ class EnsembleSampling(Policy):
         members: The size of the ensemble; by default ⌈d·ln T⌉.
     """
 
-    scale: float
-    ridge: float
-    members: int | None = eqx.field(static=True)
-    _draws_much: ClassVar[bool] = True
-    _scope: ClassVar = scope.Scope(
-        "Lu and Van Roy (2017)", "members·d + fit; no fit if Gaussian", scope.WHOLE_LINE, proven_families=scope.GAUSSIAN
-    )
-
-    def __init__(self, *, scale: float = 1.0, ridge: float = 1.0, members: int | None = None) -> None:
-        self.scale = validation.real("scale", scale, minimum=0)
-        self.ridge = validation.real("ridge", ridge, minimum=0, strict=True)
-        self.members = None if members is None else validation.integer("members", members, minimum=1)
+    scale: float = fields.nonnegative("scale", 1.0)
+    ridge: float = fields.positive("ridge", 1.0)
+    members: int | None = fields.whole("members", None, minimum=1)
+    paper_scope: ClassVar = scope.Scope("Lu and Van Roy (2017)", "members·d + fit; no fit if Gaussian", scope.WHOLE_LINE, proven_families=scope.GAUSSIAN)
+    draws_much: ClassVar[bool] = True
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> State:
         members = self.members or max(1, math.ceil(problem.dim * math.log(problem.horizon)))
@@ -57,9 +54,7 @@ class EnsembleSampling(Policy):
         data = Regression.empty(problem.dim) if isinstance(problem.family, Gaussian) else problem.history()
         return State(data, shifts, Estimate.zeros(problem.dim))
 
-    def select(
-        self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray
-    ) -> tuple[State, Decision]:
+    def select(self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray) -> tuple[State, Decision]:
         member_key, tie_key = jax.random.split(key)
         shift = state.shifts[:, keys.below(member_key, state.shifts.shape[1])]
         if isinstance(state.data, Regression):
@@ -69,9 +64,10 @@ class EnsembleSampling(Policy):
         return state._replace(fit=fit), Decision(arm=observation.arms.best(fit.theta, tie_key))
 
     def update(self, problem: Problem, state: State, feedback: Feedback, key: PRNGKeyArray) -> State:
-        x, g = feedback.arm.features, problem.family.dispersion
-        size = self.scale * jnp.sqrt(Constants.of(problem).curvature / g)
+        x = feedback.arm.features
+        dispersion = problem.family.dispersion
+        size = self.scale * jnp.sqrt(Constants.of(problem).curvature / dispersion)
         shifts = state.shifts + size * x[:, None] * jax.random.normal(keys.fast(key), state.shifts.shape[1:])
         if isinstance(state.data, Regression):
-            return State(state.data.add(x, feedback.reward, 1 / g), shifts, state.fit)
+            return State(state.data.add(x, feedback.reward, 1 / dispersion), shifts, state.fit)
         return State(state.data.add(feedback), shifts, state.fit)

@@ -1,25 +1,53 @@
 """Random arms, now and then."""
 
-from typing import ClassVar
-
-import jax
-import optax
-from jaxtyping import Array, PRNGKeyArray
-
-from glbjax.core import scope
 from glbjax.core.arms import Arm
-from glbjax.core.records import Observation, Problem
+from typing import ClassVar
+from glbjax.policies.parts.warmup import DESIGNS
+from glbjax.core.records import Decision
+from glbjax.core.records import Feedback
+from glbjax.policies.parts.fitted import Fits
+from glbjax.policies.parts.fitted import Fitted
+from glbjax.core.records import Observation
+from jaxtyping import PRNGKeyArray
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.policies.parts.warmup import Warmup
+from glbjax.policies.parts.fitted import check_first_fit
+from glbjax.policies.parts import fields
+import jax
+import jax.numpy as jnp
+import optax
 from glbjax.families import samplers
-from glbjax.policies.dithering import Dithering
+from glbjax.core import scope
 
 
-class EpsilonGreedy(Dithering):
+class EpsilonGreedy(Policy):
     """Plays a random arm with chance scale / t^decay, and otherwise as `Greedy`, whose keywords it also takes."""
 
-    __init__ = Dithering.__init__
-    _scope: ClassVar = scope.Scope("", "fit")
+    scale: float = fields.nonnegative("scale", 0.05)
+    decay: float = fields.nonnegative("decay", 0.0)
+    ridge: float = fields.nonnegative("ridge", 1.0)
+    warmup: int | None = fields.whole("warmup", None, minimum=0)
+    warmup_design: str = fields.choice("warmup_design", DESIGNS)
+    paper_scope: ClassVar = scope.Scope(cost="fit")
 
-    def arm(self, problem: Problem, observation: Observation, theta: Array, key: PRNGKeyArray) -> Arm:
-        arms, (coin_key, arm_key) = observation.arms, jax.random.split(key)
-        explore = samplers.uniform(coin_key, ()) <= self.level(observation.t)
-        return optax.tree.where(explore, arms.random(arm_key), arms.best(theta, arm_key))
+    def check(self, problem: Problem) -> None:
+        check_first_fit(type(self).__name__, problem, self.ridge, self.warmup or 0)
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> Fitted:
+        warmup = Warmup.start(problem, self.warmup or 0, key, self.warmup_design)
+        return Fitted.start(problem, warmup)
+
+    def select(self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray) -> tuple[Fitted, Decision]:
+        def rule(noise_key: PRNGKeyArray, tie_key: PRNGKeyArray) -> tuple[Fits, Arm]:
+            plain = state.history.fit(problem, state.fits[0], ridge=self.ridge)
+            coin_key, arm_key = jax.random.split(tie_key)
+            epsilon = self.scale * jnp.asarray(observation.t, float) ** -self.decay
+            explore = samplers.uniform(coin_key, ()) <= epsilon
+            greedy = observation.arms.best(plain.theta, arm_key)
+            return (plain,), optax.tree.where(explore, observation.arms.random(arm_key), greedy)
+
+        return state.after_warmup(rule, observation, key)
+
+    def update(self, problem: Problem, state: Fitted, feedback: Feedback, key: PRNGKeyArray) -> Fitted:
+        return state.add(feedback)

@@ -1,52 +1,75 @@
 """Zhang, Xu, Zhao and Sugiyama (2025)."""
 
+from jaxtyping import Array
 from typing import ClassVar
-
-import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
-
-from glbjax.core import scope
-from glbjax.core.records import Feedback, Problem
-from glbjax.core.sets import Ellipsoid
-from glbjax.policies.learner import Learner
 from glbjax.policies.parts.constants import Constants
-from glbjax.policies.parts.optimism import valid_model
-from glbjax.policies.widths import Ellipsoidal, VariedPolicy
+from glbjax.core.records import Decision
+from glbjax.core.sets import Ellipsoid
+from glbjax.core.records import Feedback
+from glbjax.core.records import Observation
+from glbjax.policies.parts.online import OnlineNewton
+from jaxtyping import PRNGKeyArray
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.policies.parts.constants import check_bounds
+from glbjax.policies.parts import fields
+import jax.numpy as jnp
 from glbjax.solvers.online import projected_step
+from glbjax.core import scope
 
 
-class GLBOMD(Ellipsoidal, VariedPolicy):
+class GLBOMD(Policy):
     """Optimism around one step of online mirror descent for each reward (Zhang, Xu, Zhao and Sugiyama 2025).
 
     The step size is eta = 1 + M·S, and lambda = max(14d·eta·M², 6·eta·M·S·L/g, 1). `variant="code"` has lambda = d, as
     in the paper's synthetic figures. The squared radius is 4·lambda·S² + 2·eta·ln(1/delta) +
-    d·(6·eta² + eta)·ln(1 + L·t/(lambda·g)). It is unconfirmed: the paper's displayed formula could not be seen.
+    d·(6·eta² + eta)·ln(1 + L·t/(lambda·g)). It is unconfirmed: it was not checked against the paper.
     """
 
-    __init__ = VariedPolicy.__init__
-    _scope: ClassVar = scope.Scope("Zhang, Xu, Zhao and Sugiyama (2025)", "K·d² + d³", scope.WHOLE_LINE, scope.FINITE)
+    delta: float = fields.probability("delta", 0.05)
+    scale: float = fields.nonnegative("scale", 1.0)
+    ridge: float | None = fields.positive("ridge", None)
+    variant: str = fields.variant()
+    paper_scope: ClassVar = scope.Scope("Zhang, Xu, Zhao and Sugiyama (2025)", "K·d² + d³", scope.WHOLE_LINE, scope.FINITE)
+
+    def check(self, problem: Problem) -> None:
+        check_bounds(type(self).__name__, problem)
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> OnlineNewton:
+        return OnlineNewton.start(problem.dim)
+
+    def select(self, problem: Problem, state: OnlineNewton, observation: Observation, key: PRNGKeyArray) -> tuple[OnlineNewton, Decision]:
+        return state, Decision(arm=self.confidence_set(problem, state).best(observation.arms, key))
+
+    def update(self, problem: Problem, state: OnlineNewton, feedback: Feedback, key: PRNGKeyArray) -> OnlineNewton:
+        problem = problem.for_sets()
+        family = problem.family
+        eta, ridge = self._eta_and_ridge(problem)
+        rate = eta / family.dispersion
+        x = feedback.arm.features
+        z = x @ state.estimate.theta
+
+        gradient = rate * family.residual(z, feedback.count, feedback.reward) * x
+        matrix = state.gram.matrix(ridge * Constants.of(problem).unit) + rate * family.curvature(z) * jnp.outer(x, x)
+        moved = projected_step(state.estimate.theta, gradient, matrix, jnp.asarray(problem.norm_bound))
+        return OnlineNewton(moved, state.gram.add(x, family.curvature(x @ moved.theta) / family.dispersion))
+
+    def confidence_set(self, problem: Problem, state: OnlineNewton) -> Ellipsoid:
+        problem = problem.for_sets()
+        constants = Constants.of(problem)
+        eta, ridge = self._eta_and_ridge(problem)
+        volume = problem.dim * jnp.log1p(constants.curvature * state.gram.t / (ridge * problem.family.dispersion))
+        beta = 4 * ridge * constants.bound**2 - 2 * eta * jnp.log(self.delta) + (6 * eta**2 + eta) * volume
+        return Ellipsoid(state.estimate.theta, state.gram.matrix(ridge * constants.unit), self.scale * jnp.sqrt(beta))
 
     def _eta_and_ridge(self, problem: Problem) -> tuple[Array, Array]:
-        c, m = Constants.of(problem), problem.family.self_concordance
-        eta = 1 + m * c.bound
-        proven = eta * jnp.maximum(14 * problem.dim * m**2, 6 * m * c.bound * c.curvature / problem.family.dispersion)
-        return eta, c.paper_ridge(self.ridge, jnp.maximum(proven, 1) if self.variant == "paper" else problem.dim)
-
-    def init(self, problem: Problem, key: PRNGKeyArray) -> Learner:
-        return Learner.first(problem.dim)
-
-    def update(self, problem: Problem, state: Learner, feedback: Feedback, key: PRNGKeyArray) -> Learner:
-        problem, x, theta = valid_model(problem), feedback.arm.features, state.estimate.theta
-        family, (eta, ridge) = problem.family, self._eta_and_ridge(problem)
-        z, rate = x @ theta, eta / family.dispersion
-        matrix = state.gram.matrix(ridge * Constants.of(problem).unit) + rate * family.curvature(z) * jnp.outer(x, x)
-        gradient = rate * family.residual(z, feedback.count, feedback.reward) * x
-        moved = projected_step(theta, gradient, matrix, jnp.asarray(problem.norm_bound))
-        return Learner(moved, state.gram.add(x, family.curvature(x @ moved.theta) / family.dispersion))
-
-    def ellipsoid(self, problem: Problem, state: Learner) -> Ellipsoid:
-        problem = valid_model(problem)
-        c, (eta, ridge) = Constants.of(problem), self._eta_and_ridge(problem)
-        volume = problem.dim * jnp.log1p(c.curvature * state.gram.t / (ridge * problem.family.dispersion))
-        beta = 4 * ridge * c.bound**2 - 2 * eta * jnp.log(self.delta) + (6 * eta**2 + eta) * volume
-        return Ellipsoid(state.estimate.theta, state.gram.matrix(ridge * c.unit), jnp.sqrt(beta))
+        """The step size, and lambda in the paper's units."""
+        constants = Constants.of(problem)
+        concordance = problem.family.self_concordance
+        eta = 1 + concordance * constants.bound
+        if self.variant == "code":
+            return eta, constants.paper_ridge(self.ridge, problem.dim)
+        for_dimension = 14 * problem.dim * concordance**2
+        for_curvature = 6 * concordance * constants.bound * constants.curvature / problem.family.dispersion
+        proven = jnp.maximum(eta * jnp.maximum(for_dimension, for_curvature), 1)
+        return eta, constants.paper_ridge(self.ridge, proven)

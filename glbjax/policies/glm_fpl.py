@@ -1,18 +1,25 @@
 """Kveton et al. (2020); Algorithm 4 in Liu (2023)."""
 
+from glbjax.core.arms import Arm
 from typing import ClassVar
-
+from glbjax.policies.parts.warmup import DESIGNS
+from glbjax.core.records import Decision
+from glbjax.core.records import Feedback
+from glbjax.policies.parts.fitted import Fits
+from glbjax.policies.parts.fitted import Fitted
+from glbjax.core.records import Observation
+from jaxtyping import PRNGKeyArray
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.policies.parts.warmup import Warmup
+from glbjax.policies.parts.fitted import check_first_fit
+from glbjax.policies.parts import fields
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
-
-from glbjax import validation
 from glbjax.core import scope
-from glbjax.core.history import History
-from glbjax.core.records import Problem
-from glbjax.policies.fitted import Fits, FittedPolicy
+from glbjax.policies.parts.fitted import usual_warmup
 
 
-class GLMFPL(FittedPolicy):
+class GLMFPL(Policy):
     """Follow the perturbed leader, with the same noise on every reward (Kveton et al. 2020).
 
     Each round adds fresh N(0, scale²) noise to every past reward, and plays the best arm under the fit to them.
@@ -25,26 +32,30 @@ class GLMFPL(FittedPolicy):
         warmup_design: "g-optimal" or "uniform".
     """
 
-    scale: float | None
-    _warmup_per_feature: ClassVar[int] = 3
-    _scope: ClassVar = scope.Scope(
-        "Kveton et al. (2020)", "fit", proven_families=scope.SUBGAUSSIAN, proven_arms=scope.CONSTANT
-    )
+    scale: float | None = fields.nonnegative("scale", None)
+    ridge: float = fields.nonnegative("ridge", 1.0)
+    warmup: int | None = fields.whole("warmup", None, minimum=0)
+    warmup_design: str = fields.choice("warmup_design", DESIGNS)
+    paper_scope: ClassVar = scope.Scope("Kveton et al. (2020)", "fit", proven_families=scope.SUBGAUSSIAN, proven_arms=scope.CONSTANT)
 
-    def __init__(
-        self,
-        *,
-        scale: float | None = None,
-        ridge: float = 1.0,
-        warmup: int | None = None,
-        warmup_design: str = "g-optimal",
-    ) -> None:
-        super().__init__(ridge=ridge, warmup=warmup, warmup_design=warmup_design)
-        self.scale = None if scale is None else validation.real("scale", scale, minimum=0)
+    def check(self, problem: Problem) -> None:
+        check_first_fit(type(self).__name__, problem, self.ridge, usual_warmup(problem, self.warmup))
 
-    def parameter(self, problem: Problem, history: History, fits: Fits, key: PRNGKeyArray) -> tuple[Fits, Array]:
-        family = problem.family
-        variance = family.variance(jnp.array(family.plain_point)) if self.scale is None else self.scale**2
-        shift = history.noise(problem, lambda x: variance, key)
-        perturbed = history.fit(problem, fits[0], ridge=self.ridge, shift=shift)
-        return (perturbed,), perturbed.theta
+    def init(self, problem: Problem, key: PRNGKeyArray) -> Fitted:
+        warmup = Warmup.start(problem, usual_warmup(problem, self.warmup), key, self.warmup_design)
+        return Fitted.start(problem, warmup)
+
+    def select(self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray) -> tuple[Fitted, Decision]:
+        def rule(noise_key: PRNGKeyArray, tie_key: PRNGKeyArray) -> tuple[Fits, Arm]:
+            if self.scale is None:
+                variance = problem.family.variance(jnp.array(problem.family.plain_point))
+            else:
+                variance = jnp.square(self.scale)
+            shift = state.history.noise(problem, lambda x: variance, noise_key)
+            perturbed = state.history.fit(problem, state.fits[0], ridge=self.ridge, shift=shift)
+            return (perturbed,), observation.arms.best(perturbed.theta, tie_key)
+
+        return state.after_warmup(rule, observation, key)
+
+    def update(self, problem: Problem, state: Fitted, feedback: Feedback, key: PRNGKeyArray) -> Fitted:
+        return state.add(feedback)

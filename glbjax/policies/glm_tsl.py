@@ -1,29 +1,51 @@
 """Kveton et al. (2020)."""
 
+from glbjax.core.arms import Arm
 from typing import ClassVar
-
-from jaxtyping import Array, PRNGKeyArray
-
+from glbjax.policies.parts.warmup import DESIGNS
+from glbjax.core.records import Decision
+from glbjax.core.records import Feedback
+from glbjax.policies.parts.fitted import Fits
+from glbjax.policies.parts.fitted import Fitted
+from glbjax.core.records import Observation
+from jaxtyping import PRNGKeyArray
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.policies.parts.warmup import Warmup
+from glbjax.policies.parts.fitted import check_first_fit
+from glbjax.policies.parts import fields
+from glbjax.policies.parts.fitted import laplace_noise
 from glbjax.core import scope
-from glbjax.core.history import History
-from glbjax.core.records import Problem
-from glbjax.policies.fitted import Fits
-from glbjax.policies.parts.randomized import RandomizedPolicy, laplace_noise
 
 
-class GLMTSL(RandomizedPolicy):
+class GLMTSL(Policy):
     """Thompson sampling from the Laplace approximation (Kveton et al. 2020).
 
     Each round fits theta and plays the best arm under a draw from N(theta, scale²·H⁻¹), where H is the penalised
     Hessian at theta. The keywords are those of `SGLMPHE`; by default there is no warm-up.
     """
 
-    __init__ = RandomizedPolicy.__init__
-    _scope: ClassVar = scope.Scope(
-        "Kveton et al. (2020)", "fit", proven_families=scope.SUBGAUSSIAN, proven_arms=scope.CONSTANT
-    )
+    scale: float = fields.nonnegative("scale", 1.0)
+    ridge: float = fields.nonnegative("ridge", 1.0)
+    warmup: int | None = fields.whole("warmup", None, minimum=0)
+    warmup_design: str = fields.choice("warmup_design", DESIGNS)
+    paper_scope: ClassVar = scope.Scope("Kveton et al. (2020)", "fit", proven_families=scope.SUBGAUSSIAN, proven_arms=scope.CONSTANT)
 
-    def parameter(self, problem: Problem, history: History, fits: Fits, key: PRNGKeyArray) -> tuple[Fits, Array]:
-        plain = history.fit(problem, fits[0], ridge=self.ridge)
-        hessian = history.hessian(problem, plain.theta, ridge=self.ridge)
-        return (plain,), plain.theta + self.scale * laplace_noise(key, plain, hessian)
+    def check(self, problem: Problem) -> None:
+        check_first_fit(type(self).__name__, problem, self.ridge, self.warmup or 0)
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> Fitted:
+        warmup = Warmup.start(problem, self.warmup or 0, key, self.warmup_design)
+        return Fitted.start(problem, warmup)
+
+    def select(self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray) -> tuple[Fitted, Decision]:
+        def rule(noise_key: PRNGKeyArray, tie_key: PRNGKeyArray) -> tuple[Fits, Arm]:
+            plain = state.history.fit(problem, state.fits[0], ridge=self.ridge)
+            hessian = state.history.hessian(problem, plain.theta, ridge=self.ridge)
+            drawn = plain.theta + self.scale * laplace_noise(noise_key, plain, hessian)
+            return (plain,), observation.arms.best(drawn, tie_key)
+
+        return state.after_warmup(rule, observation, key)
+
+    def update(self, problem: Problem, state: Fitted, feedback: Feedback, key: PRNGKeyArray) -> Fitted:
+        return state.add(feedback)

@@ -1,17 +1,23 @@
 """Filippi, Cappé, Garivier and Szepesvári (2010)."""
 
-from typing import ClassVar, NamedTuple
-
-import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
-
-from glbjax.core import scope
-from glbjax.core.history import History
-from glbjax.core.records import Decision, Feedback, Observation, Problem
+from typing import ClassVar
+from glbjax.policies.parts.constants import Constants
+from glbjax.core.records import Decision
 from glbjax.core.sets import Ellipsoid
-from glbjax.policies.parts.constants import Constants, noise_scale
-from glbjax.policies.widths import Ellipsoidal, Gram, WidthPolicy
 from glbjax.solvers.estimate import Estimate
+from glbjax.core.records import Feedback
+from glbjax.core.matrices import Gram
+from glbjax.core.history import History
+from typing import NamedTuple
+from glbjax.core.records import Observation
+from jaxtyping import PRNGKeyArray
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.policies.parts.constants import check_bounds
+from glbjax.policies.parts import fields
+import jax.numpy as jnp
+from glbjax.policies.parts.constants import noise_scale
+from glbjax.core import scope
 
 
 class State(NamedTuple):
@@ -20,7 +26,7 @@ class State(NamedTuple):
     gram: Gram
 
 
-class GLMUCB(Ellipsoidal):
+class GLMUCB(Policy):
     """The fitted mean plus a width that pays for the worst curvature (Filippi et al. 2010).
 
     The index is mean(x·theta) + rho·‖x‖, in the norm of the inverse of V = kappa·lambda·I + Σ x xᵀ, with
@@ -31,32 +37,35 @@ class GLMUCB(Ellipsoidal):
     the guarantee.
     """
 
-    __init__ = WidthPolicy.__init__
-    _uses_kappa: ClassVar[bool] = True
-    _scope: ClassVar = scope.Scope("Filippi et al. (2010)", "fit", scope.WHOLE_LINE, scope.FINITE, scope.SUBGAUSSIAN)
+    delta: float = fields.probability("delta", 0.05)
+    scale: float = fields.nonnegative("scale", 1.0)
+    ridge: float | None = fields.positive("ridge", None)
+    paper_scope: ClassVar = scope.Scope("Filippi et al. (2010)", "fit", scope.WHOLE_LINE, scope.FINITE, scope.SUBGAUSSIAN)
+
+    def check(self, problem: Problem) -> None:
+        check_bounds(type(self).__name__, problem, uses_kappa=True)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> State:
         return State(Estimate.zeros(problem.dim), problem.history(), Gram.empty(problem.dim))
 
-    def ellipsoid(self, problem: Problem, state: State) -> Ellipsoid:
-        c = Constants.of(problem)
-        ridge = c.paper_ridge(self.ridge, 1.0)
-        noise = noise_scale(problem) * jnp.sqrt(
-            problem.dim * jnp.log((1 + state.gram.t / (c.kappa * ridge)) / self.delta)
-        )
-        radius = 2 * c.kappa * (c.bound * jnp.sqrt(ridge / c.kappa) + noise)
-        return Ellipsoid(state.fit.theta, state.gram.matrix(c.kappa * ridge * c.unit), radius)
-
-    def scores(self, problem: Problem, ellipsoid: Ellipsoid, rows: Array) -> Array:
-        return problem.family.mean(rows @ ellipsoid.center) + Constants.of(problem).curvature * ellipsoid.widths(rows)
-
-    def select(
-        self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray
-    ) -> tuple[State, Decision]:
-        c = Constants.of(problem)
-        ridge = c.paper_ridge(self.ridge, 1.0) * c.unit / problem.family.dispersion  # the paper's loss has g = 1
-        fit = state.history.fit(problem, state.fit, ridge=ridge, norm_bound=problem.norm_bound)
-        return super().select(problem, state._replace(fit=fit), observation, key)
+    def select(self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray) -> tuple[State, Decision]:
+        constants = Constants.of(problem)
+        # The paper's loss has g = 1.
+        ridge = constants.paper_ridge(self.ridge, 1.0) * constants.unit / problem.family.dispersion
+        state = state._replace(fit=state.history.fit(problem, state.fit, ridge=ridge, norm_bound=problem.norm_bound))
+        rows = observation.arms.rows
+        bonus = constants.curvature * self.confidence_set(problem, state).widths(rows)
+        scores = problem.family.mean(rows @ state.fit.theta) + bonus
+        return state, Decision(arm=observation.arms.argmax(scores, key))
 
     def update(self, problem: Problem, state: State, feedback: Feedback, key: PRNGKeyArray) -> State:
         return State(state.fit, state.history.add(feedback), state.gram.add(feedback.arm.features))
+
+    def confidence_set(self, problem: Problem, state: State) -> Ellipsoid:
+        constants = Constants.of(problem)
+        kappa = constants.kappa
+        ridge = constants.paper_ridge(self.ridge, 1.0)
+        log = jnp.log((1 + state.gram.t / (kappa * ridge)) / self.delta)
+        noise = noise_scale(problem) * jnp.sqrt(problem.dim * log)
+        radius = 2 * kappa * (constants.bound * jnp.sqrt(ridge / kappa) + noise)
+        return Ellipsoid(state.fit.theta, state.gram.matrix(kappa * ridge * constants.unit), self.scale * radius)

@@ -1,77 +1,47 @@
 """Jun, Bhargava, Nowak and Willett (2017)."""
 
-from typing import ClassVar, NamedTuple
-
-import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
-
-from glbjax._backend.summation import RunningSum
-from glbjax.core import scope
-from glbjax.core.records import Feedback, Problem
+from jaxtyping import Array
+from typing import ClassVar
+from glbjax.policies.parts.conversion import Conversion
+from glbjax.core.records import Decision
 from glbjax.core.sets import Ellipsoid
-from glbjax.policies.parts.constants import Constants, noise_scale
-from glbjax.policies.parts.regression import Regression
-from glbjax.policies.widths import Ellipsoidal, Sampling, VariedPolicy
-from glbjax.solvers.estimate import Estimate
-from glbjax.solvers.kernels.linalg import squared_widths
-from glbjax.solvers.online import projected_step
+from glbjax.core.records import Feedback
+from glbjax.core.records import Observation
+from jaxtyping import PRNGKeyArray
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.policies.parts.constants import check_bounds
+from glbjax.policies.parts import fields
+from glbjax.core import scope
+from glbjax.policies.parts.conversion import PAPER
 
-_PAPER = "Jun, Bhargava, Nowak and Willett (2017)"
-
-
-class State(NamedTuple):
-    learner: Estimate
-    predictions: Regression
-    sums: RunningSum
-    """The squared predictions, and the learner's regret term Z."""
-
-
-class Conversion(Ellipsoidal, VariedPolicy):
-    """An online Newton learner, and the ellipsoid around the ridge regression on its predictions."""
-
-    _uses_kappa: ClassVar[bool] = True
-
-    def _ridge(self, problem: Problem) -> Array:
-        return Constants.of(problem).unit if self.ridge is None else jnp.asarray(self.ridge)
-
-    def init(self, problem: Problem, key: PRNGKeyArray) -> State:
-        return State(Estimate.zeros(problem.dim), Regression.empty(problem.dim), RunningSum.zeros((2,)))
-
-    def update(self, problem: Problem, state: State, feedback: Feedback, key: PRNGKeyArray) -> State:
-        x, theta = feedback.arm.features, state.learner.theta
-        z = x @ theta
-        error, predictions = problem.family.residual(z, feedback.count, feedback.reward), state.predictions.add(x, z)
-        matrix, kappa = predictions.gram.matrix(self._ridge(problem)), Constants.of(problem).kappa
-        learner = projected_step(theta, kappa * error * x, matrix, jnp.asarray(problem.norm_bound, float))
-        terms = jnp.stack([z**2, error**2 * squared_widths(matrix, x[None])[0]])
-        return State(learner, predictions, state.sums.add(terms))
-
-    def ellipsoid(self, problem: Problem, state: State) -> Ellipsoid:
-        ridge, kappa, (squares, beta) = self._ridge(problem), Constants.of(problem).kappa, state.sums.value
-        center, prior = state.predictions.theta(ridge), ridge * problem.norm_bound**2
-        if self.variant == "paper":
-            regret, noise = kappa**2 * beta / 2 + 2 * prior, (noise_scale(problem) * kappa) ** 2
-            log = jnp.log(2 / self.delta) + jnp.log(jnp.hypot(jnp.sqrt(1 + 2 * regret), 2 * noise / self.delta))
-            beta = 1 + 4 * regret + 8 * noise * log + prior - (squares - center @ state.predictions.moment.value)
-        return Ellipsoid(center, state.predictions.gram.matrix(ridge), jnp.sqrt(jnp.maximum(beta, 0)))
-
-    def diagnostics(self, state: State) -> dict[str, Array]:
-        return {"learner": state.learner.theta}
-
-
-class GLOC(Conversion):
+class GLOC(Policy):
     """Optimism over an ellipsoid built from an online Newton learner's predictions (Jun et al. 2017).
 
     Its set holds theta* with probability 1 - 2·delta. `ridge` is both lambda and epsilon, by default 1.
     `variant="code"` has the squared radius of the paper's figure, scale²·Z, with Z the learner's regret term.
     """
 
-    __init__ = VariedPolicy.__init__
-    _scope: ClassVar = scope.Scope(_PAPER, "K·d² + d³", scope.WHOLE_LINE, scope.FINITE, scope.SUBGAUSSIAN)
+    delta: float = fields.probability("delta", 0.05)
+    scale: float = fields.nonnegative("scale", 1.0)
+    ridge: float | None = fields.positive("ridge", None)
+    variant: str = fields.variant()
+    paper_scope: ClassVar = scope.Scope(PAPER, "K·d² + d³", scope.WHOLE_LINE, scope.FINITE, scope.SUBGAUSSIAN)
 
+    def check(self, problem: Problem) -> None:
+        check_bounds(type(self).__name__, problem, uses_kappa=True)
 
-class GLOCTS(Sampling, Conversion):
-    """A normal draw with the shape and radius of `GLOC`'s ellipsoid, and its keywords (Jun et al. 2017)."""
+    def init(self, problem: Problem, key: PRNGKeyArray) -> Conversion:
+        return Conversion.start(problem.dim)
 
-    __init__ = VariedPolicy.__init__
-    _scope: ClassVar = scope.Scope(_PAPER, "K·d + d³", scope.WHOLE_LINE, proven_families=scope.SUBGAUSSIAN)
+    def select(self, problem: Problem, state: Conversion, observation: Observation, key: PRNGKeyArray) -> tuple[Conversion, Decision]:
+        return state, Decision(arm=self.confidence_set(problem, state).best(observation.arms, key))
+
+    def update(self, problem: Problem, state: Conversion, feedback: Feedback, key: PRNGKeyArray) -> Conversion:
+        return state.add(problem, feedback, self.ridge)
+
+    def confidence_set(self, problem: Problem, state: Conversion) -> Ellipsoid:
+        return state.ellipsoid(problem, self.ridge, self.delta, self.scale, self.variant)
+
+    def diagnostics(self, state: Conversion) -> dict[str, Array]:
+        return {"learner": state.learner.theta}

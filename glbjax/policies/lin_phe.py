@@ -1,30 +1,32 @@
 """Kveton, Szepesvári, Ghavamzadeh and Boutilier (2019)."""
 
-import warnings
-from typing import ClassVar, NamedTuple
-
-import equinox as eqx
+from glbjax.core.arms import Arm
+from jaxtyping import Array
+from typing import ClassVar
+from glbjax.core.records import Decision
+from glbjax.core.records import Feedback
+from glbjax.core.history import History
+from typing import NamedTuple
+from glbjax.core.records import Observation
+from jaxtyping import PRNGKeyArray
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.policies.parts.warmup import Warmup
+from glbjax.policies.parts.warmup import WidestPlay
+from glbjax.policies.parts import fields
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
-from jaxtyping import Array, PRNGKeyArray
-
-from glbjax import validation
-from glbjax.core import scope
-from glbjax.core.arms import Arm
-from glbjax.core.history import History
-from glbjax.core.policy import Policy
-from glbjax.core.records import Decision, Feedback, Observation, Problem
+import numpy as np
 from glbjax.families import samplers
-from glbjax.policies.parts.warmup import WidestPlay
-from glbjax.policies.widths import VARIANTS
-from glbjax.solvers.kernels.linalg import solved
+from glbjax.core import scope
+from glbjax.core.matrices import solve
+import warnings
 
 
 class State(NamedTuple):
     history: History
-    warmup: WidestPlay
+    warmup: Warmup
 
 
 class LinPHE(Policy):
@@ -40,53 +42,53 @@ class LinPHE(Policy):
             is unconfirmed: it could not be checked against the paper's text. "code" has a = 2 and a ridge of 0.001.
     """
 
-    scale: float
-    ridge: float | None
-    variant: str = eqx.field(static=True)
-    _draws_much: ClassVar[bool] = True
-    _scope: ClassVar = scope.Scope(
-        "Kveton et al. (2019)", "K·d² + d³", scope.BOUNDED, scope.FIXED, scope.LINEAR_BOUNDED
-    )
-
-    def __init__(self, *, scale: float = 1.0, ridge: float | None = None, variant: str = "paper") -> None:
-        self.scale = validation.real("scale", scale, minimum=0)
-        self.ridge = None if ridge is None else validation.real("ridge", ridge, minimum=0, strict=True)
-        self.variant = validation.choice("variant", variant, VARIANTS)
+    scale: float = fields.nonnegative("scale", 1.0)
+    ridge: float | None = fields.positive("ridge", None)
+    variant: str = fields.variant()
+    paper_scope: ClassVar = scope.Scope("Kveton et al. (2019)", "K·d² + d³", scope.BOUNDED, scope.FIXED, scope.LINEAR_BOUNDED)
+    draws_much: ClassVar[bool] = True
 
     def check(self, problem: Problem) -> None:
         assert problem.arms is not None
         rows = np.asarray(problem.arms.rows, float)
-        if np.abs(rows @ np.linalg.lstsq(rows, np.ones(len(rows)))[0] - 1).max() > 1e-3:
+        nearest_to_constant = rows @ np.linalg.lstsq(rows, np.ones(len(rows)))[0]
+        if np.abs(nearest_to_constant - 1).max() > 1e-3:
             text = "LinPHE's coin flips have mean 1/2, and these arms have no constant feature to absorb that"
             warnings.warn(f"{text}, so it may do worse than Uniform", scope.GuaranteeWarning, stacklevel=1)
 
-    def _flips_and_ridge(self, problem: Problem) -> tuple[Array, Array]:
-        unit, d, horizon = jnp.asarray(problem.arm_bound) ** 2, problem.dim, float(problem.horizon)
-        ridge = jnp.asarray(unit * (1 if self.variant == "paper" else 1e-3) if self.ridge is None else self.ridge)
-        if self.variant == "code":
-            return jnp.asarray(2 * self.scale), ridge
-        c = jnp.sqrt(d * jnp.log(horizon + horizon**2 * unit / (d * ridge))) / 2 + jnp.sqrt(ridge) * problem.norm_bound
-        flips = self.scale * jnp.ceil(16 * c**2)
-        return flips, ridge * (flips + 1)
-
     def init(self, problem: Problem, key: PRNGKeyArray) -> State:
-        return State(problem.history(), WidestPlay(jnp.zeros((problem.dim, problem.dim))))
+        return State(problem.history(), WidestPlay(problem.rank, jnp.zeros((problem.dim, problem.dim))))
 
-    def select(
-        self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray
-    ) -> tuple[State, Decision]:
-        arms, (noise_key, tie_key) = observation.arms, jax.random.split(key)
+    def select(self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray) -> tuple[State, Decision]:
+        arms = observation.arms
+        noise_key, tie_key = jax.random.split(key)
 
-        def exploit() -> tuple[WidestPlay, Arm]:
-            rows, (a, ridge) = state.history._rows(problem), self._flips_and_ridge(problem)
-            flips = jnp.ceil(a * rows.count)
-            total = rows.total / problem.family.reward_range[1] + flips / 2 + samplers.heads_over_half(noise_key, flips)
-            gram = (rows.count + flips) @ (arms.rows[:, :, None] * arms.rows[:, None]).reshape(len(flips), -1)
-            theta = solved(gram.reshape(problem.dim, -1) + ridge * jnp.eye(problem.dim), total @ arms.rows)
+        def exploit() -> tuple[Warmup, Arm]:
+            rows = state.history.rows(problem)
+            flips_per_pull, ridge = self._flips_and_ridge(problem)
+            flips = jnp.ceil(flips_per_pull * rows.count)
+            rewards = rows.total / problem.family.reward_range[1]
+            total = rewards + flips / 2 + samplers.heads_over_half(noise_key, flips)
+
+            outer_products = (arms.rows[:, :, None] * arms.rows[:, None]).reshape(len(flips), -1)
+            gram = ((rows.count + flips) @ outer_products).reshape(problem.dim, problem.dim)
+            theta = solve(gram + ridge * jnp.eye(problem.dim), total @ arms.rows)
             return state.warmup, arms.best(theta, tie_key)
 
-        warmup, arm = lax.cond(observation.t <= problem.rank, lambda: state.warmup.select(arms, key), exploit)
+        warmup, arm = lax.cond(observation.t <= state.warmup.rounds, lambda: state.warmup.select(arms, key), exploit)
         return State(state.history, warmup), Decision(arm=arm)
 
     def update(self, problem: Problem, state: State, feedback: Feedback, key: PRNGKeyArray) -> State:
         return state._replace(history=state.history.add(feedback))
+
+    def _flips_and_ridge(self, problem: Problem) -> tuple[Array, Array]:
+        """The paper's a, and the ridge of the fit."""
+        unit = jnp.asarray(problem.arm_bound) ** 2
+        if self.variant == "code":
+            return jnp.asarray(2 * self.scale), jnp.asarray(1e-3 * unit if self.ridge is None else self.ridge)
+        ridge = unit if self.ridge is None else self.ridge
+        horizon = float(problem.horizon)
+        log = jnp.log(horizon + horizon**2 * unit / (problem.dim * ridge))
+        c = jnp.sqrt(problem.dim * log) / 2 + jnp.sqrt(ridge) * problem.norm_bound
+        flips = self.scale * jnp.ceil(16 * c**2)
+        return flips, ridge * (flips + 1)

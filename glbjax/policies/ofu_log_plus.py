@@ -1,27 +1,52 @@
 """Lee, Yun and Jun (AISTATS 2024)."""
 
-import math
-from typing import ClassVar
-
-import jax.numpy as jnp
 from jaxtyping import Array
-
+from glbjax.policies.parts.optimism import Centered
+from typing import ClassVar
+from glbjax.core.records import Decision
+from glbjax.core.records import Feedback
+from glbjax.core.records import Observation
+from jaxtyping import PRNGKeyArray
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.core.sets import SublevelSet
+from glbjax.policies.parts.optimism import check_norm_bound
+from glbjax.policies.parts import fields
+import jax.numpy as jnp
+import math
 from glbjax.core import scope
-from glbjax.core.records import Problem
-from glbjax.policies.parts.optimism import OptimisticPolicy, State
 
 
-class OFULogPlus(OptimisticPolicy):
+class OFULogPlus(Policy):
     """OFUGLB's forerunner for Bernoulli rewards, with a larger radius (Lee, Yun and Jun, AISTATS 2024).
 
     After n pulls the threshold is 10d·ln(e + S·n/(2d)) + 2(e - 2 + S)·ln(1/delta), as in the authors' code, with
     S·X in place of S for arms of norm up to X. `delta` and `scale` are as for `OFUGLB`.
     """
 
-    __init__ = OptimisticPolicy.__init__
-    _scope: ClassVar = scope.Scope("Lee, Yun and Jun (AISTATS 2024)", "fit + plan", scope.BERNOULLI, scope.FINITE)
+    delta: float = fields.probability("delta", 0.05)
+    scale: float = fields.positive("scale", 1.0)
+    paper_scope: ClassVar = scope.Scope("Lee, Yun and Jun (AISTATS 2024)", "fit + search", scope.BERNOULLI, scope.FINITE)
+    uneven_work: ClassVar[bool] = True
 
-    def threshold(self, problem: Problem, state: State) -> Array:
-        dim, reach = problem.dim, problem.norm_bound * problem.arm_bound
-        growth = 10 * dim * jnp.log(math.e + state.pulls.value * reach / (2 * dim))
+    def check(self, problem: Problem) -> None:
+        check_norm_bound(type(self).__name__, problem)
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> Centered:
+        return Centered.start(problem)
+
+    def select(self, problem: Problem, state: Centered, observation: Observation, key: PRNGKeyArray) -> tuple[Centered, Decision]:
+        state = state.refitted(problem)
+        state = state._replace(threshold=self._threshold(problem, state.pulls.value))
+        return state, Decision(arm=self.confidence_set(problem, state).best(observation.arms, key))
+
+    def update(self, problem: Problem, state: Centered, feedback: Feedback, key: PRNGKeyArray) -> Centered:
+        return state.add(problem, feedback)
+
+    def confidence_set(self, problem: Problem, state: Centered) -> SublevelSet:
+        return state.history.sublevel_set(problem, state.center, self.scale**2 * state.threshold)
+
+    def _threshold(self, problem: Problem, pulls: Array) -> Array:
+        reach = problem.norm_bound * problem.arm_bound
+        growth = 10 * problem.dim * jnp.log(math.e + pulls * reach / (2 * problem.dim))
         return growth - jnp.log(self.delta) * 2 * (math.e - 2 + reach)

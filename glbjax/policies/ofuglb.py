@@ -1,12 +1,21 @@
 """Lee, Yun and Jun (2024), Theorems 3.1 and 4.1."""
 
+from glbjax.policies.parts.optimism import Centered
 from typing import ClassVar
-
+from glbjax.core.records import Decision
+from glbjax.core.records import Feedback
+from glbjax.core.records import Observation
+from jaxtyping import PRNGKeyArray
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.core.sets import SublevelSet
+from glbjax.policies.parts.optimism import check_norm_bound
+from glbjax.policies.parts import fields
+from glbjax.confidence import radii
 from glbjax.core import scope
-from glbjax.policies.parts.optimism import LikelihoodRatioPolicy
 
 
-class OFUGLB(LikelihoodRatioPolicy):
+class OFUGLB(Policy):
     """Optimism over the likelihood-ratio confidence set (Lee, Yun and Jun 2024).
 
     Each round plays the arm with the greatest max of x·theta over the set of `gb.confidence.likelihood_ratio`. The
@@ -18,5 +27,25 @@ class OFUGLB(LikelihoodRatioPolicy):
         scale: Multiplies the radius, and so the threshold by its square. Below 1 it voids the guarantee.
     """
 
-    __init__ = LikelihoodRatioPolicy.__init__
-    _scope: ClassVar = scope.Scope("Lee, Yun and Jun (2024)", "fit + plan", scope.WHOLE_LINE, scope.FINITE)
+    delta: float = fields.probability("delta", 0.05)
+    radius: str = fields.choice("radius", radii.RADII)
+    scale: float = fields.positive("scale", 1.0)
+    paper_scope: ClassVar = scope.Scope("Lee, Yun and Jun (2024)", "fit + search", scope.WHOLE_LINE, scope.FINITE)
+    uneven_work: ClassVar[bool] = True
+
+    def check(self, problem: Problem) -> None:
+        check_norm_bound(type(self).__name__, problem)
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> Centered:
+        return Centered.start(problem)
+
+    def select(self, problem: Problem, state: Centered, observation: Observation, key: PRNGKeyArray) -> tuple[Centered, Decision]:
+        state = state.refitted(problem)
+        state = state._replace(threshold=state.valid_threshold(problem, self.radius, self.delta))
+        return state, Decision(arm=self.confidence_set(problem, state).best(observation.arms, key))
+
+    def update(self, problem: Problem, state: Centered, feedback: Feedback, key: PRNGKeyArray) -> Centered:
+        return state.add(problem, feedback)
+
+    def confidence_set(self, problem: Problem, state: Centered) -> SublevelSet:
+        return state.history.sublevel_set(problem, state.center, self.scale**2 * state.threshold)

@@ -1,17 +1,22 @@
 """The ellipsoidal form of Lee, Yun and Jun (2024)."""
 
+from glbjax.policies.parts.optimism import Centered
 from typing import ClassVar
-
-import jax.numpy as jnp
-from jaxtyping import Array
-
-from glbjax.core import scope
-from glbjax.core.records import Observation, Problem
+from glbjax.core.records import Decision
 from glbjax.core.sets import Ellipsoid
-from glbjax.policies.parts.optimism import LikelihoodRatioPolicy, State, valid_model
+from glbjax.core.records import Feedback
+from glbjax.core.records import Observation
+from jaxtyping import PRNGKeyArray
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.policies.parts.optimism import check_norm_bound
+from glbjax.policies.parts import fields
+import jax.numpy as jnp
+from glbjax.confidence import radii
+from glbjax.core import scope
 
 
-class OFUGLBe(LikelihoodRatioPolicy):
+class OFUGLBe(Policy):
     """Optimism over an ellipsoid that holds OFUGLB's set: cheaper, with more regret (Lee, Yun and Jun 2024).
 
     With k = 1 + M·S·X for arms of norm up to X, the index is x·center + scale·gamma·‖x‖ in the norm of H⁻¹. Here
@@ -19,16 +24,27 @@ class OFUGLBe(LikelihoodRatioPolicy):
     bound. The keywords are those of `OFUGLB`.
     """
 
-    __init__ = LikelihoodRatioPolicy.__init__
-    _costly: ClassVar[bool] = False
-    _scope: ClassVar = scope.Scope("Lee, Yun and Jun (2024)", "fit", scope.WHOLE_LINE, scope.FINITE)
+    delta: float = fields.probability("delta", 0.05)
+    radius: str = fields.choice("radius", radii.RADII)
+    scale: float = fields.positive("scale", 1.0)
+    paper_scope: ClassVar = scope.Scope("Lee, Yun and Jun (2024)", "fit", scope.WHOLE_LINE, scope.FINITE)
 
-    def confidence_set(self, problem: Problem, state: State) -> Ellipsoid:
-        problem = valid_model(problem)
+    def check(self, problem: Problem) -> None:
+        check_norm_bound(type(self).__name__, problem)
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> Centered:
+        return Centered.start(problem)
+
+    def select(self, problem: Problem, state: Centered, observation: Observation, key: PRNGKeyArray) -> tuple[Centered, Decision]:
+        state = state.refitted(problem)
+        state = state._replace(threshold=state.valid_threshold(problem, self.radius, self.delta))
+        return state, Decision(arm=self.confidence_set(problem, state).best(observation.arms, key))
+
+    def update(self, problem: Problem, state: Centered, feedback: Feedback, key: PRNGKeyArray) -> Centered:
+        return state.add(problem, feedback)
+
+    def confidence_set(self, problem: Problem, state: Centered) -> Ellipsoid:
+        problem = problem.for_sets()
         k = 1 + problem.family.self_concordance * problem.norm_bound * problem.arm_bound
         hessian = state.history.hessian(problem, state.center.theta, ridge=k / (2 * problem.norm_bound**2))
         return Ellipsoid(state.center.theta, hessian, self.scale * jnp.sqrt((1 + state.threshold) * 2 * k))
-
-    def scores(self, problem: Problem, state: State, observation: Observation) -> tuple[State, Array]:
-        ellipsoid, rows = self.confidence_set(problem, state), observation.arms.rows
-        return state, rows @ ellipsoid.center + ellipsoid.widths(rows)

@@ -1,42 +1,42 @@
 """Abbasi-Yadkori, Pál and Szepesvári (2011)."""
 
 from typing import ClassVar
-
-import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
-
-from glbjax.core import scope
-from glbjax.core.records import Feedback, Problem
+from glbjax.core.records import Decision
 from glbjax.core.sets import Ellipsoid
-from glbjax.policies.parts.constants import noise_scale
+from glbjax.core.records import Feedback
+from glbjax.core.records import Observation
+from jaxtyping import PRNGKeyArray
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
 from glbjax.policies.parts.regression import Regression
-from glbjax.policies.widths import Ellipsoidal, WidthPolicy
+from glbjax.policies.parts.constants import check_bounds
+from glbjax.policies.parts import fields
+from glbjax.core import scope
 
 
-class LeastSquares(Ellipsoidal):
-    """The ellipsoid around the ridge regression."""
-
-    def init(self, problem: Problem, key: PRNGKeyArray) -> Regression:
-        return Regression.empty(problem.dim)
-
-    def update(self, problem: Problem, state: Regression, feedback: Feedback, key: PRNGKeyArray) -> Regression:
-        return state.add(feedback.arm.features, feedback.reward)
-
-    def ellipsoid(self, problem: Problem, state: Regression) -> Ellipsoid:
-        sigma = noise_scale(problem)
-        ridge: Array = (sigma / problem.norm_bound) ** 2 if self.ridge is None else jnp.asarray(self.ridge)
-        noise = sigma * jnp.sqrt(state.gram.volume(ridge) - 2 * jnp.log(self.delta))
-        return Ellipsoid(state.theta(ridge), state.gram.matrix(ridge), noise + jnp.sqrt(ridge) * problem.norm_bound)
-
-
-class OFUL(LeastSquares):
+class OFUL(Policy):
     """Optimism over the ridge regression's ellipsoid (Abbasi-Yadkori, Pál and Szepesvári 2011).
 
     The radius is sigma·√(2·ln(1/delta) + ln det(V/ridge)) + √ridge·S, and the ridge is sigma²/S² by default. The radius
     is unconfirmed: it could not be checked against the paper's text.
     """
 
-    __init__ = WidthPolicy.__init__
-    _scope: ClassVar = scope.Scope(
-        "Abbasi-Yadkori, Pál and Szepesvári (2011)", "K·d² + d³", arms=scope.FINITE, proven_families=scope.LINEAR
-    )
+    delta: float = fields.probability("delta", 0.05)
+    scale: float = fields.nonnegative("scale", 1.0)
+    ridge: float | None = fields.positive("ridge", None)
+    paper_scope: ClassVar = scope.Scope("Abbasi-Yadkori, Pál and Szepesvári (2011)", "K·d² + d³", arms=scope.FINITE, proven_families=scope.LINEAR)
+
+    def check(self, problem: Problem) -> None:
+        check_bounds(type(self).__name__, problem)
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> Regression:
+        return Regression.empty(problem.dim)
+
+    def select(self, problem: Problem, state: Regression, observation: Observation, key: PRNGKeyArray) -> tuple[Regression, Decision]:
+        return state, Decision(arm=self.confidence_set(problem, state).best(observation.arms, key))
+
+    def update(self, problem: Problem, state: Regression, feedback: Feedback, key: PRNGKeyArray) -> Regression:
+        return state.add(feedback.arm.features, feedback.reward)
+
+    def confidence_set(self, problem: Problem, state: Regression) -> Ellipsoid:
+        return state.ellipsoid(problem, self.ridge, self.delta, self.scale)

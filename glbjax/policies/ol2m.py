@@ -1,45 +1,67 @@
 """Zhang, Yang, Jin, Xiao and Zhou (2016)."""
 
+from jaxtyping import Array
 from typing import ClassVar
-
-import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
-
-from glbjax.core import scope
-from glbjax.core.records import Feedback, Problem
-from glbjax.core.sets import Ellipsoid
-from glbjax.policies.learner import Learner
 from glbjax.policies.parts.constants import Constants
-from glbjax.policies.widths import Ellipsoidal, WidthPolicy
+from glbjax.core.records import Decision
+from glbjax.core.sets import Ellipsoid
+from glbjax.core.records import Feedback
+from glbjax.core.records import Observation
+from glbjax.policies.parts.online import OnlineNewton
+from jaxtyping import PRNGKeyArray
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.policies.parts.constants import check_bounds
+from glbjax.policies.parts import fields
+import jax.numpy as jnp
 from glbjax.solvers.online import projected_step
+from glbjax.core import scope
 
 
-class OL2M(Ellipsoidal):
+class OL2M(Policy):
     """Optimism around an online Newton learner that assumes the worst curvature (Zhang et al. 2016).
 
     With b = 1/(2(1 + exp S)), each pull adds b/2·x xᵀ to the matrix. The ridge is 1 by default.
     """
 
-    __init__ = WidthPolicy.__init__
-    _uses_kappa: ClassVar[bool] = True
-    _scope: ClassVar = scope.Scope("Zhang et al. (2016)", "K·d² + d³", scope.BERNOULLI, scope.FINITE)
+    delta: float = fields.probability("delta", 0.05)
+    scale: float = fields.nonnegative("scale", 1.0)
+    ridge: float | None = fields.positive("ridge", None)
+    paper_scope: ClassVar = scope.Scope("Zhang et al. (2016)", "K·d² + d³", scope.BERNOULLI, scope.FINITE)
 
-    def _ridge_and_b(self, problem: Problem) -> tuple[Array, Array]:
-        c = Constants.of(problem)
-        return c.paper_ridge(self.ridge, 1.0) * c.unit, 1 / (2 * (1 + jnp.exp(c.bound)))
+    def check(self, problem: Problem) -> None:
+        check_bounds(type(self).__name__, problem, uses_kappa=True)
 
-    def init(self, problem: Problem, key: PRNGKeyArray) -> Learner:
-        return Learner.first(problem.dim)
+    def init(self, problem: Problem, key: PRNGKeyArray) -> OnlineNewton:
+        return OnlineNewton.start(problem.dim)
 
-    def update(self, problem: Problem, state: Learner, feedback: Feedback, key: PRNGKeyArray) -> Learner:
-        (ridge, b), x, theta = self._ridge_and_b(problem), feedback.arm.features, state.estimate.theta
-        gram, error = state.gram.add(x, b / 2), problem.family.residual(x @ theta, feedback.count, feedback.reward)
-        return Learner(projected_step(theta, error * x, gram.matrix(ridge), jnp.asarray(problem.norm_bound)), gram)
+    def select(self, problem: Problem, state: OnlineNewton, observation: Observation, key: PRNGKeyArray) -> tuple[OnlineNewton, Decision]:
+        return state, Decision(arm=self.confidence_set(problem, state).best(observation.arms, key))
 
-    def ellipsoid(self, problem: Problem, state: Learner) -> Ellipsoid:
-        (ridge, b), bound, n = self._ridge_and_b(problem), Constants.of(problem).bound, state.gram.t - 1
-        # A power of two must not round up.
-        tau = jnp.log(2 * jnp.maximum(jnp.ceil(2 * jnp.log2(n) - 1e-5), 1) * n**2 / self.delta)
+    def update(self, problem: Problem, state: OnlineNewton, feedback: Feedback, key: PRNGKeyArray) -> OnlineNewton:
+        x = feedback.arm.features
+        theta = state.estimate.theta
+        gram = state.gram.add(x, _least_curvature(problem) / 2)
+        error = problem.family.residual(x @ theta, feedback.count, feedback.reward)
+        moved = projected_step(theta, error * x, gram.matrix(self._ridge(problem)), jnp.asarray(problem.norm_bound))
+        return OnlineNewton(moved, gram)
+
+    def confidence_set(self, problem: Problem, state: OnlineNewton) -> Ellipsoid:
+        ridge = self._ridge(problem)
+        bound = Constants.of(problem).bound
+        b = _least_curvature(problem)
+        n = state.gram.t - 1
+        levels = jnp.maximum(jnp.ceil(2 * jnp.log2(n) - 1e-5), 1)  # a power of two must not round up
+        tau = jnp.log(2 * levels * n**2 / self.delta)
         growth = 8 * bound + (8 / b + 16 * bound / 3) * tau + 2 / b * state.gram.volume(ridge)
         gamma = ridge * problem.norm_bound**2 + jnp.where(n > 0, growth, 0)
-        return Ellipsoid(state.estimate.theta, state.gram.matrix(ridge), jnp.sqrt(gamma))
+        return Ellipsoid(state.estimate.theta, state.gram.matrix(ridge), self.scale * jnp.sqrt(gamma))
+
+    def _ridge(self, problem: Problem) -> Array:
+        constants = Constants.of(problem)
+        return constants.paper_ridge(self.ridge, 1.0) * constants.unit
+
+
+def _least_curvature(problem: Problem) -> Array:
+    """The paper's b."""
+    return 1 / (2 * (1 + jnp.exp(Constants.of(problem).bound)))

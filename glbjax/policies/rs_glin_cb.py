@@ -1,52 +1,61 @@
 """Sawarni, Das, Barman and Sinha (2024)."""
 
-import math
-from typing import Any, ClassVar, NamedTuple
-
-import jax.numpy as jnp
-import optax
-from jaxtyping import Array, PRNGKeyArray
-
-from glbjax import validation
-from glbjax._backend.batching import when
-from glbjax.core import scope
-from glbjax.core.history import History
-from glbjax.core.records import Decision, Feedback, Observation, Problem
+from jaxtyping import Array
+from typing import ClassVar
+from glbjax.policies.parts.constants import Constants
+from glbjax.core.records import Decision
 from glbjax.core.sets import Ellipsoid
-from glbjax.policies.parts.constants import Constants, check_bounds
-from glbjax.policies.parts.optimism import valid_model
-from glbjax.policies.widths import Gram, VariedPolicy
 from glbjax.solvers.estimate import Estimate
+from glbjax.core.records import Feedback
+from glbjax.core.matrices import Gram
+from glbjax.core.history import History
+from typing import NamedTuple
+from glbjax.core.records import Observation
+from jaxtyping import PRNGKeyArray
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.policies.parts.constants import check_bounds
+from glbjax.policies.parts import fields
+import jax.numpy as jnp
+import math
+import optax
+from glbjax.core import scope
 from glbjax.solvers.kernels.linalg import squared_widths
+from glbjax._backend.batching import when
 
 
 class State(NamedTuple):
     switched: Estimate
-    """theta_tau."""
+    """theta_tau, the fit at the last switch."""
     rough: Estimate
     """theta_o, the fit to the rounds of exploration."""
     stale: Array
+    """Whether a reward of such a round has arrived since that fit."""
     explored: History
     exploited: History
     gram: Gram
-    """V."""
+    """V, the matrix of the rounds of exploration."""
     hessian: Gram
     frozen: Gram
-    """H_tau."""
+    """H_tau, the Hessian at the last switch."""
 
 
 class _Numbers(NamedTuple):
-    ridge: Any
-    trigger: Any
+    """The constants in which the paper and its code differ."""
+
+    ridge: Array
+    trigger: Array
     """The squared width from which a round explores."""
-    radius: Any
+    radius: Array
     """gamma·√kappa."""
-    bonus: Any
+    bonus: Array
     growth: float
+    """The factor on the Hessian's determinant that causes a switch."""
     discount: float
+    """The factor on each term of the Hessian."""
 
 
-class RSGLinCB(VariedPolicy):
+class RSGLinCB(Policy):
     """Explores until no arm is wide, then eliminates arms and refits rarely (Sawarni, Das, Barman and Sinha 2024).
 
     `scale` multiplies gamma and the bonus, and so also shortens the exploration, which at the paper's constants
@@ -58,73 +67,89 @@ class RSGLinCB(VariedPolicy):
     not copied.
     """
 
-    kappa: float | None
-    _scope: ClassVar = scope.Scope("Sawarni et al. (2024)", "K·d² + d³; rarely a fit", scope.BOUNDED, scope.FINITE)
-
-    def __init__(
-        self,
-        *,
-        delta: float = 0.05,
-        scale: float = 1.0,
-        ridge: float | None = None,
-        variant: str = "paper",
-        kappa: float | None = None,
-    ) -> None:
-        super().__init__(delta=delta, scale=scale, ridge=ridge, variant=variant)
-        self.kappa = None if kappa is None else validation.real("kappa", kappa, minimum=0, strict=True)
+    delta: float = fields.probability("delta", 0.05)
+    scale: float = fields.nonnegative("scale", 1.0)
+    ridge: float | None = fields.positive("ridge", None)
+    variant: str = fields.variant()
+    kappa: float | None = fields.positive("kappa", None)
+    paper_scope: ClassVar = scope.Scope("Sawarni et al. (2024)", "K·d² + d³; rarely a fit", scope.BOUNDED, scope.FINITE)
 
     def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem, self.kappa is None)
-
-    def _numbers(self, problem: Problem) -> _Numbers:
-        c, d, most = Constants.of(problem), problem.dim, problem.family.reward_range[1]
-        kappa, root = c.kappa if self.kappa is None else self.kappa, jnp.sqrt(d * jnp.log(problem.horizon / self.delta))
-        radius = self.scale * most * c.bound * root * jnp.sqrt(kappa)
-        if self.variant == "code":
-            trigger = 100 / (kappa * d * (most**2 * c.bound * self.scale) ** 2)
-            return _Numbers(c.paper_ridge(self.ridge, 0.5) * c.unit, trigger, radius, 4 * self.scale * root, 1.5, 1.0)
-        ridge = c.paper_ridge(self.ridge, (root / most) ** 2) * c.unit
-        return _Numbers(ridge, (25 * radius * most) ** -2, 25 * radius, 150 * self.scale * root, 2.0, 1 / math.e)
+        check_bounds(type(self).__name__, problem, uses_kappa=self.kappa is None)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> State:
-        blank, history, gram = Estimate.zeros(problem.dim), problem.history(), Gram.empty(problem.dim)
-        return State(blank, blank, jnp.zeros((), bool), history, history, gram, gram, gram)
+        blank = Estimate.zeros(problem.dim)
+        gram = Gram.empty(problem.dim)
+        return State(blank, blank, jnp.zeros((), bool), problem.history(), problem.history(), gram, gram, gram)
+
+    def select(self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray) -> tuple[State, Decision]:
+        problem = problem.for_sets()
+        rows = observation.arms.rows
+        numbers = self._numbers(problem)
+        ridge = numbers.ridge
+
+        # While some arm is wide, the round explores.
+        rough = when(state.stale, lambda: state.explored.fit(problem, state.rough, ridge=ridge), state.rough)
+        squares = squared_widths(state.gram.matrix(ridge), rows)
+        explore = squares.max() >= numbers.trigger
+
+        # Otherwise it fits again if the Hessian has grown.
+        def refit() -> Estimate:
+            if self.variant == "code":
+                return state.exploited.fit(problem, state.switched, ridge=ridge)
+            return state.exploited.fit(problem, state.switched, norm_bound=problem.norm_bound)
+
+        switch = ~explore & (state.hessian.volume(ridge) > state.frozen.volume(ridge) + math.log(numbers.growth))
+        switched = when(switch, refit, state.switched)
+        frozen = optax.tree.where(switch, state.hessian, state.frozen)
+
+        # It then plays the best upper bound among the arms that the rough fit does not rule out.
+        center = switched.theta if self.variant == "paper" else (rough.theta + switched.theta) / 2
+        index = Ellipsoid(center, frozen.matrix(ridge), numbers.bonus).upper(rows)
+        z = rows @ rough.theta
+        width = numbers.radius * jnp.sqrt(squares)
+        index = jnp.where(z + width < (z - width).max(), -jnp.inf, index)
+        arm = observation.arms.argmax(jnp.where(explore, squares, index), key)
+
+        weight = jnp.where(explore, 0, numbers.discount * problem.family.curvature(arm.features @ rough.theta))
+        hessian = state.hessian.add(arm.features, weight)
+        state = state._replace(switched=switched, rough=rough, stale=jnp.zeros((), bool), hessian=hessian, frozen=frozen)
+        return state, Decision(arm=arm, memo=explore)
+
+    def update(self, problem: Problem, state: State, feedback: Feedback, key: PRNGKeyArray) -> State:
+        explored = jnp.asarray(feedback.memo, float)
+        exploited = 1 - explored if self.variant == "paper" else 1.0
+        return state._replace(
+            stale=state.stale | feedback.memo,
+            explored=state.explored.add(feedback, explored),
+            exploited=state.exploited.add(feedback, exploited),
+            gram=state.gram.add(feedback.arm.features, explored),
+        )
 
     def confidence_set(self, problem: Problem, state: State) -> Ellipsoid:
         numbers = self._numbers(problem)
         return Ellipsoid(state.rough.theta, state.gram.matrix(numbers.ridge), numbers.radius)
 
-    def select(
-        self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray
-    ) -> tuple[State, Decision]:
-        problem, rows, paper = valid_model(problem), observation.arms.rows, self.variant == "paper"
-        numbers = self._numbers(problem)
-        ridge = numbers.ridge
-        rough = when(state.stale, lambda: state.explored.fit(problem, state.rough, ridge=ridge), state.rough)
-        squares = squared_widths(state.gram.matrix(ridge), rows)
-        explore = squares.max() >= numbers.trigger
-
-        switch = ~explore & (state.hessian.volume(ridge) > state.frozen.volume(ridge) + math.log(numbers.growth))
-        keywords: Any = {"norm_bound": problem.norm_bound} if paper else {"ridge": ridge}
-        switched = when(switch, lambda: state.exploited.fit(problem, state.switched, **keywords), state.switched)
-        frozen = optax.tree.where(switch, state.hessian, state.frozen)
-
-        z, widths = rows @ rough.theta, numbers.radius * jnp.sqrt(squares)
-        center = switched.theta if paper else (rough.theta + switched.theta) / 2
-        index = rows @ center + Ellipsoid(center, frozen.matrix(ridge), numbers.bonus).widths(rows)
-        index = jnp.where(z + widths < (z - widths).max(), -jnp.inf, index)
-        arm = observation.arms.argmax(jnp.where(explore, squares, index), key)
-
-        weight = ~explore * numbers.discount * problem.family.curvature(arm.features @ rough.theta)
-        hessian, fresh = state.hessian.add(arm.features, weight), jnp.zeros((), bool)
-        state = state._replace(switched=switched, rough=rough, stale=fresh, hessian=hessian, frozen=frozen)
-        return state, Decision(arm=arm, memo=explore)
-
-    def update(self, problem: Problem, state: State, feedback: Feedback, key: PRNGKeyArray) -> State:
-        explored = feedback.memo * 1.0
-        return state._replace(
-            stale=state.stale | feedback.memo,
-            explored=state.explored.add(feedback, explored),
-            exploited=state.exploited.add(feedback, 1 - explored if self.variant == "paper" else 1.0),
-            gram=state.gram.add(feedback.arm.features, explored),
+    def _numbers(self, problem: Problem) -> _Numbers:
+        constants = Constants.of(problem)
+        largest_reward = problem.family.reward_range[1]
+        kappa = constants.kappa if self.kappa is None else self.kappa
+        root = jnp.sqrt(problem.dim * jnp.log(problem.horizon / self.delta))
+        radius = self.scale * largest_reward * constants.bound * root * jnp.sqrt(kappa)
+        if self.variant == "code":
+            return _Numbers(
+                ridge=constants.paper_ridge(self.ridge, 0.5) * constants.unit,
+                trigger=100 / (kappa * problem.dim * (largest_reward**2 * constants.bound * self.scale) ** 2),
+                radius=radius,
+                bonus=4 * self.scale * root,
+                growth=1.5,
+                discount=1.0,
+            )
+        return _Numbers(
+            ridge=constants.paper_ridge(self.ridge, (root / largest_reward) ** 2) * constants.unit,
+            trigger=(25 * radius * largest_reward) ** -2,
+            radius=25 * radius,
+            bonus=150 * self.scale * root,
+            growth=2.0,
+            discount=1 / math.e,
         )

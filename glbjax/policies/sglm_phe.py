@@ -1,27 +1,24 @@
 """Liu (2023), Algorithm 6."""
 
+from glbjax.core.arms import Arm
 from typing import ClassVar
-
-from jaxtyping import Array, PRNGKeyArray
-
+from glbjax.policies.parts.warmup import DESIGNS
+from glbjax.core.records import Decision
+from glbjax.core.records import Feedback
+from glbjax.policies.parts.fitted import Fits
+from glbjax.policies.parts.fitted import Fitted
+from glbjax.core.records import Observation
+from jaxtyping import PRNGKeyArray
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.policies.parts.warmup import Warmup
+from glbjax.policies.parts.fitted import check_first_fit
+from glbjax.policies.parts import fields
 from glbjax.core import scope
-from glbjax.core.history import History
-from glbjax.core.records import Problem
-from glbjax.policies.fitted import Fits
-from glbjax.policies.parts.randomized import RandomizedPolicy
-from glbjax.solvers.estimate import Estimate
+from glbjax.policies.parts.fitted import usual_warmup
 
 
-def perturbed_fits(
-    problem: Problem, history: History, start: Estimate, scale: float, ridge: float, key: PRNGKeyArray
-) -> Fits:
-    """The plain fit, and the fit to rewards with noise of the variance that it predicts."""
-    plain = history.fit(problem, start, ridge=ridge)
-    shift = scale * history._fitted_noise(problem, plain.theta, key)
-    return plain, history.fit(problem, plain, ridge=ridge, shift=shift)
-
-
-class SGLMPHE(RandomizedPolicy):
+class SGLMPHE(Policy):
     """Perturbed-history exploration with noise that follows each reward's estimated variance (Liu 2023).
 
     Each round fits theta to the history, adds fresh N(0, scale²·g·psi''(x·theta)) noise to every past reward, fits
@@ -35,13 +32,27 @@ class SGLMPHE(RandomizedPolicy):
         warmup_design: "g-optimal" or "uniform".
     """
 
-    __init__ = RandomizedPolicy.__init__
-    _n_fits: ClassVar[int] = 2
-    _warmup_per_feature: ClassVar[int] = 3
-    _scope: ClassVar = scope.Scope(
-        "Liu (2023), Algorithm 6", "2 fits", proven_families=scope.SUBGAUSSIAN, proven_arms=scope.CONSTANT
-    )
+    scale: float = fields.nonnegative("scale", 1.0)
+    ridge: float = fields.nonnegative("ridge", 1.0)
+    warmup: int | None = fields.whole("warmup", None, minimum=0)
+    warmup_design: str = fields.choice("warmup_design", DESIGNS)
+    paper_scope: ClassVar = scope.Scope("Liu (2023), Algorithm 6", "2 fits", proven_families=scope.SUBGAUSSIAN, proven_arms=scope.CONSTANT)
 
-    def parameter(self, problem: Problem, history: History, fits: Fits, key: PRNGKeyArray) -> tuple[Fits, Array]:
-        fits = perturbed_fits(problem, history, fits[0], self.scale, self.ridge, key)
-        return fits, fits[1].theta
+    def check(self, problem: Problem) -> None:
+        check_first_fit(type(self).__name__, problem, self.ridge, usual_warmup(problem, self.warmup))
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> Fitted:
+        warmup = Warmup.start(problem, usual_warmup(problem, self.warmup), key, self.warmup_design)
+        return Fitted.start(problem, warmup, n_fits=2)
+
+    def select(self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray) -> tuple[Fitted, Decision]:
+        def rule(noise_key: PRNGKeyArray, tie_key: PRNGKeyArray) -> tuple[Fits, Arm]:
+            plain = state.history.fit(problem, state.fits[0], ridge=self.ridge)
+            shift = self.scale * state.history.fitted_noise(problem, plain.theta, noise_key)
+            perturbed = state.history.fit(problem, plain, ridge=self.ridge, shift=shift)
+            return (plain, perturbed), observation.arms.best(perturbed.theta, tie_key)
+
+        return state.after_warmup(rule, observation, key)
+
+    def update(self, problem: Problem, state: Fitted, feedback: Feedback, key: PRNGKeyArray) -> Fitted:
+        return state.add(feedback)

@@ -1,25 +1,44 @@
 """Chu, Li, Reyzin and Schapire (2011)."""
 
-import math
-from typing import Any, ClassVar
-
+from jaxtyping import Array
+from typing import ClassVar
+from glbjax.core.records import Decision
+from glbjax.core.records import Feedback
+from typing import NamedTuple
+from glbjax.core.records import Observation
+from jaxtyping import PRNGKeyArray
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.policies.parts.regression import Regression
+from glbjax.policies.parts.constants import check_bounds
+from glbjax.policies.parts import fields
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
-
-from glbjax.core import scope
-from glbjax.core.records import Decision, Feedback, Observation, Problem
+from jax import lax
+import math
 from glbjax.policies.parts.constants import noise_scale
-from glbjax.policies.parts.regression import Regression
-from glbjax.policies.widths import WidthPolicy
-from glbjax.solvers.kernels.linalg import squared_widths
+from glbjax.core import scope
+from glbjax.core.matrices import widths
 
 
-def _levels(problem: Problem) -> int:
-    return max(1, math.ceil(math.log(problem.horizon)))
+def _levels(problem: Problem) -> Array:
+    """The numbers of the levels, from 1."""
+    count = max(1, math.ceil(math.log(problem.horizon)))
+    return jnp.arange(1, count + 1, dtype=jnp.int32)
 
 
-class SupLinUCB(WidthPolicy):
+class _Descent(NamedTuple):
+    """How far the choice has got, on its way down the levels."""
+
+    active: Array
+    """The arms that are left."""
+    scores: Array
+    store: Array
+    """The level that will store the reward; 0 for none."""
+    decided: Array
+
+
+class SupLinUCB(Policy):
     """Elimination over ⌈ln T⌉ levels, each with a regression of its own (Chu, Li, Reyzin and Schapire 2011).
 
     At level j it plays the widest arm that is left, if that is wider than 2^-j, and stores the reward in that level
@@ -30,44 +49,47 @@ class SupLinUCB(WidthPolicy):
     sigma·√(2·ln(2TK/delta)) + √ridge·S. The paper's ridge is 1.
     """
 
-    __init__ = WidthPolicy.__init__
-    _scope: ClassVar = scope.Scope(
-        "Chu, Li, Reyzin and Schapire (2011)",
-        "(K·d² + d³)·ln T",
-        arms=scope.FINITE._replace(reason="it needs a finite set of arms"),
-        proven_families=scope.LINEAR_BOUNDED,
-    )
+    delta: float = fields.probability("delta", 0.05)
+    scale: float = fields.nonnegative("scale", 1.0)
+    ridge: float | None = fields.positive("ridge", None)
+    paper_scope: ClassVar = scope.Scope("Chu, Li, Reyzin and Schapire (2011)", "(K·d² + d³)·ln T", arms=scope.LISTED, proven_families=scope.LINEAR_BOUNDED)
+
+    def check(self, problem: Problem) -> None:
+        check_bounds(type(self).__name__, problem)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Regression:
-        return jax.vmap(lambda _: Regression.empty(problem.dim))(jnp.arange(_levels(problem)))
+        return jax.vmap(lambda _: Regression.empty(problem.dim))(_levels(problem))
 
-    def select(
-        self, problem: Problem, state: Regression, observation: Observation, key: PRNGKeyArray
-    ) -> tuple[Regression, Decision]:
+    def select(self, problem: Problem, state: Regression, observation: Observation, key: PRNGKeyArray) -> tuple[Regression, Decision]:
         rows = observation.arms.rows
         ridge = jnp.asarray(problem.arm_bound) ** 2 if self.ridge is None else self.ridge
         bias = jnp.sqrt(ridge) * problem.norm_bound
         as_printed = (problem.family.reward_range == (0, 1)) & (bias <= 1)
-        alpha = noise_scale(problem) * jnp.sqrt(2 * jnp.log(2.0 * problem.horizon * len(rows) / self.delta))
-        alpha = self.scale * (alpha + jnp.where(as_printed, 0, bias))
+        noise = noise_scale(problem) * jnp.sqrt(2 * jnp.log(2.0 * problem.horizon * len(rows) / self.delta))
+        alpha = self.scale * (noise + jnp.where(as_printed, 0, bias))
 
         def bounds(level: Regression) -> tuple[Array, Array]:
-            widths = alpha * jnp.sqrt(squared_widths(level.gram.matrix(ridge), rows))
-            return widths, rows @ level.theta(ridge) + widths
+            width = alpha * widths(level.gram.matrix(ridge), rows)
+            return width, rows @ level.theta(ridge) + width
 
-        def descend(carry: Any, level: Any) -> tuple[Any, None]:
-            (active, scores, store, decided), (j, widths, upper) = carry, level
-            widths, upper = jnp.where(active, widths, -jnp.inf), jnp.where(active, upper, -jnp.inf)
-            exploit, explore = widths.max() <= problem.horizon**-0.5, ~(widths.max() <= 2.0**-j)
-            scores = jnp.where(decided, scores, jnp.where(exploit, upper, widths))
-            store = jnp.where(decided | exploit | ~explore, store, j)
-            return (upper >= upper.max() - 2.0 ** (1 - j), scores, store, decided | exploit | explore), None
+        def descend(so_far: _Descent, level: tuple[Array, Array, Array]) -> tuple[_Descent, None]:
+            number, width, upper = level
+            width = jnp.where(so_far.active, width, -jnp.inf)
+            upper = jnp.where(so_far.active, upper, -jnp.inf)
+            exploit = width.max() <= problem.horizon**-0.5
+            explore = ~exploit & ~(width.max() <= 2.0**-number)
+            after = _Descent(
+                active=upper >= upper.max() - 2.0 ** (1 - number),
+                scores=jnp.where(so_far.decided, so_far.scores, jnp.where(exploit, upper, width)),
+                store=jnp.where(explore & ~so_far.decided, number, so_far.store),
+                decided=so_far.decided | exploit | explore,
+            )
+            return after, None
 
-        numbers = jnp.arange(1, _levels(problem) + 1, dtype=jnp.int32)
-        first = (jnp.ones(len(rows), bool), jnp.zeros(len(rows)), jnp.zeros((), jnp.int32), jnp.zeros((), bool))
-        (_, scores, store, _), _ = jax.lax.scan(descend, first, (numbers, *jax.vmap(bounds)(state)))
-        return state, Decision(arm=observation.arms.argmax(scores, key), memo=store)
+        first = _Descent(jnp.ones(len(rows), bool), jnp.zeros(len(rows)), jnp.zeros((), jnp.int32), jnp.zeros((), bool))
+        last, _ = lax.scan(descend, first, (_levels(problem), *jax.vmap(bounds)(state)))
+        return state, Decision(arm=observation.arms.argmax(last.scores, key), memo=last.store)
 
     def update(self, problem: Problem, state: Regression, feedback: Feedback, key: PRNGKeyArray) -> Regression:
-        own = jnp.arange(1, _levels(problem) + 1) == feedback.memo
-        return jax.vmap(lambda level, weight: level.add(feedback.arm.features, feedback.reward, weight))(state, own)
+        weights = _levels(problem) == feedback.memo
+        return jax.vmap(lambda level, weight: level.add(feedback.arm.features, feedback.reward, weight))(state, weights)

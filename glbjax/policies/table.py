@@ -3,18 +3,15 @@
 import warnings
 
 from glbjax import policies
-from glbjax.core.policy import Policy
-from glbjax.core.records import Problem
-from glbjax.errors import InputError
+from glbjax.core.policy import check_suited
+from glbjax.core.problem import Problem
+from glbjax.core.scope import Scope
 
 COLUMNS = ("policy", "paper", "families", "arm sets", "cost per round")
 
 
-def check(policy: Policy, problem: Problem) -> None:
-    """Raises the reason why a policy cannot run on a problem, if there is one."""
-    if policy._scope and (reason := policy._scope.refusal(type(policy).__name__, problem)):
-        raise InputError(reason)
-    policy.check(problem)
+def _names() -> list[str]:
+    return sorted(policies.__all__, key=str.lower)
 
 
 def suited(problem: Problem) -> list[str]:
@@ -23,14 +20,15 @@ def suited(problem: Problem) -> list[str]:
     def accepts(name: str) -> bool:
         try:
             with warnings.catch_warnings(action="ignore"):
-                check(getattr(policies, name)(), problem)
+                check_suited(getattr(policies, name)(), problem)
         except ValueError:
             return False
         return True
 
-    return sorted(filter(accepts, policies.__all__), key=str.lower)
+    return [name for name in _names() if accepts(name)]
 
 
 def rows() -> list[tuple[str, ...]]:
-    scopes = {name: getattr(policies, name)._scope for name in sorted(policies.__all__, key=str.lower)}
+    """A row of `COLUMNS` for each policy."""
+    scopes = {name: getattr(policies, name).paper_scope or Scope() for name in _names()}
     return [(name, one.paper, one.families.name, one.arms.name, one.cost) for name, one in scopes.items()]

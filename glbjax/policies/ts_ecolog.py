@@ -1,41 +1,58 @@
 """The Thompson sampler of Faury, Abeille, Jun and Calauzènes (2022)."""
 
-import math
-from typing import Any, ClassVar, NamedTuple
-
-import equinox as eqx
+from typing import Any
+from glbjax.core.arms import Arm
+from glbjax.core.arms import ArmSet
+from jaxtyping import Array
+from glbjax.core.arms import Ball
+from typing import ClassVar
+from glbjax.policies.parts.ecolog import CodeState
+from glbjax.policies.parts.constants import Constants
+from glbjax.core.records import Decision
+from glbjax.core.sets import Ellipsoid
+from glbjax.solvers.estimate import Estimate
+from glbjax.core.records import Feedback
+from glbjax.core.arms import FiniteArms
+from glbjax.core.matrices import Gram
+from glbjax.core.history import History
+from glbjax.errors import InputError
+from typing import NamedTuple
+from glbjax.core.records import Observation
+from jaxtyping import PRNGKeyArray
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.policies.parts.constants import check_bounds
+from glbjax.policies.parts import fields
+from glbjax.solvers.online import implicit_step
 import jax
 import jax.numpy as jnp
-import optax
 from jax import lax
-from jaxtyping import Array, PRNGKeyArray
-
-from glbjax import validation
+import math
+from glbjax.policies.parts.ecolog import nu
+import optax
+from glbjax.solvers.kernels.linalg import raised
 from glbjax.core import scope
-from glbjax.core.arms import Arm, ArmSet, Ball, FiniteArms
-from glbjax.core.buffer import RowBuffer
-from glbjax.core.records import Decision, Feedback, Observation, Problem
-from glbjax.core.sets import Ellipsoid
-from glbjax.errors import InputError
-from glbjax.policies.parts.constants import Constants
-from glbjax.policies.parts.ecolog import PAPER, CodeLearner, nu
-from glbjax.policies.widths import Gram, Sampling, VariedPolicy
-from glbjax.solvers.estimate import Estimate
-from glbjax.solvers.kernels.linalg import raised, squared_widths, whitened
-from glbjax.solvers.online import implicit_step
+from glbjax.solvers.kernels.linalg import squared_widths
+from glbjax.policies.parts.fitted import usual_warmup
+from glbjax.solvers.kernels.linalg import whitened
+from glbjax.policies.parts.ecolog import PAPER
 
 _DRAWS = 100
 
 
 class State(NamedTuple):
-    """The learner works on phi, where theta = rough + whitener·phi, so that the warm-up's ellipsoid is a ball."""
+    """The steps work on phi, where theta = rough + whitener·phi, so that the warm-up's ellipsoid is a ball."""
 
     rough: Estimate
+    """The fit to the warm-up."""
     phi: Estimate
     whitener: Array
     warm: Array
-    rows: RowBuffer
+    """Whether the warm-up is over."""
+    rows: History
+    """Those of the warm-up."""
     design: Gram
+    """The warm-up's matrix."""
     gram: Gram
 
     @property
@@ -43,7 +60,22 @@ class State(NamedTuple):
         return self.rough.theta + self.whitener @ self.phi.theta
 
 
-class TSECOLog(Sampling, VariedPolicy):
+class _WarmupSizes(NamedTuple):
+    rounds: int
+    ridge: Array
+    radius: Array
+    """That of the warm-up's ellipsoid."""
+
+
+class _Attempt(NamedTuple):
+    draws: Array
+    move: Array
+    """The last draw, less the warm-up's fit."""
+    length: Array
+    """Its length, in units of the warm-up's ellipsoid."""
+
+
+class TSECOLog(Policy):
     """Thompson sampling around an implicit online step on the logistic loss (Faury et al. 2022).
 
     A warm-up of the widest arms gives an ellipsoid, which holds the steps and the draws. After 100 draws outside it,
@@ -53,97 +85,113 @@ class TSECOLog(Sampling, VariedPolicy):
     `variant="code"` draws from the ellipsoid of `AdaOFUECOLog(variant="code")`, with no warm-up and no rejection.
     """
 
-    warmup: int | None = eqx.field(static=True)
-    _uses_kappa: ClassVar[bool] = True
-    _scope: ClassVar = scope.Scope(PAPER, "K·d + d³", scope.BERNOULLI, proven_arms=scope.CONSTANT)
+    delta: float = fields.probability("delta", 0.05)
+    scale: float = fields.nonnegative("scale", 1.0)
+    ridge: float | None = fields.positive("ridge", None)
+    variant: str = fields.variant()
+    warmup: int | None = fields.whole("warmup", None, minimum=0)
+    paper_scope: ClassVar = scope.Scope(PAPER, "K·d + d³", scope.BERNOULLI, proven_arms=scope.CONSTANT)
 
-    def __init__(
-        self,
-        *,
-        delta: float = 0.05,
-        scale: float = 1.0,
-        ridge: float | None = None,
-        variant: str = "paper",
-        warmup: int | None = None,
-    ) -> None:
-        VariedPolicy.__init__(self, delta=delta, scale=scale, ridge=ridge, variant=variant)
-        self.warmup = None if warmup is None else validation.integer("warmup", warmup, minimum=0)
-        if warmup and variant == "code":
+    def __check_init__(self) -> None:
+        if self.warmup and self.variant == "code":
             raise InputError('variant="code" has no warm-up')
 
-    def _warm_up(self, problem: Problem) -> tuple[int, Array, Array]:
-        """Its rounds, its ridge, and the radius of its ellipsoid."""
-        rounds, c = min(problem.horizon, 3 * problem.dim if self.warmup is None else self.warmup), Constants.of(problem)
-        ridge = problem.dim * jnp.log((4 + rounds / 4) / self.delta)
-        return rounds, ridge * c.unit, (2.5 + (c.bound + 1.5) ** 2 + c.bound) * (c.bound + 1.5) * jnp.sqrt(ridge)
+    def check(self, problem: Problem) -> None:
+        check_bounds(type(self).__name__, problem, uses_kappa=True)
 
-    def init(self, problem: Problem, key: PRNGKeyArray) -> State | CodeLearner:
+    def init(self, problem: Problem, key: PRNGKeyArray) -> State | CodeState:
         if self.variant == "code":
-            return CodeLearner.first(problem.dim)
-        blank, gram = Estimate.zeros(problem.dim), Gram.empty(problem.dim)
-        rows = RowBuffer.empty(problem.dim, max(1, self._warm_up(problem)[0]))
-        return State(blank, blank, jnp.eye(problem.dim), jnp.zeros((), bool), rows, gram, gram)
-
-    def ellipsoid(self, problem: Problem, state: Any) -> Ellipsoid:
-        if self.variant == "code":
-            return state.ellipsoid(problem, self.ridge, self.delta)
-        c, d, t = Constants.of(problem), problem.dim, state.gram.t
-        ridge = c.paper_ridge(self.ridge, 1.0)
-        square = 8 * ridge * c.bound**2 + 6 + 4 * jnp.log(t) + 9 * nu(t, self.delta)
-        square += 18 * math.e * d * jnp.log1p(t / (4 * d))
-        return Ellipsoid(state.theta, state.gram.matrix(ridge * c.unit), jnp.sqrt(square))
-
-    def _widest(self, problem: Problem, state: State, arms: ArmSet, key: PRNGKeyArray) -> tuple[State, Arm]:
-        # On the ball the matrix stays diagonal, so a basis vector is always among the widest.
-        finite = FiniteArms(jnp.eye(problem.dim)) if isinstance(arms, Ball) else arms
-        arm = finite.argmax(squared_widths(state.design.matrix(self._warm_up(problem)[1]), finite.rows), key)
-        design = state.design.add(arm.features, 1 / Constants.of(problem).kappa)
-        return state._replace(design=design), arms.along(arm.features) if isinstance(arms, Ball) else arm
-
-    def _drawn(self, problem: Problem, state: State, arms: ArmSet, key: PRNGKeyArray) -> tuple[State, Arm]:
-        _, ridge, radius = self._warm_up(problem)
-        ellipsoid, matrix = self.confidence_set(problem, state), state.design.matrix(ridge)
-
-        def draw(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            move = ellipsoid.draw(jax.random.fold_in(key, carry[0] + 1)) - state.rough.theta
-            return carry[0] + 1, move, jnp.sqrt((move[:, None] * matrix * move).sum()) / radius
-
-        first = (jnp.zeros((), jnp.int32), jnp.zeros(problem.dim), jnp.full((), jnp.inf, float))
-        _, move, length = lax.while_loop(lambda carry: (carry[2] > 1) & (carry[0] < _DRAWS), draw, first)
-        return state, arms.best(state.rough.theta + move / jnp.maximum(length, 1), jax.random.fold_in(key, 0))
+            return CodeState.start(problem.dim)
+        return State(
+            rough=Estimate.zeros(problem.dim),
+            phi=Estimate.zeros(problem.dim),
+            whitener=jnp.eye(problem.dim),
+            warm=jnp.zeros((), bool),
+            rows=problem.history(rows=self._sizes(problem).rounds),
+            design=Gram.empty(problem.dim),
+            gram=Gram.empty(problem.dim),
+        )
 
     def select(self, problem: Problem, state: Any, observation: Observation, key: PRNGKeyArray) -> tuple[Any, Decision]:
+        arms = observation.arms
         if self.variant == "code":
-            return super().select(problem, state, observation, key)
-        (rounds, ridge, _), arms = self._warm_up(problem), observation.arms
+            noise_key, tie_key = jax.random.split(key)
+            return state, Decision(arm=arms.best(self.confidence_set(problem, state).draw(noise_key), tie_key))
+        sizes = self._sizes(problem)
 
         def settle() -> tuple[Estimate, Array]:
-            whitener = whitened(raised(state.design.matrix(ridge)), jnp.eye(problem.dim))
-            return state.rows.fit(problem, ridge=ridge), whitener
+            whitener = whitened(raised(state.design.matrix(sizes.ridge)), jnp.eye(problem.dim))
+            return state.rows.fit(problem, ridge=sizes.ridge), whitener
 
-        rough, whitener = lax.cond(observation.t == rounds + 1, settle, lambda: (state.rough, state.whitener))
-        ready = state._replace(rough=rough, whitener=whitener, warm=observation.t > rounds)
-
-        def branch(method: Any) -> Any:
-            after, arm = method(problem, ready, arms, key)
-            return after.design, arm
-
-        design, arm = lax.cond(observation.t <= rounds, lambda: branch(self._widest), lambda: branch(self._drawn))
+        rough, whitener = lax.cond(observation.t == sizes.rounds + 1, settle, lambda: (state.rough, state.whitener))
+        ready = state._replace(rough=rough, whitener=whitener, warm=observation.t > sizes.rounds)
+        design, arm = lax.cond(
+            observation.t <= sizes.rounds,
+            lambda: self._widest(problem, ready.design, arms, key),
+            lambda: (ready.design, self._drawn(problem, ready, arms, key)),
+        )
         return ready._replace(design=design), Decision(arm=arm)
 
-    def update(self, problem: Problem, state: Any, feedback: Feedback, key: PRNGKeyArray) -> State | CodeLearner:
+    def update(self, problem: Problem, state: Any, feedback: Feedback, key: PRNGKeyArray) -> Any:
         if self.variant == "code":
             return state.add(problem, feedback, self.ridge)
-        x, whitener, radius = feedback.arm.features, state.whitener, self._warm_up(problem)[2]
+        x = feedback.arm.features
+        whitener = state.whitener
         # 2h·W with h = 1/3, as small products that vectorise over the seeds.
-        half = (self.ellipsoid(problem, state).matrix[:, :, None] * whitener).sum(axis=1)
+        half = (self.confidence_set(problem, state).matrix[:, :, None] * whitener).sum(axis=1)
         matrix = 2 / 3 * (whitener[:, :, None] * half[:, None]).sum(axis=0)
         row = jnp.array([x @ state.rough.theta, 1, feedback.reward])
-        moved = implicit_step(state.phi.theta, matrix, radius, x @ whitener, row)
-        state = state._replace(
-            phi=optax.tree.where(state.warm, moved, state.phi), rows=state.rows.add(feedback, ~state.warm)
-        )
-        return state._replace(gram=state.gram.add(x, state.warm * problem.family.curvature(x @ state.theta)))
+        moved = implicit_step(state.phi.theta, matrix, self._sizes(problem).radius, x @ whitener, row)
+
+        state = state._replace(phi=optax.tree.where(state.warm, moved, state.phi))
+        weight = state.warm * problem.family.curvature(x @ state.theta)
+        return state._replace(rows=state.rows.add(feedback, ~state.warm), gram=state.gram.add(x, weight))
+
+    def confidence_set(self, problem: Problem, state: Any) -> Ellipsoid:
+        if self.variant == "code":
+            return state.ellipsoid(problem, self.ridge, self.delta, self.scale)
+        constants = Constants.of(problem)
+        ridge = constants.paper_ridge(self.ridge, 1.0)
+        t = state.gram.t
+        square = 8 * ridge * constants.bound**2 + 6 + 4 * jnp.log(t) + 9 * nu(t, self.delta)
+        square += 18 * math.e * problem.dim * jnp.log1p(t / (4 * problem.dim))
+        return Ellipsoid(state.theta, state.gram.matrix(ridge * constants.unit), self.scale * jnp.sqrt(square))
 
     def diagnostics(self, state: Any) -> dict[str, Array]:
-        return {"estimate": state.theta if self.variant == "paper" else state.estimate.theta}
+        return {"estimate": state.theta}
+
+    def _sizes(self, problem: Problem) -> _WarmupSizes:
+        constants = Constants.of(problem)
+        rounds = min(problem.horizon, usual_warmup(problem, self.warmup))
+        ridge = problem.dim * jnp.log((4 + rounds / 4) / self.delta)
+        padded = constants.bound + 1.5
+        radius = (2.5 + padded**2 + constants.bound) * padded * jnp.sqrt(ridge)
+        return _WarmupSizes(rounds, ridge * constants.unit, radius)
+
+    def _widest(self, problem: Problem, design: Gram, arms: ArmSet, key: PRNGKeyArray) -> tuple[Gram, Arm]:
+        """A round of the warm-up."""
+        # On the ball the matrix stays diagonal, so a basis vector is always among the widest.
+        listed = arms if arms.finite else FiniteArms(jnp.eye(problem.dim))
+        arm = listed.argmax(squared_widths(design.matrix(self._sizes(problem).ridge), listed.rows), key)
+        design = design.add(arm.features, 1 / Constants.of(problem).kappa)
+        if isinstance(arms, Ball):
+            arm = arms.along(arm.features)
+        return design, arm
+
+    def _drawn(self, problem: Problem, state: State, arms: ArmSet, key: PRNGKeyArray) -> Arm:
+        """The best arm under a draw that lies in the warm-up's ellipsoid."""
+        sizes = self._sizes(problem)
+        ellipsoid = self.confidence_set(problem, state)
+        matrix = state.design.matrix(sizes.ridge)
+
+        def rejected(attempt: _Attempt) -> Array:
+            return (attempt.length > 1) & (attempt.draws < _DRAWS)
+
+        def draw(attempt: _Attempt) -> _Attempt:
+            draws = attempt.draws + 1
+            move = ellipsoid.draw(jax.random.fold_in(key, draws)) - state.rough.theta
+            return _Attempt(draws, move, jnp.sqrt((move[:, None] * matrix * move).sum()) / sizes.radius)
+
+        first = _Attempt(jnp.zeros((), jnp.int32), jnp.zeros(problem.dim), jnp.full((), jnp.inf, float))
+        last = lax.while_loop(rejected, draw, first)
+        return arms.best(state.rough.theta + last.move / jnp.maximum(last.length, 1), jax.random.fold_in(key, 0))

@@ -1,25 +1,24 @@
 """No learning."""
 
 from typing import ClassVar
-
+from glbjax.core.records import Decision
+from glbjax.core.records import Feedback
+from glbjax.core.records import Observation
 from jaxtyping import PRNGKeyArray
-
-from glbjax.core import scope
 from glbjax.core.policy import Policy
-from glbjax.core.records import Decision, Feedback, Observation, Problem
+from glbjax.core.problem import Problem
+from glbjax.core import scope
 
 
 class Uniform(Policy):
     """Plays a uniformly random arm; on the unit ball, a uniformly random unit vector."""
 
-    _scope: ClassVar = scope.Scope("", "1")
+    paper_scope: ClassVar = scope.Scope(cost="1")
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> None:
         return None
 
-    def select(
-        self, problem: Problem, state: None, observation: Observation, key: PRNGKeyArray
-    ) -> tuple[None, Decision]:
+    def select(self, problem: Problem, state: None, observation: Observation, key: PRNGKeyArray) -> tuple[None, Decision]:
         return None, Decision(arm=observation.arms.random(key))
 
     def update(self, problem: Problem, state: None, feedback: Feedback, key: PRNGKeyArray) -> None:

@@ -2,11 +2,14 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from glbjax._backend.summation import RunningSum
-from glbjax.policies.widths import Gram
-from glbjax.solvers.kernels.linalg import solved
+from glbjax.core.matrices import Gram, solve
+from glbjax.core.problem import Problem
+from glbjax.core.sets import Ellipsoid
+from glbjax.policies.parts.constants import noise_scale
 
 
 class Regression(NamedTuple):
@@ -22,4 +25,16 @@ class Regression(NamedTuple):
         return Regression(self.gram.add(x, weight), self.moment.add(weight * y * x))
 
     def theta(self, ridge: ArrayLike, shift: ArrayLike = 0.0) -> Array:
-        return solved(self.gram.matrix(ridge), self.moment.value + shift)
+        return solve(self.gram.matrix(ridge), self.moment.value + shift)
+
+    def ellipsoid(self, problem: Problem, ridge: ArrayLike | None, delta: float, scale: float) -> Ellipsoid:
+        """The set of Abbasi-Yadkori, Pál and Szepesvári (2011), with its radius times `scale`.
+
+        The radius is sigma·√(2·ln(1/delta) + ln det(V/ridge)) + √ridge·S, and the ridge is sigma²/S² by default.
+        """
+        sigma = noise_scale(problem)
+        if ridge is None:
+            ridge = (sigma / problem.norm_bound) ** 2
+        noise = sigma * jnp.sqrt(self.gram.volume(ridge) - 2 * jnp.log(delta))
+        bias = jnp.sqrt(ridge) * problem.norm_bound
+        return Ellipsoid(self.theta(ridge), self.gram.matrix(ridge), scale * (noise + bias))

@@ -1,0 +1,86 @@
+"""Digests of values, and of the computation that JAX traces from some code.
+
+Unlike the text of a class, the traced computation covers its helpers and the globals that it reads, works in a
+notebook, and cannot differ from what runs.
+"""
+
+import dataclasses
+import functools
+import hashlib
+import inspect
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from jax.extend import core
+
+from glbjax._backend import keys
+
+_ADDRESS = re.compile(r"0x[0-9a-f]+")
+# Names, and rules that are traced only under transformations, which hold file paths.
+_IGNORED = {"name", "debug_info", "rule", "jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
+
+
+def digest(parts: Iterable[Any]) -> str:
+    """A digest of arrays, and of anything else by its `repr`."""
+    result = hashlib.sha256()
+    for part in parts:
+        if hasattr(part, "__array__"):
+            array = keys.to_numpy(part)
+            part = (array.dtype.str, array.shape, hashlib.sha256(array.tobytes()).hexdigest())
+        result.update(repr(part).encode() + b"\0")
+    return result.hexdigest()[:32]
+
+
+def _of_parameter(value: Any, known: dict[int, str]) -> str:
+    if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
+        if id(value) not in known:
+            constants = getattr(value, "consts", ())
+            known[id(value)] = digest([*constants, _of_jaxpr(getattr(value, "jaxpr", value), known)])
+        return known[id(value)]
+    if isinstance(value, tuple | list):
+        return digest(_of_parameter(entry, known) for entry in value)
+    callback = getattr(value, "callback_func", None)
+    if inspect.isfunction(callback):
+        code = callback.__code__
+        return digest([code.co_code, code.co_names, _ADDRESS.sub("", repr(code.co_consts))])
+    if hasattr(value, "__array__"):
+        return digest([value])
+    return _ADDRESS.sub("", repr(value))
+
+
+def _of_jaxpr(jaxpr: Any, known: dict[int, str]) -> str:
+    numbers: dict[Any, int] = {}
+
+    def name(variable: Any) -> Any:
+        if isinstance(variable, core.Literal):
+            return digest([np.asarray(variable.val), str(variable.aval)])
+        return numbers.setdefault(variable, len(numbers)), str(variable.aval)
+
+    parts: list[Any] = [[name(variable) for variable in (*jaxpr.constvars, *jaxpr.invars)]]
+    for step in jaxpr.eqns:
+        parameters = {key: _of_parameter(value, known) for key, value in step.params.items() if key not in _IGNORED}
+        variables = [name(variable) for variable in (*step.invars, *step.outvars)]
+        parts.append((step.primitive.name, sorted(parameters.items()), variables))
+    parts.append([name(variable) for variable in jaxpr.outvars])
+    return digest(parts)
+
+
+@functools.lru_cache(maxsize=256)
+def of_program(jaxpr: Any) -> str:
+    """A digest of a traced computation, with its constants."""
+    return _of_parameter(jaxpr, {})
+
+
+def is_foreign(value: Any) -> bool:
+    """Whether a configuration holds code from outside this package, which may change while the process runs."""
+    if isinstance(value, dict):
+        return any(is_foreign(entry) for entry in value.values())
+    if isinstance(value, tuple):
+        return any(is_foreign(entry) for entry in value)
+    if not dataclasses.is_dataclass(value):
+        return callable(value)
+    if not type(value).__module__.startswith("glbjax."):
+        return True
+    return any(is_foreign(getattr(value, field.name)) for field in dataclasses.fields(value))

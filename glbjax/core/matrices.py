@@ -1,0 +1,76 @@
+"""The small matrices that policies keep, and their solves. Under `vmap` these are far faster than `jnp.linalg`."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float
+
+from glbjax._backend.summation import RunningSum
+from glbjax.errors import InputError
+from glbjax.solvers.kernels.linalg import log_determinant, raised, solved, squared_widths
+
+
+class Gram(NamedTuple):
+    """Σ weight·x xᵀ. The sum is compensated: a plain one in float32 would put widths 50% off after 20,000 pulls."""
+
+    total: RunningSum
+    pulls: Array
+    """How many terms it has."""
+
+    @staticmethod
+    def empty(dim: int) -> "Gram":
+        """The sum of no terms, for vectors of `dim` entries."""
+        return Gram(RunningSum.zeros((dim, dim)), jnp.zeros((), jnp.int32))
+
+    def add(self, x: Float[Array, " dim"], weight: ArrayLike = 1.0) -> "Gram":
+        """The sum with the term weight·x xᵀ added."""
+        return Gram(self.total.add(jnp.outer(x, x) * weight), self.pulls + 1)
+
+    def matrix(self, ridge: ArrayLike = 0.0) -> Float[Array, "dim dim"]:
+        """The sum plus ridge·I."""
+        return self.total.value + ridge * jnp.eye(len(self.total.value))
+
+    def volume(self, ridge: ArrayLike) -> Array:
+        """ln det(matrix / ridge)."""
+        return log_determinant(raised(self.matrix(ridge) / ridge))
+
+    @property
+    def t(self) -> Array:
+        """The round that follows these pulls."""
+        return self.pulls + 1.0
+
+
+def _checked(name: str, matrix: ArrayLike, vectors: ArrayLike) -> tuple[Array, Array]:
+    matrix = jnp.asarray(matrix, float)
+    vectors = jnp.asarray(vectors, float)
+    if vectors.ndim not in (1, 2) or matrix.shape != (vectors.shape[-1], vectors.shape[-1]):
+        raise InputError(
+            f"{name} needs a matrix of shape (dim, dim), and one vector or rows of dim entries; "
+            f"got shapes {matrix.shape} and {vectors.shape}"
+        )
+    return matrix, vectors
+
+
+def solve(matrix: ArrayLike, vectors: ArrayLike) -> Array:
+    """matrix⁻¹·v, for one vector v or for each row. It is NaN if the matrix is not positive definite.
+
+    Args:
+        matrix: A symmetric matrix, of shape (dim, dim).
+        vectors: An array of shape (dim,) or (rows, dim). The result has the same shape.
+    """
+    matrix, vectors = _checked("solve", matrix, vectors)
+    if vectors.ndim == 1:
+        return solved(matrix, vectors)
+    return jax.vmap(solved, (None, 0))(matrix, vectors)
+
+
+def widths(matrix: ArrayLike, rows: ArrayLike) -> Array:
+    """√(x·matrix⁻¹·x), for one vector x or for each row. It is NaN if the matrix is not positive definite.
+
+    Args:
+        matrix: A symmetric matrix, of shape (dim, dim).
+        rows: An array of shape (dim,) or (rows, dim). The result lacks the last axis.
+    """
+    matrix, rows = _checked("widths", matrix, rows)
+    return jnp.sqrt(squared_widths(matrix, jnp.atleast_2d(rows))).reshape(rows.shape[:-1])

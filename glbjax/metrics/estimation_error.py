@@ -1,0 +1,16 @@
+"""How far the estimate is from the truth."""
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from glbjax.core.metric import Metric, Step
+
+
+class EstimationError(Metric):
+    """‖estimate - theta*‖, for the estimate that the round's choice was based on.
+
+    It is NaN for a policy that keeps no estimate, and in an environment that has no theta*.
+    """
+
+    def measure(self, total: None, step: Step) -> Array:
+        return jnp.linalg.norm(step.estimate - step.theta)

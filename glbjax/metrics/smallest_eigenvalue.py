@@ -1,0 +1,25 @@
+"""How well the least explored direction is explored."""
+
+from jaxtyping import Array
+
+from glbjax.core.matrices import Gram
+from glbjax.core.metric import Metric, Step
+from glbjax.core.problem import Problem
+from glbjax.solvers.kernels.spectrum import smallest_eigenvalue
+
+
+class SmallestEigenvalue(Metric):
+    """The smallest eigenvalue of Σ x xᵀ over the pulls so far, with no ridge.
+
+    A recorded round inside a jump reads the value from before the jump. In float32 it is known to about 10⁻⁷ of the
+    largest eigenvalue.
+    """
+
+    def init(self, problem: Problem) -> Gram:
+        return Gram.empty(problem.dim)
+
+    def update(self, total: Gram, step: Step) -> Gram:
+        return total.add(step.arm.features, step.count)
+
+    def read(self, total: Gram) -> Array:
+        return smallest_eigenvalue(total.matrix())

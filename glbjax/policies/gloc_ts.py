@@ -1,0 +1,46 @@
+"""Jun, Bhargava, Nowak and Willett (2017)."""
+
+from jaxtyping import Array
+from typing import ClassVar
+from glbjax.policies.parts.conversion import Conversion
+from glbjax.core.records import Decision
+from glbjax.core.sets import Ellipsoid
+from glbjax.core.records import Feedback
+from glbjax.core.records import Observation
+from jaxtyping import PRNGKeyArray
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.policies.parts.constants import check_bounds
+from glbjax.policies.parts import fields
+import jax
+from glbjax.core import scope
+from glbjax.policies.parts.conversion import PAPER
+
+class GLOCTS(Policy):
+    """A normal draw with the shape and radius of `GLOC`'s ellipsoid, and its keywords (Jun et al. 2017)."""
+
+    delta: float = fields.probability("delta", 0.05)
+    scale: float = fields.nonnegative("scale", 1.0)
+    ridge: float | None = fields.positive("ridge", None)
+    variant: str = fields.variant()
+    paper_scope: ClassVar = scope.Scope(PAPER, "K·d + d³", scope.WHOLE_LINE, proven_families=scope.SUBGAUSSIAN)
+
+    def check(self, problem: Problem) -> None:
+        check_bounds(type(self).__name__, problem, uses_kappa=True)
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> Conversion:
+        return Conversion.start(problem.dim)
+
+    def select(self, problem: Problem, state: Conversion, observation: Observation, key: PRNGKeyArray) -> tuple[Conversion, Decision]:
+        noise_key, tie_key = jax.random.split(key)
+        drawn = self.confidence_set(problem, state).draw(noise_key)
+        return state, Decision(arm=observation.arms.best(drawn, tie_key))
+
+    def update(self, problem: Problem, state: Conversion, feedback: Feedback, key: PRNGKeyArray) -> Conversion:
+        return state.add(problem, feedback, self.ridge)
+
+    def confidence_set(self, problem: Problem, state: Conversion) -> Ellipsoid:
+        return state.ellipsoid(problem, self.ridge, self.delta, self.scale, self.variant)
+
+    def diagnostics(self, state: Conversion) -> dict[str, Array]:
+        return {"learner": state.learner.theta}

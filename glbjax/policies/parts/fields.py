@@ -1,0 +1,47 @@
+"""Fields of a policy that take a keyword, have a default, and check their value. Traced numbers pass unchecked."""
+
+import functools
+from collections.abc import Callable, Collection
+from typing import Any
+
+import equinox as eqx
+
+from glbjax import validation
+
+
+def _field(default: Any, check: Callable[[Any], Any], static: bool = False) -> Any:
+    """A default of None stands for a value that the policy works out, so there None passes."""
+
+    def checked(value: Any) -> Any:
+        if value is None and default is None:
+            return None
+        return check(value)
+
+    return eqx.field(default=default, converter=checked, static=static, kw_only=True)
+
+
+def nonnegative(name: str, default: float | None) -> Any:
+    return _field(default, functools.partial(validation.real, name, minimum=0))
+
+
+def positive(name: str, default: float | None) -> Any:
+    return _field(default, functools.partial(validation.real, name, minimum=0, strict=True))
+
+
+def probability(name: str, default: float) -> Any:
+    return _field(default, functools.partial(validation.probability, name))
+
+
+def whole(name: str, default: int | None, **limits: int) -> Any:
+    """A size. `limits` holds its `minimum`, and may hold its `maximum`."""
+    return _field(default, functools.partial(validation.integer, name, **limits), static=True)
+
+
+def choice(name: str, options: Collection[str]) -> Any:
+    """One of some words, by default the first."""
+    return _field(next(iter(options)), functools.partial(validation.choice, name, options=options), static=True)
+
+
+def variant() -> Any:
+    """Whether to use the constants that the paper proves, or those that its authors ran."""
+    return choice("variant", ("paper", "code"))

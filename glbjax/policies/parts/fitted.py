@@ -1,0 +1,83 @@
+"""The state of a policy that warms up, and then plays by some fits of its history."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, PRNGKeyArray
+
+from glbjax._backend import keys
+from glbjax.core.arms import Arm
+from glbjax.core.history import History
+from glbjax.core.problem import Problem
+from glbjax.core.records import Decision, Feedback, Observation
+from glbjax.errors import InputError
+from glbjax.policies.parts.warmup import Warmup
+from glbjax.solvers.estimate import Estimate
+from glbjax.solvers.kernels.linalg import draw_normal
+from glbjax.validation import is_traced
+
+Fits = tuple[Estimate, ...]
+
+
+class Fitted(NamedTuple):
+    history: History
+    fits: Fits
+    """The last round's, which this round's start from."""
+    warmup: Warmup
+
+    @staticmethod
+    def start(problem: Problem, warmup: Warmup, n_fits: int = 1) -> "Fitted":
+        return Fitted(problem.history(), (Estimate.zeros(problem.dim),) * n_fits, warmup)
+
+    def after_warmup(
+        self,
+        rule: Callable[[PRNGKeyArray, PRNGKeyArray], tuple[Fits, Arm]],
+        observation: Observation,
+        key: PRNGKeyArray,
+    ) -> tuple["Fitted", Decision]:
+        """Plays the warm-up while it lasts, and then `rule(noise_key, tie_key)`, which gives new fits and the arm."""
+
+        def explore() -> tuple[Fits, Warmup, Arm]:
+            warmup, arm = self.warmup.select(observation.arms, key)
+            return self.fits, warmup, arm
+
+        def exploit() -> tuple[Fits, Warmup, Arm]:
+            fits, arm = rule(*keys.pair(key))
+            return fits, self.warmup, arm
+
+        if self.warmup.rounds == 0:
+            fits, warmup, arm = exploit()
+        else:
+            fits, warmup, arm = lax.cond(observation.t <= self.warmup.rounds, explore, exploit)
+        return Fitted(self.history, fits, warmup), Decision(arm=arm)
+
+    def add(self, feedback: Feedback) -> "Fitted":
+        return self._replace(history=self.history.add(feedback))
+
+
+def check_first_fit(name: str, problem: Problem, ridge: float, warmup_rounds: int) -> None:
+    """Refuses a ridge of 0 unless the warm-up gives the first fit a unique solution."""
+    if is_traced(ridge) or ridge > 0:
+        return
+    if problem.rank < problem.dim:
+        raise InputError(
+            f"{name} has ridge=0, but the arms span only {problem.rank} of {problem.dim} "
+            "dimensions, so the fit has no unique solution; use a positive ridge"
+        )
+    if warmup_rounds < problem.dim:
+        raise InputError(
+            f"{name} has ridge=0, so its first fit needs a warmup of at least {problem.dim} "
+            f"rounds, one for each dimension, not {warmup_rounds}"
+        )
+
+
+def usual_warmup(problem: Problem, warmup: int | None) -> int:
+    """The given rounds, or else 3 for each feature."""
+    return 3 * problem.dim if warmup is None else warmup
+
+
+def laplace_noise(key: PRNGKeyArray, estimate: Estimate, hessian: Array) -> Array:
+    """A draw from N(0, hessian⁻¹). After a failed fit, which is counted, the Hessian is not trusted: there is none."""
+    return jnp.where(estimate.converged, draw_normal(key, hessian), 0)

@@ -1,0 +1,48 @@
+"""Normal draws in the layouts that vectorise."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from glbjax._backend import keys
+from glbjax._backend.barriers import settled
+from glbjax._backend.batching import over_seeds, seed_count
+from glbjax.families.base import Family
+from glbjax.solvers.kernels.rows import CHUNK, ArmRows, Rows, combined
+
+_settled_for_block = over_seeds(settled)
+
+
+def white_noise(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+    """Standard normal draws. They are made in float32, so that both precisions meet the same ones."""
+    flat = jax.random.normal(keys.fast(key), (math.prod(shape),), jnp.float32)
+    return _settled_for_block(flat).reshape(shape).astype(float)
+
+
+def _draws(variance: Array, key_data: Array, numbers: Array) -> Array:
+    """N(0, variance) for a table's rows, with the seeds on the last axis."""
+    high, low = settled((key_data[:, 0], key_data[:, 1]))
+    white = keys.normal_grid(high, low, numbers)
+    deviation, white = settled((jnp.sqrt(variance), white))
+    return deviation * white
+
+
+@over_seeds
+def row_noise(x: Array, variance: Array, key_data: Array, first: Array) -> Array:
+    """Σ z·x with z ~ N(0, variance), for the rows numbered from `first`. The longer axis goes last, to vectorise."""
+    numbers = first[:, None] + jnp.arange(variance.shape[1])
+    if variance.shape[1] >= CHUNK:
+        white = keys.normal_grid(key_data[:, :1], key_data[:, 1:], numbers)
+        return (x * settled(jnp.sqrt(variance) * white)[:, None]).sum(axis=2)
+    return settled(combined(x.transpose(1, 2, 0), _draws(variance.T, key_data, numbers.T))).T
+
+
+@over_seeds
+def fitted_table_noise(family: Family, rows: Rows, theta: Array, key_data: Array) -> Array:
+    """`row_noise` at the variances that theta predicts, without leaving the solvers' layout."""
+    table = ArmRows(family, rows, seed_count((family, rows, theta, key_data)))
+    variance = jnp.where(table.count == 0, 0, table.count * family.variance(table.scores(theta.T)))
+    numbers = jnp.arange(len(variance))[:, None]
+    return settled(table.combination(_draws(variance, key_data, numbers))).T

@@ -1,0 +1,48 @@
+"""The scores of a finite set of arms, and the greatest of them."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from glbjax._backend.barriers import settled
+from glbjax._backend.batching import over_seeds
+from glbjax.solvers.kernels.linalg import UNROLL_LIMIT
+
+
+class Leaders(NamedTuple):
+    """The greatest of one seed's scores."""
+
+    tied: Array
+    """Which scores are the greatest, of shape (arms,)."""
+    number: Array
+    """How many are."""
+    last: Array
+    """The index of the last of them."""
+    valid: Array
+    """Whether no score was NaN."""
+
+
+def ties(scores: Array, top: Array) -> Array:
+    """Which scores equal `top` but for rounding, which would otherwise favour some of the equal arms."""
+    return (scores == top) | (top - scores < 2 * jnp.finfo(scores.dtype).eps * jnp.abs(top))
+
+
+@over_seeds
+def linear_scores(rows: Array, theta: Array) -> Array:
+    """x·theta for each of one seed's rows."""
+    if len(rows) == 1 and theta.shape[1] <= UNROLL_LIMIT:
+        return (rows[0, ..., None] * settled(theta.T)).sum(axis=1).T
+    return jnp.matvec(rows, theta)
+
+
+@over_seeds
+def leaders(scores: Array) -> Leaders:
+    """The greatest of one seed's scores. A NaN counts as the least."""
+    scores = settled(scores.T)
+    missing = jnp.isnan(scores)
+    scores = jnp.where(missing, -jnp.inf, scores)
+    tied = ties(scores, scores.max(axis=0))
+    indices = jnp.arange(len(scores), dtype=jnp.int32)[:, None]
+    last = jnp.where(tied, indices, 0).max(axis=0)
+    return Leaders(tied.T, tied.sum(axis=0, dtype=jnp.int32), last, ~missing.any(axis=0))
