@@ -7,17 +7,31 @@ import optax
 from jax import lax
 from jaxtyping import Array
 
-from glbjax.solvers.kernels.linalg import Matrices, Scalars, Vectors, add_diagonal, cholesky, diagonal, dot
+from glbjax.solvers.kernels.layout import Matrices, Scalars, Vectors, dot
+from glbjax.solvers.kernels.linalg import add_diagonal, cholesky, diagonal
 
 _PATIENCE = 16
 _ITERATION_LIMIT = 80
 
 
 class BallStep(NamedTuple):
+    """The minimiser of a quadratic model over the ball, for each seed."""
+
     step: Vectors
+    """The move from theta to the minimiser."""
     decrement: Scalars
+    """The squared Newton decrement, which measures how much the model falls along the step."""
     multiplier: Scalars
+    """nu, the Lagrange multiplier of the ball. It is 0 if the Newton point is inside."""
     solved: Array
+    """Whether nu was found, of shape (seeds,)."""
+
+
+class _Search(NamedTuple):
+    """The state of the search for nu."""
+
+    tries: Array
+    found: BallStep
 
 
 def ball_step(
@@ -27,6 +41,7 @@ def ball_step(
 
     The step solves (H + nu·I) step = -(gradient + nu·theta), for the least nu >= 0 that ends inside the ball.
     Newton's method on 1/‖theta + step‖ finds nu, starting from `guess` (Moré and Sorensen, 1983).
+    `looseness` is how far a long step may miss the sphere, as a share of its radius.
     """
     info = jnp.finfo(theta.dtype)
     radius = jnp.maximum(bound, jnp.sqrt(info.tiny))
@@ -34,13 +49,17 @@ def ball_step(
     pull = jnp.abs(gradient).max(axis=0) / radius
     size = diagonal(hessian).max(axis=0) + pull
     size = jnp.where(size == 0, 1, size)
-    gradient, hessian = gradient / size, hessian / size
+    gradient = gradient / size
+    hessian = hessian / size
     # Without a ridge the Hessian may be singular. Damping the step moves no fixed point.
     damping = info.eps * (4 * len(theta) * diagonal(hessian) + pull / size) + info.eps**3
     hessian = add_diagonal(hessian, damping)
 
-    def refine(carry: tuple[Array, BallStep]) -> tuple[Array, BallStep]:
-        tries, old = carry
+    def unfinished(search: _Search) -> Array:
+        return ~search.found.solved.all() & (search.tries < _ITERATION_LIMIT)
+
+    def refine(search: _Search) -> _Search:
+        tries, old = search
         nu = old.multiplier
         factor = cholesky(add_diagonal(hessian, nu))
         half = factor.forward(-(gradient + nu * theta))
@@ -61,20 +80,24 @@ def ball_step(
         change = change * 2.0 ** jnp.clip(tries - _PATIENCE, 0, _PATIENCE // 2)
         least = jnp.where(tries >= 2 * _PATIENCE, 2 * nu + info.eps**2, 0)
         next_nu = jnp.maximum(jnp.where(norm > 0, nu + change, 0), least)
-        return tries + 1, optax.tree.where(
-            old.solved, old, BallStep(step, decrement, jnp.where(solved, nu, next_nu), solved)
-        )
+        tries = tries + 1
+        new = BallStep(step, decrement, jnp.where(solved, nu, next_nu), solved)
+        return _Search(tries, optax.tree.where(old.solved, old, new))
 
     largest = 2 * len(theta) ** 1.5  # no solution has a greater nu, once the model has unit size
-    first = BallStep(jnp.zeros_like(theta), jnp.zeros_like(size), jnp.minimum(guess / size, largest), size < 0)
-    _, found = lax.while_loop(
-        lambda carry: ~carry[1].solved.all() & (carry[0] < _ITERATION_LIMIT), refine, (jnp.zeros((), jnp.int32), first)
+    first = BallStep(
+        step=jnp.zeros_like(theta),
+        decrement=jnp.zeros_like(size),
+        multiplier=jnp.minimum(guess / size, largest),
+        solved=size < 0,  # false for every seed
     )
+    found = lax.while_loop(unfinished, refine, _Search(jnp.zeros((), jnp.int32), first)).found
     return found._replace(decrement=found.decrement * size, multiplier=found.multiplier * size)
 
 
 def distance_to_sphere(theta: Vectors, step: Vectors, bound: Scalars) -> Scalars:
     """The largest t with ‖theta + t·step‖ <= bound."""
-    along, length = dot(theta, step), dot(step, step)
+    along = dot(theta, step)
+    squared_length = dot(step, step)
     room = jnp.maximum(bound**2 - dot(theta, theta), 0)
-    return (jnp.sqrt(along**2 + length * room) - along) / length
+    return (jnp.sqrt(along**2 + squared_length * room) - along) / squared_length

@@ -1,26 +1,42 @@
 """A start inside the domain, for the families that need x·theta < 0 on every row."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from glbjax.solvers.kernels.linalg import Matrices, Scalars, Vectors, add_diagonal, cholesky, diagonal
-from glbjax.solvers.likelihood import Likelihood, Part
+from glbjax.solvers.kernels.layout import Matrices, Scalars, Vectors
+from glbjax.solvers.kernels.linalg import add_diagonal, cholesky, diagonal
+from glbjax.solvers.likelihood import Likelihood, Part, damped_length
 
 _ITERATION_LIMIT = 200
 _MARGIN = 0.5
+"""The search ends once x·theta is this far below 0 on every row."""
+
+
+class _Search(NamedTuple):
+    """The state of the search for a start."""
+
+    tries: Array
+    theta: Vectors
+    searching: Array
+    """Which seeds are not yet inside by the margin, of shape (seeds,)."""
 
 
 def _excess(likelihood: Likelihood, theta: Vectors, level: float = 0.0) -> Scalars:
     """How far x·theta rises above `level` on any pulled arm, or 0."""
-    return likelihood.data.fold(
-        lambda part: part.max(jnp.where(part.count == 0, 0, jnp.maximum(part.scores(theta) - level, 0))), largest=True
-    )
+
+    def highest(part: Part) -> Array:
+        return part.max(jnp.where(part.count == 0, 0, jnp.maximum(part.scores(theta) - level, 0)))
+
+    return likelihood.data.fold(highest, largest=True)
 
 
 def outside(likelihood: Likelihood, theta: Vectors) -> Array:
-    """Whether x·theta >= 0 for some pulled arm."""
-    return _excess(likelihood, theta, -(float(jnp.finfo(theta.dtype).tiny) ** 0.25)) > 0
+    """Whether x·theta >= 0, or as good as 0, for some pulled arm. It has shape (seeds,)."""
+    nearly_zero = float(jnp.finfo(theta.dtype).tiny) ** 0.25
+    return _excess(likelihood, theta, -nearly_zero) > 0
 
 
 def enter(likelihood: Likelihood, start: Vectors) -> Vectors:
@@ -29,20 +45,27 @@ def enter(likelihood: Likelihood, start: Vectors) -> Vectors:
     That sum tends to 0 exactly if the domain is not empty.
     """
 
-    def terms(part: Part, theta: Vectors) -> tuple[Vectors, Matrices]:
+    def derivatives(part: Part, theta: Vectors) -> tuple[Vectors, Matrices]:
         weights = part.ready(jnp.where(part.count == 0, 0, jnp.exp(part.scores(theta))))
         return part.combination(weights), part.gram(weights)
 
-    def descend(carry: tuple[Array, Vectors, Array]) -> tuple[Array, Vectors, Array]:
-        tries, theta, searching = carry
-        gradient, hessian = likelihood.data.fold(lambda part: terms(part, theta))
-        info = jnp.finfo(theta.dtype)
-        factor = cholesky(add_diagonal(hessian, info.eps**0.6 * diagonal(hessian) + info.tiny**0.5))
+    def unfinished(search: _Search) -> Array:
+        return search.searching.any() & (search.tries < _ITERATION_LIMIT)
+
+    def descend(search: _Search) -> _Search:
+        gradient, hessian = likelihood.data.fold(lambda part: derivatives(part, search.theta))
+        info = jnp.finfo(search.theta.dtype)
+        damping = info.eps**0.6 * diagonal(hessian) + info.tiny**0.5
+        factor = cholesky(add_diagonal(hessian, damping))
         step = factor.backward(factor.forward(-gradient))
         rise = _excess(likelihood, step)
-        theta = jnp.where(searching, theta + step * jnp.where(rise <= 1, 1, jnp.log1p(rise) / rise), theta)
-        return tries + 1, theta, searching & (_excess(likelihood, theta, -_MARGIN) > 0)
+        theta = jnp.where(search.searching, search.theta + step * damped_length(rise), search.theta)
+        return _Search(
+            tries=search.tries + 1,
+            theta=theta,
+            searching=search.searching & (_excess(likelihood, theta, -_MARGIN) > 0),
+        )
 
     lost = outside(likelihood, start)
-    first = (jnp.zeros((), jnp.int32), jnp.where(lost, 0, start), lost)
-    return lax.while_loop(lambda carry: carry[2].any() & (carry[0] < _ITERATION_LIMIT), descend, first)[1]
+    first = _Search(tries=jnp.zeros((), jnp.int32), theta=jnp.where(lost, 0, start), searching=lost)
+    return lax.while_loop(unfinished, descend, first).theta

@@ -9,6 +9,8 @@ from jaxtyping import Array, ArrayLike, Float
 
 
 class Status(enum.IntEnum):
+    """Why a solve stopped."""
+
     CONVERGED = 0
     ITERATION_LIMIT = 1
     SINGULAR = 2
@@ -28,13 +30,13 @@ _REASONS = {
 
 
 class Estimate(eqx.Module):
-    """The result of one solve. The runner counts those that a policy keeps in its state.
+    """The result of one solve. The simulator counts those that a policy keeps in its state.
 
     Attributes:
         theta: The minimiser, or the last finite iterate if the solve failed.
         status: 0 if the solve converged; `reason` puts the other codes into words.
         steps: The number of iterations.
-        counted: Set by the runner once it has counted this solve.
+        counted: Set by the loop once it has counted this solve.
     """
 
     _: KW_ONLY
@@ -54,6 +56,7 @@ class Estimate(eqx.Module):
 
     @property
     def converged(self) -> ArrayLike:
+        """Whether the solve found the minimiser."""
         return self.status == int(Status.CONVERGED)
 
     @property

@@ -8,6 +8,7 @@ import numpy as np
 
 from glbjax import validation
 from glbjax._backend.compiling import program
+from glbjax._backend.precision import on_host
 from glbjax.errors import InputError
 from glbjax.families.base import Family
 from glbjax.families.checks import checked_family
@@ -36,9 +37,11 @@ def _check_shapes(x: Any, y: Any) -> None:
 def padded_rows(x: np.ndarray, y: np.ndarray) -> Rows:
     """The data with empty rows added, so that sets of a similar size share compiled code."""
     grain = max(256, 2 ** (len(y).bit_length() - 2))
-    extra = max(-len(y) % grain, 0 if len(y) else grain)
-    arrays: Any = (np.pad(x.T, ((0, 0), (0, extra))), np.pad(np.ones(len(y)), (0, extra)), np.pad(y, (0, extra)))
-    return Rows(*arrays)
+    extra = -len(y) % grain if len(y) else grain
+    features: Any = np.pad(x.T, ((0, 0), (0, extra)))
+    count: Any = np.pad(np.ones(len(y)), (0, extra))
+    total: Any = np.pad(y, (0, extra))
+    return Rows(features, count, total)
 
 
 def fit(
@@ -73,7 +76,8 @@ def fit(
     """
     family = checked_family(family)
     if is_traced((family, x, y, ridge, norm_bound, shift, start)):
-        x, y = jnp.asarray(x, float), jnp.asarray(y, float)
+        x = jnp.asarray(x, float)
+        y = jnp.asarray(y, float)
         _check_shapes(x, y)
         with jax.default_matmul_precision("highest"):
             rows = Rows(x.T, jnp.ones_like(y), y)
@@ -84,23 +88,28 @@ def fit(
     ridge = validation.real("ridge", ridge, minimum=0)
     if norm_bound is not None:
         norm_bound = validation.real("norm_bound", norm_bound, minimum=0, strict=True)
-    shift, start = _vector("shift", shift, dim), _vector("start", start, dim)
+    shift = _vector("shift", shift, dim)
+    start = _vector("start", start, dim)
     solver = solver_name(solver, dim)
 
     basis = None
     if solver == "newton" or ridge == 0:
         x, basis = _rotated(x)
-        shift, start = shift @ basis, start @ basis
-    with jax.enable_x64(True), jax.core.eval_context():
-        found = compiled_solve(
-            family, padded_rows(x, y), start, ridge=ridge, norm_bound=norm_bound, shift=shift, solver=solver
-        )
-        theta, status, steps = jax.device_get((found.theta, found.status, found.steps))
-    return Estimate(theta=theta if basis is None else basis @ theta, status=int(status), steps=int(steps))
+        shift = shift @ basis
+        start = start @ basis
+    rows = padded_rows(x, y)
+    with on_host():
+        found = compiled_solve(family, rows, start, ridge=ridge, norm_bound=norm_bound, shift=shift, solver=solver)
+        found = jax.device_get(found)
+    theta = found.theta if basis is None else basis @ found.theta
+    return Estimate(theta=theta, status=int(found.status), steps=int(found.steps))
 
 
 def _vector(name: str, value: Any, dim: int) -> np.ndarray:
-    vector = np.zeros(dim) if value is None else validation.array(name, value, ("entry",))
+    """An optional argument as an array of shape (dim,); zeros if it was not given."""
+    if value is None:
+        return np.zeros(dim)
+    vector = validation.array(name, value, ("entry",))
     if len(vector) != dim:
         raise InputError(f"{name} has {len(vector)} entries, but x has {dim} columns")
     return vector
@@ -112,8 +121,11 @@ def _rotated(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     A rotation leaves the ridge and the ball alone, and Cholesky does not mind the scales of the columns. So a year
     beside an intercept costs no accuracy, and a collinear direction becomes a column of exact zeros.
     """
-    basis = np.linalg.svd(np.linalg.qr(x, mode="r"))[2].T if len(x) else np.eye(x.shape[1])
-    rotated, rank = x @ basis, validation.rank(x)
+    basis = np.eye(x.shape[1])
+    if len(x):
+        basis = np.linalg.svd(np.linalg.qr(x, mode="r")).Vh.T
+    rotated = x @ basis
+    rank = validation.rank(x)
     sizes = np.linalg.norm(rotated, axis=0)
     if 0 < rank < len(sizes) and sizes[rank:].max() > 1e-5 * sizes[:rank].min():
         return x, np.eye(len(sizes))  # the rounding of huge collinear columns would pass for a small one

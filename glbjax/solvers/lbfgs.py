@@ -11,7 +11,7 @@ from jaxtyping import Array
 
 from glbjax._backend.batching import over_seeds, when
 from glbjax.solvers.estimate import Estimate, Status
-from glbjax.solvers.kernels.linalg import Vectors, dot
+from glbjax.solvers.kernels.layout import Vectors, dot
 from glbjax.solvers.newton import newton
 from glbjax.solvers.objective import Objective, Task, tolerance
 
@@ -22,11 +22,15 @@ _TIGHTER = 1e-2
 
 
 class _State(NamedTuple):
+    """The state of a block's solves. The flags and `steps` have shape (seeds,)."""
+
     iteration: Array
     theta: Vectors
     memory: Any
+    """optax's record of the recent steps and gradients, with the seeds on the first axis."""
     running: Array
     certified: Array
+    """Which seeds are proven to have converged."""
     steps: Array
 
 
@@ -37,6 +41,9 @@ def descend(task: Task) -> Estimate:
     directions = optax.scale_by_lbfgs()
     target = _TIGHTER * tolerance(objective.start.dtype)
 
+    def unfinished(state: _State) -> Array:
+        return state.running.any() & (state.iteration < ITERATION_LIMIT)
+
     def iterate(state: _State) -> _State:
         theta = state.theta
         gradient = objective.gradient(theta)
@@ -45,14 +52,15 @@ def descend(task: Task) -> Estimate:
         line = -uphill.T
         # optax's line searches compare losses, which stalls in float32. Newton's step along the line does not.
         slope = dot(gradient, line)
-        step = -slope / (objective.likelihood.bend(theta, line) + objective.ridge * dot(line, line)) * line
+        step = -slope / objective.bend(theta, line) * line
         reach = objective.likelihood.reach(theta, step)
         moving = state.running & ~certified & jnp.isfinite(step).all(axis=0)
-        length = objective.step_length(theta, step, reach, moving & (reach > 2), jnp.ones_like(reach))
+        length = objective.step_length(theta, step, reach, search=moving & (reach > 2), longest=jnp.ones_like(reach))
         moved = theta + length * step
         kept = objective.inside(moved)
         # Newton takes over at the boundary, and where there is no ridge to prove anything with.
-        spent = (moved == theta).all(axis=0) | ((objective.ridge == 0) & (-dot(gradient, step) <= target))
+        stalled = (moved == theta).all(axis=0)
+        spent = stalled | ((objective.ridge == 0) & (-dot(gradient, step) <= target))
         return _State(
             iteration=state.iteration + 1,
             theta=jnp.where(moving, kept, theta),
@@ -63,14 +71,18 @@ def descend(task: Task) -> Estimate:
         )
 
     zeros = jnp.zeros(objective.start.shape[1], jnp.int32)
-    no = zeros.astype(bool)
-    state = lax.while_loop(
-        lambda state: state.running.any() & (state.iteration < ITERATION_LIMIT),
-        iterate,
-        _State(zeros[0], objective.start, jax.vmap(directions.init)(objective.start.T), ~no, no, zeros),
+    nobody = zeros.astype(bool)
+    first = _State(
+        iteration=zeros[0],
+        theta=objective.start,
+        memory=jax.vmap(directions.init)(objective.start.T),
+        running=~nobody,
+        certified=nobody,
+        steps=zeros,
     )
+    state = lax.while_loop(unfinished, iterate, first)
     status = jnp.where(state.certified, Status.CONVERGED, Status.ITERATION_LIMIT).astype(jnp.int32)
-    return Estimate(theta=state.theta.T, status=status, steps=state.steps, counted=no)
+    return Estimate(theta=state.theta.T, status=status, steps=state.steps, counted=nobody)
 
 
 def lbfgs(task: Task) -> Estimate:

@@ -8,27 +8,41 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from glbjax.families.base import Family
-from glbjax.solvers.kernels.linalg import Matrices, Scalars, Vectors, add_diagonal, dot
+from glbjax.solvers.kernels.layout import Matrices, Scalars, Vectors, dot
+from glbjax.solvers.kernels.linalg import add_diagonal
 from glbjax.solvers.kernels.rows import ArmRows, Buffer, Chunk, Rows
 
 T = TypeVar("T")
 Part = ArmRows | Chunk
+"""The rows that one pass reads at a time: a whole table, or a chunk of a buffer."""
+
+
+def damped_length(reach: Scalars) -> Scalars:
+    """The share of a Newton step that self-concordance guarantees to lower the loss, given the step's reach."""
+    return jnp.where(reach <= 1, 1, jnp.log1p(reach) / reach)
 
 
 class Likelihood:
-    """The loss Σ (count·psi(x·theta) - total·x·theta) / g."""
+    """The loss Σ (count·psi(x·theta) - total·x·theta) / g. Each method is one pass over the rows."""
 
-    def __init__(self, family: Family, rows: Rows, seeds: int) -> None:
+    def __init__(self, family: Family, rows: Rows, block_size: int) -> None:
         self.family = family
-        self.data = ArmRows(family, rows, seeds) if rows.size is None else Buffer(family, rows, rows.size)
+        self.data: ArmRows | Buffer
+        if rows.size is None:
+            self.data = ArmRows(family, rows, block_size)
+        else:
+            self.data = Buffer(family, rows, rows.size)
 
     def _sum(self, fn: Callable[[Part], T]) -> T:
+        """The sum of `fn` over the parts, divided by g."""
         return jax.tree.map(lambda value: value / self.family.dispersion, self.data.fold(fn))
 
     def gradient(self, theta: Vectors) -> Vectors:
+        """Σ (count·psi'(x·theta) - total)·x / g."""
         return self._sum(lambda part: part.combination(part.ready(_residuals(part, theta))))
 
     def hessian(self, theta: Vectors) -> Matrices:
+        """Σ count·psi''(x·theta)·x xᵀ / g."""
         return self._sum(lambda part: part.gram(part.ready(_weights(part, theta))))
 
     def derivatives(self, theta: Vectors) -> tuple[Vectors, Matrices]:
@@ -55,7 +69,11 @@ class Likelihood:
 
     def longest_row(self) -> Scalars:
         """The greatest norm of an arm that has been pulled."""
-        return jnp.sqrt(self.data.fold(lambda part: part.max(jnp.where(part.count == 0, 0, part.squares())), True))
+
+        def largest_square(part: Part) -> Array:
+            return part.max(jnp.where(part.count == 0, 0, part.squares()))
+
+        return jnp.sqrt(self.data.fold(largest_square, largest=True))
 
     def slope(self, theta: Vectors, step: Vectors) -> Scalars:
         """The derivative along `step`."""
@@ -75,7 +93,8 @@ class Likelihood:
 
             def local(part: Part) -> Array:
                 z = _natural(part, theta)
-                return part.max(jnp.maximum(part.family.concordance(z), -2 / z) * jnp.abs(_move(part, step)))
+                concordance = jnp.maximum(part.family.concordance(z), -2 / z)
+                return part.max(concordance * jnp.abs(_move(part, step)))
 
             return self.data.fold(local, largest=True)
         if self.family.self_concordance == 0:
@@ -90,7 +109,8 @@ class Likelihood:
         low, high = self.family.curved_range
 
         def felt(part: Part) -> Array:
-            z, move = _natural(part, theta), _move(part, step)
+            z = _natural(part, theta)
+            move = _move(part, step)
             beyond = z - jnp.clip(z, low, high)
             # A damped step moves a row by up to about 8 times the divisor, so it stops near the curved part.
             return part.max(jnp.where(beyond * move > 0, 0, jnp.abs(move) / (1 + jnp.abs(beyond) / 8)))
@@ -99,10 +119,10 @@ class Likelihood:
 
 
 class Penalised(Likelihood):
-    """The loss plus ridge·‖theta‖²/2, as far as the optimistic solve reads it."""
+    """The loss plus ridge·‖theta‖²/2, in the three methods by which the optimistic solve reads its value."""
 
-    def __init__(self, family: Family, rows: Rows, seeds: int, ridge: Scalars) -> None:
-        super().__init__(family, rows, seeds)
+    def __init__(self, family: Family, rows: Rows, block_size: int, ridge: Scalars) -> None:
+        super().__init__(family, rows, block_size)
         self.ridge = ridge
 
     def derivatives(self, theta: Vectors) -> tuple[Vectors, Matrices]:
@@ -112,32 +132,39 @@ class Penalised(Likelihood):
     def expansion(self, base: Vectors, move: Vectors) -> tuple[Scalars, Vectors, Matrices]:
         change, gradient, hessian = super().expansion(base, move)
         change += self.ridge * dot(base + move / 2, move)
-        return change, gradient + self.ridge * (base + move), add_diagonal(hessian, self.ridge)
+        gradient += self.ridge * (base + move)
+        return change, gradient, add_diagonal(hessian, self.ridge)
 
     def change(self, base: Vectors, move: Vectors) -> Scalars:
         return super().change(base, move) + self.ridge * dot(base + move / 2, move)
 
 
 def _natural(part: Part, theta: Vectors) -> Array:
+    """z = x·theta for each row."""
     # An arm that was never pulled may have a score whose mean overflows, and 0·inf would be NaN.
     return jnp.where(part.count == 0, part.family.plain_point, part.scores(theta))
 
 
 def _move(part: Part, step: Vectors) -> Array:
+    """x·step for each row, and 0 for an arm that was never pulled."""
     return jnp.where(part.count == 0, 0, part.scores(step))
 
 
 def _residuals(part: Part, theta: Vectors) -> Array:
+    """count·psi'(z) - total for each row."""
     return part.family.residual(_natural(part, theta), part.count, part.total)
 
 
 def _weights(part: Part, theta: Vectors) -> Array:
+    """count·psi''(z) for each row."""
     return part.count * part.family.curvature(_natural(part, theta))
 
 
 def _slopes(part: Part, theta: Vectors) -> tuple[Array, Array]:
+    """`_residuals` and `_weights` together, which may share their work."""
     return part.slopes(_natural(part, theta))
 
 
 def _changes(part: Part, base: Vectors, move: Vectors) -> Array:
+    """The change in count·psi(z) - total·z for each row, from base to base + move."""
     return part.loss_change(_natural(part, base), _move(part, move))

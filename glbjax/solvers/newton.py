@@ -10,7 +10,8 @@ from glbjax._backend.batching import over_seeds
 from glbjax.solvers import domain
 from glbjax.solvers.ball import ball_step, distance_to_sphere
 from glbjax.solvers.estimate import Estimate, Status
-from glbjax.solvers.kernels.linalg import Matrices, Scalars, Vectors, cholesky, diagonal, dot
+from glbjax.solvers.kernels.layout import Matrices, Scalars, Vectors, dot
+from glbjax.solvers.kernels.linalg import cholesky, diagonal
 from glbjax.solvers.objective import Objective, Task, tolerance
 
 ITERATION_LIMIT = 200
@@ -22,13 +23,17 @@ _FAR = 16.0
 _PATIENCE = 8
 _LONGEST = 64.0
 
+# A seed that is still running when the loop ends has reached the limit.
 _RUNNING = int(Status.ITERATION_LIMIT)
 
 
 class _State(NamedTuple):
+    """The state of a block's solves. `status` and `steps` have shape (seeds,)."""
+
     iteration: Array
     theta: Vectors
     multiplier: Scalars
+    """The ball's Lagrange multiplier in the last step, from which the next step starts its search."""
     status: Array
     steps: Array
 
@@ -40,17 +45,38 @@ def _free_step(gradient: Vectors, hessian: Matrices, ridge: Scalars) -> tuple[Ve
     eps = jnp.finfo(gradient.dtype).eps
     # Without a ridge, rounding noise in a vanishing direction could pass for convergence, so the test is stricter.
     least = jnp.where(ridge > 0, 2 * eps, eps**0.75)
-    step, decrement, noise = factor.backward(half), dot(half, half), least * diagonal(hessian)
+    step = factor.backward(half)
+    decrement = dot(half, half)
+    noise = least * diagonal(hessian)
+    clear_pivots = (factor.pivots() ** 2 > noise).all(axis=0)
     # The pivots can miss a direction whose curvature is only rounding; a step along it cannot.
-    return step, decrement, (factor.pivots() ** 2 > noise).all(axis=0) & (decrement >= dot(noise * step, step))
+    clear_step = decrement >= dot(noise * step, step)
+    return step, decrement, clear_pivots & clear_step
+
+
+def _converged(
+    theta: Vectors, hessian: Matrices, multiplier: Scalars, step: Vectors, decrement: Scalars, reach: Scalars
+) -> Array:
+    """Whether this step is the last that each seed needs, of shape (seeds,)."""
+    # With enough data, one unit in the last place of theta is more than the tolerance.
+    resolution = (8 * jnp.finfo(theta.dtype).eps) ** 2 * dot(diagonal(hessian) + multiplier, theta**2)
+    resolved = (decrement <= resolution) & (dot(step, step) <= 1e-6 * dot(theta, theta))
+    return ((decrement <= tolerance(theta.dtype)) | resolved) & (reach <= _FINAL_REACH)
+
+
+def _unfinished(state: _State) -> Array:
+    return (state.status == _RUNNING).any() & (state.iteration < ITERATION_LIMIT)
 
 
 def _iterate(objective: Objective, state: _State) -> _State:
-    theta, bound = state.theta, objective.norm_bound
+    """One damped Newton step for each seed that is still running."""
+    theta = state.theta
+    bound = objective.norm_bound
     gradient, hessian = objective.derivatives(theta)
     if bound is None:
         step, decrement, regular = _free_step(gradient, hessian, objective.ridge)
-        multiplier, room = state.multiplier, jnp.full_like(decrement, _LONGEST)
+        multiplier = state.multiplier
+        room = jnp.full_like(decrement, _LONGEST)
     else:
         step, decrement, multiplier, regular = ball_step(theta, gradient, hessian, bound, state.multiplier)
         room = jnp.maximum(distance_to_sphere(theta, step, bound), 1)
@@ -60,21 +86,24 @@ def _iterate(objective: Objective, state: _State) -> _State:
     usable = regular & jnp.isfinite(decrement + reach)
     slow = state.iteration >= _PATIENCE
     search = running & usable & (reach > jnp.where(slow, 0.5, _FAR))
-    length = objective.step_length(theta, step, reach, search, jnp.where(slow, room, 1))
+    length = objective.step_length(theta, step, reach, search, longest=jnp.where(slow, room, 1))
 
-    # With enough data, one unit in the last place of theta is more than the tolerance.
-    resolution = (8 * jnp.finfo(theta.dtype).eps) ** 2 * dot(diagonal(hessian) + multiplier, theta**2)
-    resolved = (decrement <= resolution) & (dot(step, step) <= 1e-6 * dot(theta, theta))
-    converged = ((decrement <= tolerance(theta.dtype)) | resolved) & (reach <= _FINAL_REACH)
+    converged = _converged(theta, hessian, multiplier, step, decrement, reach)
     if bound is not None:
         # Far out on a flat tail the derivatives underflow before the sphere is reached. Nothing is left to gain there.
-        level = jnp.abs(gradient).sum(axis=0) * bound <= jnp.finfo(theta.dtype).tiny ** 0.5
-        usable, converged, length = usable | level, converged | level, jnp.where(level, 0, length)
-        step = jnp.where(level, 0, step)
-    failure = jnp.where(jnp.isfinite(gradient + diagonal(hessian)).all(axis=0), Status.SINGULAR, Status.NOT_FINITE)
+        flat = jnp.abs(gradient).sum(axis=0) * bound <= jnp.finfo(theta.dtype).tiny ** 0.5
+        usable |= flat
+        converged |= flat
+        length = jnp.where(flat, 0, length)
+        step = jnp.where(flat, 0, step)
+
+    finite = jnp.isfinite(gradient + diagonal(hessian)).all(axis=0)
+    failure = jnp.where(finite, Status.SINGULAR, Status.NOT_FINITE)
     # A warm start may overflow on a row that it has not seen. Zero never does, where it is in the domain.
     restart = ~usable & (state.iteration == 0) & (not objective.half_line)
-    status = jnp.where(usable, jnp.where(converged, Status.CONVERGED, _RUNNING), jnp.where(restart, _RUNNING, failure))
+    status_if_usable = jnp.where(converged, Status.CONVERGED, _RUNNING)
+    status_otherwise = jnp.where(restart, _RUNNING, failure)
+    status = jnp.where(usable, status_if_usable, status_otherwise)
     moved = jnp.where(usable, objective.inside(theta + length * step), jnp.where(restart, 0, theta))
 
     # A finished seed is frozen, or its result would depend on how long its neighbours take.
@@ -92,11 +121,14 @@ def newton(task: Task) -> Estimate:
     """Solves one seed's task. Under `vmap` the whole block is solved together."""
     objective = Objective(task)
     zeros = jnp.zeros(objective.start.shape[1], jnp.int32)
-    state = lax.while_loop(
-        lambda state: (state.status == _RUNNING).any() & (state.iteration < ITERATION_LIMIT),
-        lambda state: _iterate(objective, state),
-        _State(zeros[0], objective.start, jnp.zeros_like(objective.start[0]), zeros + _RUNNING, zeros),
+    first = _State(
+        iteration=zeros[0],
+        theta=objective.start,
+        multiplier=jnp.zeros_like(objective.start[0]),
+        status=zeros + _RUNNING,
+        steps=zeros,
     )
+    state = lax.while_loop(_unfinished, lambda state: _iterate(objective, state), first)
     # If zero was no better a start, the warm start is the best guess that there is.
     stranded = (state.status != Status.CONVERGED) & (state.theta == 0).all(axis=0)
     theta = jnp.where(stranded, objective.start, state.theta)

@@ -9,7 +9,8 @@ from jaxtyping import Array
 from glbjax._backend.batching import seed_count
 from glbjax.families.base import Family
 from glbjax.solvers import domain
-from glbjax.solvers.kernels.linalg import Matrices, Scalars, Vectors, add_diagonal, dot
+from glbjax.solvers.kernels.layout import Matrices, Scalars, Vectors, dot
+from glbjax.solvers.kernels.linalg import add_diagonal
 from glbjax.solvers.kernels.rows import Rows
 from glbjax.solvers.likelihood import Likelihood
 
@@ -17,7 +18,10 @@ _SEARCH_LIMIT = 40
 
 
 class Task(NamedTuple):
-    """Minimise loss(theta) + ridge·‖theta‖²/2 - shift·theta from `start`, over ‖theta‖ <= norm_bound if given."""
+    """Minimise loss(theta) + ridge·‖theta‖²/2 - shift·theta from `start`, over ‖theta‖ <= norm_bound if given.
+
+    For one seed, `start` and `shift` have shape (dim,), and `ridge` and `norm_bound` are scalars.
+    """
 
     family: Family
     rows: Rows
@@ -32,17 +36,31 @@ def tolerance(dtype: jnp.dtype) -> float:
     return 1e-3 if jnp.finfo(dtype).bits <= 32 else 1e-10
 
 
+class _Bracket(NamedTuple):
+    """The state of a line search: the loss is still falling at the length `low`, and no length exceeds `high`."""
+
+    tries: Array
+    low: Scalars
+    high: Scalars
+    active: Array
+    """Which seeds are still searching, of shape (seeds,)."""
+
+
 class Objective:
-    """A block of tasks, with the seeds on the last axis."""
+    """A block of tasks, with the seeds on the last axis. Its `start` is the tasks' own, made finite and feasible."""
 
     def __init__(self, task: Task) -> None:
-        seeds = seed_count(task)
-        self.likelihood = Likelihood(task.family, task.rows, seeds)
-        self.ridge, self.shift, self.norm_bound = task.ridge, task.shift.T, task.norm_bound
-        start = jnp.broadcast_to(task.start.T, (task.start.shape[1], seeds))
-        start = jnp.where(jnp.isfinite(start).all(axis=0), start, 0)
+        block_size = seed_count(task)
+        self.likelihood = Likelihood(task.family, task.rows, block_size)
+        self.ridge = task.ridge
+        self.shift = task.shift.T
+        self.norm_bound = task.norm_bound
         self.half_line = task.family.half_line
-        self.start = self.inside(domain.enter(self.likelihood, start) if self.half_line else start)
+        start = jnp.broadcast_to(task.start.T, (task.start.shape[1], block_size))
+        start = jnp.where(jnp.isfinite(start).all(axis=0), start, 0)
+        if self.half_line:
+            start = domain.enter(self.likelihood, start)
+        self.start = self.inside(start)
 
     def inside(self, theta: Vectors) -> Vectors:
         """Rescales the points that lie outside the ball."""
@@ -52,11 +70,21 @@ class Objective:
         return jnp.where(norm > self.norm_bound, theta * (self.norm_bound / norm), theta)
 
     def gradient(self, theta: Vectors) -> Vectors:
+        """The gradient, with the ridge and the shift."""
         return self.likelihood.gradient(theta) + self._penalty_gradient(theta)
 
     def derivatives(self, theta: Vectors) -> tuple[Vectors, Matrices]:
+        """The gradient and the Hessian, in one pass."""
         gradient, hessian = self.likelihood.derivatives(theta)
         return gradient + self._penalty_gradient(theta), add_diagonal(hessian, self.ridge)
+
+    def slope(self, theta: Vectors, step: Vectors) -> Scalars:
+        """The derivative along `step`."""
+        return self.likelihood.slope(theta, step) + dot(self._penalty_gradient(theta), step)
+
+    def bend(self, theta: Vectors, step: Vectors) -> Scalars:
+        """The second derivative along `step`."""
+        return self.likelihood.bend(theta, step) + self.ridge * dot(step, step)
 
     def _penalty_gradient(self, theta: Vectors) -> Vectors:
         return self.ridge * theta - self.shift
@@ -72,14 +100,19 @@ class Objective:
         On a half-line the guaranteed length is Nesterov's 2/(2 + reach). Past the domain the slope is NaN.
         """
 
-        def narrow(carry: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-            tries, low, high, active = carry
-            probe = jnp.where(tries == 0, high, jnp.sqrt(low) * jnp.sqrt(high))
-            point = theta + probe * step
-            falling = self.likelihood.slope(point, step) + dot(self._penalty_gradient(point), step) <= 0
-            low, high = jnp.where(active & falling, probe, low), jnp.where(falling, high, probe)
-            return tries + 1, low, high, active & ((high - low) * reach > 1)
+        def unfinished(bracket: _Bracket) -> Array:
+            return bracket.active.any() & (bracket.tries < _SEARCH_LIMIT)
 
-        safe = jnp.where(reach <= 1, 1, 2 / (2 + reach) if self.half_line else jnp.log1p(reach) / reach)
-        start = (jnp.zeros((), jnp.int32), safe, longest, search)
-        return lax.while_loop(lambda carry: carry[3].any() & (carry[0] < _SEARCH_LIMIT), narrow, start)[1]
+        def narrow(bracket: _Bracket) -> _Bracket:
+            tries, low, high, active = bracket
+            probe = jnp.where(tries == 0, high, jnp.sqrt(low) * jnp.sqrt(high))
+            falling = self.slope(theta + probe * step, step) <= 0
+            low = jnp.where(active & falling, probe, low)
+            high = jnp.where(falling, high, probe)
+            return _Bracket(tries + 1, low, high, active & ((high - low) * reach > 1))
+
+        short = reach <= 1
+        damped = 2 / (2 + reach) if self.half_line else jnp.log1p(reach) / reach
+        safe = jnp.where(short, 1, damped)
+        first = _Bracket(tries=jnp.zeros((), jnp.int32), low=safe, high=longest, active=search)
+        return lax.while_loop(unfinished, narrow, first).low

@@ -1,5 +1,7 @@
 """The steps of the online methods: a move within the ball, in the norm of a matrix, that needs no history."""
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 import optax
 from jax import lax
@@ -9,56 +11,92 @@ from glbjax._backend.batching import over_seeds
 from glbjax.families.bernoulli import Bernoulli
 from glbjax.solvers.ball import ball_step
 from glbjax.solvers.estimate import Estimate, Status
-from glbjax.solvers.kernels.linalg import Scalars, Vectors, dot, seeds_last
+from glbjax.solvers.kernels.layout import Scalars, Vectors, dot
+from glbjax.solvers.kernels.linalg import seeds_last
+from glbjax.solvers.likelihood import damped_length
 
 _ITERATION_LIMIT = 60
-_TIGHT = 1e-6
+_LOOSENESS = 1e-6
+"""Far less than `ball_step`'s default, since no later step may correct this one."""
+
+
+class _State(NamedTuple):
+    """The state of a block's implicit steps. All but `theta` have shape (seeds,)."""
+
+    theta: Vectors
+    multiplier: Scalars
+    """The ball's Lagrange multiplier in the last Newton step."""
+    steps: Array
+    done: Array
+    """Which seeds have stopped, for whatever reason."""
+    solved: Array
 
 
 def _inside(theta: Vectors, bound: Scalars) -> Vectors:
+    """Rescales the points that lie outside the ball."""
     return theta * jnp.fmin(1, bound / jnp.sqrt(dot(theta, theta)))
 
 
 def _estimate(start: Vectors, theta: Vectors, solved: Array, steps: Array) -> Estimate:
+    """The block's results, with the seeds first. A seed whose theta is not finite keeps its start."""
     finite = jnp.isfinite(theta).all(axis=0)
-    status = jnp.where(finite, jnp.where(solved, Status.CONVERGED, Status.ITERATION_LIMIT), Status.NOT_FINITE)
+    status = jnp.where(solved, Status.CONVERGED, Status.ITERATION_LIMIT)
+    status = jnp.where(finite, status, Status.NOT_FINITE)
     theta = jnp.where(finite, theta, start).T
     return Estimate(theta=theta, status=status.astype(jnp.int32), steps=steps, counted=jnp.zeros_like(finite))
 
 
 @over_seeds
 def projected_step(theta: Array, gradient: Array, matrix: Array, bound: Array) -> Estimate:
-    """theta - A⁻¹·gradient, projected onto the ball in the norm of A. That is not a rescaling."""
+    """theta - A⁻¹·gradient, projected onto the ball in the norm of A. That is not a rescaling.
+
+    Args:
+        theta: One seed's present point, of shape (dim,).
+        gradient: The gradient there, of shape (dim,).
+        matrix: A, of shape (dim, dim).
+        bound: The radius of the ball.
+    """
     theta, gradient, matrix, bound = seeds_last(theta, gradient, matrix, bound)
-    found = ball_step(theta, gradient, matrix, bound, jnp.zeros_like(bound), _TIGHT)
-    return _estimate(theta, _inside(theta + found.step, bound), found.solved, jnp.ones(bound.shape, jnp.int32))
+    found = ball_step(theta, gradient, matrix, bound, jnp.zeros_like(bound), _LOOSENESS)
+    moved = _inside(theta + found.step, bound)
+    return _estimate(theta, moved, found.solved, jnp.ones(bound.shape, jnp.int32))
 
 
 @over_seeds
 def implicit_step(start: Array, matrix: Array, bound: Array, x: Array, row: Array) -> Estimate:
     """Minimises ‖theta - start‖²_A / 2 plus one logistic loss over the ball, by damped Newton steps.
 
-    `row` is (offset, count, total): the loss is count·psi(z) - total·z, at z = x·theta + offset.
+    Args:
+        start: One seed's present point, of shape (dim,).
+        matrix: A, of shape (dim, dim).
+        bound: The radius of the ball.
+        x: The arm, of shape (dim,).
+        row: (offset, count, total), of shape (3,). The loss is count·psi(z) - total·z, at z = x·theta + offset.
     """
-    start, matrix, bound, x, (offset, count, total) = seeds_last(start, matrix, bound, x, row)
+    start, matrix, bound, x, row = seeds_last(start, matrix, bound, x, row)
+    offset, count, total = row
+    family = Bernoulli()
     # The last step leaves an error of its square.
-    family, enough = Bernoulli(), 1e-2 if jnp.finfo(start.dtype).bits <= 32 else 1e-5
+    final_reach = 1e-2 if jnp.finfo(start.dtype).bits <= 32 else 1e-5
 
-    def iterate(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        theta, multiplier, steps, done, _ = carry
-        z = dot(x, theta) + offset
-        gradient = (matrix * (theta - start)).sum(axis=1) + family.residual(z, count, total) * x
-        found = ball_step(
-            theta, gradient, matrix + count * family.curvature(z) * x * x[:, None], bound, multiplier, _TIGHT
-        )
+    def iterate(state: _State) -> _State:
+        z = dot(x, state.theta) + offset
+        gradient = (matrix * (state.theta - start)).sum(axis=1) + family.residual(z, count, total) * x
+        hessian = matrix + count * family.curvature(z) * x * x[:, None]
+        found = ball_step(state.theta, gradient, hessian, bound, state.multiplier, _LOOSENESS)
         reach = jnp.abs(dot(x, found.step))
-        theta = _inside(theta + found.step * jnp.where(reach <= 1, 1, jnp.log1p(reach) / reach), bound)
-        ended = ~(reach > enough) | (steps >= _ITERATION_LIMIT)
-        return optax.tree.where(
-            done, carry, (theta, found.multiplier, steps + 1, ended, found.solved & (reach <= enough))
+        theta = _inside(state.theta + found.step * damped_length(reach), bound)
+        done = ~(reach > final_reach) | (state.steps >= _ITERATION_LIMIT)  # also where the reach is NaN
+        moved = _State(
+            theta=theta,
+            multiplier=found.multiplier,
+            steps=state.steps + 1,
+            done=done,
+            solved=found.solved & (reach <= final_reach),
         )
+        return optax.tree.where(state.done, state, moved)
 
-    no = jnp.zeros(bound.shape, bool)
-    first: tuple[Array, ...] = (start, jnp.zeros_like(bound), no.astype(jnp.int32), no, no)
-    theta, _, steps, _, solved = lax.while_loop(lambda carry: ~carry[3].all(), iterate, first)
-    return _estimate(start, theta, solved, steps)
+    nobody = jnp.zeros(bound.shape, bool)
+    first = _State(start, multiplier=jnp.zeros_like(bound), steps=nobody.astype(jnp.int32), done=nobody, solved=nobody)
+    state = lax.while_loop(lambda state: ~state.done.all(), iterate, first)
+    return _estimate(start, state.theta, state.solved, state.steps)

@@ -19,7 +19,7 @@ LBFGS_FROM = 64
 
 
 def solver_name(solver: str, dim: int) -> str:
-    """Resolves "auto"."""
+    """The solver to use, "newton" or "lbfgs". For "auto" the dimension decides."""
     if validation.choice("solver", solver, ("auto", "newton", "lbfgs")) != "auto":
         return solver
     return "lbfgs" if dim >= LBFGS_FROM else "newton"
@@ -36,19 +36,23 @@ def solve(
     solver: str = "auto",
 ) -> Estimate:
     """Minimises loss(theta) + ridge·‖theta‖²/2 - shift·theta for one seed, over the ball if there is one."""
-    dim, dtype = len(rows.x), rows.x.dtype
+    dim = len(rows.x)
+    dtype = rows.x.dtype
 
     def vector(value: ArrayLike | None) -> Array:
         return jnp.zeros(dim, dtype) if value is None else jnp.asarray(value, dtype).reshape(dim)
 
     bound = None if norm_bound is None else jnp.asarray(norm_bound, dtype)
     task = Task(family, rows, vector(start), jnp.asarray(ridge, dtype), vector(shift), bound)
-    return lbfgs(task) if solver_name(solver, dim) == "lbfgs" else newton(task)
+    if solver_name(solver, dim) == "lbfgs":
+        return lbfgs(task)
+    return newton(task)
 
 
 @over_seeds
 def hessian(family: Family, rows: Rows, theta: Array, ridge: Array) -> Array:
-    """ridge·I + Σ count·psi''(x·theta)·x xᵀ / g, for one seed."""
-    seeds = seed_count((family, rows, theta, ridge))
-    theta = jnp.broadcast_to(theta.T, (theta.shape[1], seeds))
-    return add_diagonal(Likelihood(family, rows, seeds).hessian(theta), ridge).transpose(2, 0, 1)
+    """ridge·I + Σ count·psi''(x·theta)·x xᵀ / g, for one seed, of shape (dim, dim)."""
+    block_size = seed_count((family, rows, theta, ridge))
+    theta = jnp.broadcast_to(theta.T, (theta.shape[1], block_size))
+    likelihood = Likelihood(family, rows, block_size)
+    return add_diagonal(likelihood.hessian(theta), ridge).transpose(2, 0, 1)

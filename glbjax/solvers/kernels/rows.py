@@ -12,7 +12,8 @@ from jaxtyping import Array, Float, Int
 
 from glbjax._backend.barriers import settled
 from glbjax.families.base import Family
-from glbjax.solvers.kernels.linalg import UNROLL_LIMIT, Matrices, Scalars, Vectors
+from glbjax.solvers.kernels.layout import Matrices, Scalars, Vectors
+from glbjax.solvers.kernels.linalg import UNROLL_LIMIT
 
 T = TypeVar("T")
 
@@ -20,7 +21,9 @@ CHUNK = 256
 """A row buffer is read this many rows at a time, and its capacity is a multiple of it."""
 
 _LANES = 16
+"""The SIMD lanes: a chunk's sums run over this many rows side by side."""
 _OUTER_PRODUCT_LIMIT = 2**22
+"""Up to this many entries, the outer products of a shared table's arms are computed once and kept."""
 _SMALL_PRODUCT = 256
 """Up to this many entries, a plain sum beats the fixed cost of a matrix product."""
 
@@ -41,47 +44,62 @@ def fold_chunks(fn: Callable[[Rows, Array], T], rows: Rows, size: Array, combine
     @jax.jit
     def visit(number: Array) -> T:
         first = number * CHUNK
-        x, count, total = (
-            lax.dynamic_slice_in_dim(a, first, CHUNK, -1, allow_negative_indices=False) for a in rows[:3]
-        )
-        return settled(fn(settled(Rows(x, count, total)), first))
+
+        def cut(array: Array) -> Array:
+            return lax.dynamic_slice_in_dim(array, first, CHUNK, -1, allow_negative_indices=False)
+
+        chunk = settled(Rows(cut(rows.x), cut(rows.count), cut(rows.total)))
+        return settled(fn(chunk, first))
+
+    def include(number: Array, so_far: T) -> T:
+        return jax.tree.map(combine, so_far, visit(number))
 
     start = jnp.zeros((), jnp.int32)
     zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, start))
-    return lax.fori_loop(start, -(-size // CHUNK), lambda i, so_far: jax.tree.map(combine, so_far, visit(i)), zero)
+    n_chunks = -(-size // CHUNK)  # rounded up
+    return lax.fori_loop(start, n_chunks, include, zero)
 
 
 @functools.partial(jax.jit, static_argnums=2)
 def _short_sum(x: Array, theta: Array, axis: int) -> Array:
     """Σ x·theta over the features, term by term, so that it fuses with whatever reads it."""
-    return functools.reduce(jnp.add, map(jnp.multiply, jnp.unstack(x, axis=axis), jnp.unstack(theta)))
+    terms = map(jnp.multiply, jnp.unstack(x, axis=axis), jnp.unstack(theta))
+    return functools.reduce(jnp.add, terms)
 
 
 def combined(x: Float[Array, "dim rows copies"], weights: Float[Array, "rows seeds"]) -> Vectors:
-    """Σ weight·x, for arms that the seeds share or each have their own."""
+    """Σ weight·x. `copies` is 1 where the seeds share their arms, and the block size where each has its own."""
     if x.shape[2] == 1 and x.size > _SMALL_PRODUCT:
         return x[..., 0] @ weights
     return (x * weights).sum(axis=1)
 
 
 def _places(dim: int) -> np.ndarray:
-    """Where each entry of a symmetric matrix lies in a list of its upper triangle."""
+    """Where each entry of a symmetric matrix lies in a list of its upper triangle, of shape (dim, dim)."""
     places = np.zeros((dim, dim), np.int32)
     places[np.triu_indices(dim)] = range(dim * (dim + 1) // 2)
     return np.maximum(places, places.T)
 
 
 class ArmRows:
-    """Few rows for many seeds. Values for each row are laid out as (rows, seeds)."""
+    """A table of few rows, for a block of `seeds` seeds. Values for each row are laid out as (rows, seeds).
+
+    Attributes:
+        x: The arms, of shape (dim, rows, copies), with one copy if the seeds share them.
+        count: The pulls of each row.
+        total: The sum of each row's rewards.
+        shared: The arms as (dim, rows) if the seeds share them, else None.
+        outer: The upper triangle of each shared arm's x xᵀ, of shape (dim·(dim + 1)/2, rows), or None.
+    """
 
     def __init__(self, family: Family, rows: Rows, seeds: int) -> None:
         self.family = family
         self.x = rows.x.transpose(1, 2, 0)
         self.count, self.total = settled((rows.count.T, rows.total.T))
         dim, n_rows, copies = self.x.shape
-        # Where the seeds share their arms, the upper triangles of all their Hessians are one matrix product.
         self.shared = self.x[..., 0] if copies == 1 else None
-        self._products = copies == 1 and self.x.size > _SMALL_PRODUCT
+        self._uses_matrix_products = copies == 1 and self.x.size > _SMALL_PRODUCT
+        # Where the seeds share their arms, the upper triangles of all their Hessians are one matrix product.
         self.outer = None
         if self.shared is not None and seeds > 1 and dim * dim * n_rows <= _OUTER_PRODUCT_LIMIT:
             first, second = np.triu_indices(dim)
@@ -89,33 +107,40 @@ class ArmRows:
 
     def fold(self, fn: Callable[[Any], T], largest: bool = False) -> T:
         """The sum, or the maximum, of what `fn` makes of each part of the rows. A table is one part."""
-        return fn(self) if self._products else settled(fn(self))
+        return self.ready(fn(self))
 
     def ready(self, values: T) -> T:
-        """Values that are about to be summed with the features."""
-        return values if self._products else settled(values)
+        """The same values, ready to be summed with the features."""
+        if self._uses_matrix_products:
+            return values
+        return settled(values)
 
     def slopes(self, z: Array) -> tuple[Array, Array]:
         """Each row's residual and weight, ready to be summed."""
         return self.ready(self.family.fused_slopes(z, self.count, self.total, settled))
 
     def loss_change(self, z: Array, move: Array) -> Array:
+        """The change in each row's loss, times g, as its score goes from z to z + move."""
         return self.family.fused_loss_change(z, move, self.count, self.total, settled)
 
     def scores(self, theta: Vectors) -> Array:
         """x·theta for each row."""
         if len(theta) <= UNROLL_LIMIT:
             return _short_sum(self.x, theta[:, None], 0)
-        return (self.x * theta[:, None]).sum(axis=0) if self.shared is None else self.shared.T @ theta
+        if self.shared is not None:
+            return self.shared.T @ theta
+        return (self.x * theta[:, None]).sum(axis=0)
 
     def squares(self) -> Array:
         """‖x‖² for each row."""
         return (self.x**2).sum(axis=0)
 
     def sum(self, values: Array) -> Scalars:
+        """The sum over the rows."""
         return settled(values).sum(axis=0)
 
     def max(self, values: Array) -> Scalars:
+        """The maximum over the rows."""
         return values.max(axis=0)
 
     def combination(self, weights: Array) -> Vectors:
@@ -126,7 +151,10 @@ class ArmRows:
         """Σ weight·x xᵀ."""
         dim = len(self.x)
         if self.outer is not None:
-            triangle = self.outer @ weights if self._products else (self.outer[..., None] * weights).sum(axis=1)
+            if self._uses_matrix_products:
+                triangle = self.outer @ weights
+            else:
+                triangle = (self.outer[..., None] * weights).sum(axis=1)
             return settled(triangle)[_places(dim)]
         if self.shared is not None:
             return jnp.einsum("ins,jn->ijs", self.x * weights, self.shared)
@@ -139,11 +167,14 @@ class Chunk:
     """Part of a row buffer, with `ArmRows`'s methods. Values for each row are laid out as (seeds, rows).
 
     Its sums stop short, at (seeds, ..., lanes), so that they vectorise. `Buffer.fold` finishes them.
+    The arms, `x`, have shape (seeds, dim, rows).
     """
 
     def __init__(self, family: Family, rows: Rows) -> None:
         self.family = jax.tree.map(lambda leaf: leaf[:, None], family)
-        self.x, self.count, self.total = rows[:3]
+        self.x = rows.x
+        self.count = rows.count
+        self.total = rows.total
 
     def ready(self, values: T) -> T:
         return settled(values)
@@ -181,6 +212,7 @@ class Chunk:
 
 
 def _in_lanes(values: Array) -> Array:
+    """The last axis, of rows, split into (groups, lanes)."""
     return values.reshape(*values.shape[:-1], -1, _LANES)
 
 
@@ -188,9 +220,19 @@ class Buffer:
     """A row buffer, read in place up to the longest history of the block."""
 
     def __init__(self, family: Family, rows: Rows, size: Array) -> None:
-        self.family, self.rows, self.size = family, rows, size.max()
+        self.family = family
+        self.rows = rows
+        self.size = size.max()
 
     def fold(self, fn: Callable[[Chunk], T], largest: bool = False) -> T:
-        combine, finish = (jnp.maximum, jnp.max) if largest else (jnp.add, jnp.sum)
-        lanes = fold_chunks(lambda rows, _: fn(Chunk(self.family, rows)), self.rows, self.size, combine)
-        return jax.tree.map(lambda values: jnp.moveaxis(finish(values, axis=-1), 0, -1), lanes)
+        """The sum, or the maximum, of what `fn` makes of each chunk, with the seeds moved to the last axis."""
+        combine = jnp.maximum if largest else jnp.add
+        across_lanes = jnp.max if largest else jnp.sum
+
+        def visit(chunk: Rows, _: Array) -> T:
+            return fn(Chunk(self.family, chunk))
+
+        def finish(values: Array) -> Array:
+            return jnp.moveaxis(across_lanes(values, axis=-1), 0, -1)
+
+        return jax.tree.map(finish, fold_chunks(visit, self.rows, self.size, combine))
