@@ -6,11 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from glbjax import validation
 from glbjax._backend.compiling import program
+from glbjax._backend.precision import on_host
 from glbjax.confidence import radii
 from glbjax.core.sets import SublevelSet
 from glbjax.errors import InputError
@@ -21,29 +23,37 @@ from glbjax.solvers.kernels.rows import Rows
 from glbjax.solvers.optimistic import Region, all_indices
 
 _BATCH_ENTRIES = 2**22
+"""The most entries of the data, counted once for each vector, that one batch of vectors may work on."""
+_LARGEST_BATCH = 32
 
 
 @functools.partial(program, static_argnames="radius")
 def _threshold(
-    family: Family, rows: Rows, center: Array, bounds: tuple[float, float], delta: float, radius: str
+    family: Family, rows: Rows, center: Array, norm_bound: float, arm_bound: float, delta: float, radius: str
 ) -> Array:
-    def total(term: Callable[..., Any]) -> Any:
-        return jax.tree.map(lambda terms: terms.sum(), jax.vmap(term)(rows.x.T, rows.count, rows.total))
+    """beta² for these data, by the rule that `radius` names."""
 
+    def sum_over_rows(term: Callable[..., Any]) -> Any:
+        terms = jax.vmap(term)(rows.x.T, rows.count, rows.total)
+        return jax.tree.map(jnp.sum, terms)
+
+    dim = len(center)
     if radius == "lipschitz":
-        lipschitz = total(functools.partial(radii.lipschitz_term, family, *bounds))
-        return radii.lipschitz_threshold(lipschitz, len(center), bounds[0], delta)
-    sums = total(functools.partial(radii.curvature_terms, family, center))
-    return radii.curvature_threshold(family, sums, len(center), *bounds, delta)
+        lipschitz = sum_over_rows(functools.partial(radii.lipschitz_term, family, norm_bound, arm_bound))
+        return radii.lipschitz_threshold(lipschitz, dim, norm_bound, delta)
+    sums = sum_over_rows(functools.partial(radii.curvature_terms, family, center))
+    return radii.curvature_threshold(family, sums, dim, norm_bound, arm_bound, delta)
 
 
 @program
 def _contains(region: Region, points: Array) -> Array:
+    """Whether each point is in the region, from shape (points, dim) to (points,)."""
     return jax.vmap(SublevelSet(region).contains)(points)
 
 
 @program
 def _farthest(region: Region, arms: Array) -> tuple[Array, Array, Any]:
+    """For arms of shape (arms, dim): each one's index, the theta that has it, and whether its solve converged."""
     found = jax.vmap(lambda arm: all_indices(region, arm[None]))(arms)
     return found.upper[:, 0], found.estimate.theta, found.estimate.converged
 
@@ -53,9 +63,9 @@ class LikelihoodRatioSet:
     """{‖theta‖ <= norm_bound : loss(theta) - loss(center) <= threshold}.
 
     Attributes:
-        center: A minimiser of the loss over the ball.
+        center: A minimiser of the loss over the ball, of shape (dim,).
         threshold: beta², in units of loss.
-        norm_bound: S.
+        norm_bound: S, the radius of the ball.
     """
 
     center: np.ndarray
@@ -70,14 +80,18 @@ class LikelihoodRatioSet:
         if shape[-1:] != self.center.shape:
             raise InputError(f"{name} must have {len(self.center)} entries along its last axis, got shape {shape}")
         flat = validation.array(name, np.reshape(vectors, (-1, shape[-1])), ("row", "feature"))
-        batch = int(np.clip(_BATCH_ENTRIES // self._rows.x.size, 1, 32))
-        padded = np.pad(flat, ((0, -len(flat) % batch), (0, 0)))
-        with jax.enable_x64(True), jax.core.eval_context():
-            region: Any = jax.device_put((self._family, self._rows, self.center, self.threshold, self.norm_bound))
-            parts = [jax.device_get(compiled(Region(*region), part)) for part in padded.reshape(-1, batch, shape[-1])]
+        batch_size = int(np.clip(_BATCH_ENTRIES // self._rows.x.size, 1, _LARGEST_BATCH))
+        padded = np.pad(flat, ((0, -len(flat) % batch_size), (0, 0)))
+        batches = padded.reshape(-1, batch_size, shape[-1])
+        fields: Any = (self._family, self._rows, self.center, self.threshold, self.norm_bound)
+        with on_host():
+            region = jax.device_put(Region(*fields))
+            parts = [jax.device_get(compiled(region, batch)) for batch in batches]
 
         def joined(*pieces: np.ndarray) -> Any:
-            return np.concatenate(pieces)[: len(flat)].reshape(shape[:-1] + pieces[0].shape[1:])[()]
+            results = np.concatenate(pieces)[: len(flat)]
+            results = results.reshape(shape[:-1] + results.shape[1:])
+            return results[()]  # a scalar, if there was one vector
 
         return jax.tree.map(joined, *parts)
 
@@ -96,7 +110,8 @@ class LikelihoodRatioSet:
 
     def upper(self, arms: Any) -> Any:
         """The greatest x·theta over the set, for one arm or along the last axis. The least is `-upper(-x)`."""
-        return self._farthest(arms)[0]
+        upper, _ = self._farthest(arms)
+        return upper
 
 
 def likelihood_ratio(
@@ -130,16 +145,18 @@ def likelihood_ratio(
     family = family.dominating_family
     x, y = checked_data(family, x, y)
     norm_bound = validation.real("norm_bound", norm_bound, minimum=0, strict=True)
-    delta, radius = validation.probability("delta", delta), validation.choice("radius", radius, radii.RADII)
+    delta = validation.probability("delta", delta)
+    radius = validation.choice("radius", radius, radii.RADII)
     if threshold is not None:
         threshold = validation.real("threshold", threshold, minimum=0, strict=True)
-    center, rows = fit(family, x, y, norm_bound=norm_bound, solver="newton"), padded_rows(x, y)
+    center = fit(family, x, y, norm_bound=norm_bound, solver="newton")
+    rows = padded_rows(x, y)
     if not center.converged:
         raise ArithmeticError(f"the fit of the centre failed: {center.reason}")
     if threshold is None:
         longest = float(np.linalg.norm(x, axis=1).max(initial=0))
-        with jax.enable_x64(True), jax.core.eval_context():
-            threshold = float(_threshold(family, rows, center.theta, (norm_bound, longest), delta, radius))
+        with on_host():
+            threshold = float(_threshold(family, rows, center.theta, norm_bound, longest, delta, radius))
         if not np.isfinite(threshold):
             raise InputError(
                 f"norm_bound={norm_bound:g} and a row of norm {longest:g} allow x·theta = {norm_bound * longest:g}, "

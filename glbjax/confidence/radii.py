@@ -12,7 +12,7 @@ RADII = ("lipschitz", "curvature")
 def lipschitz_term(
     family: Family, norm_bound: ArrayLike, arm_bound: ArrayLike, x: Array, count: Array, total: Array
 ) -> Array:
-    """A bound, over the ball, on the norm of the gradient of one row's loss."""
+    """A bound, over the ball, on the norm of the gradient of one row's loss. `x` has shape (dim,)."""
     if isinstance(family, Bernoulli):
         return count * arm_bound * (1 + norm_bound * arm_bound / 2)
     length = jnp.linalg.norm(x)
@@ -26,17 +26,27 @@ def lipschitz_threshold(lipschitz: Array, dim: int, norm_bound: ArrayLike, delta
 
 
 def curvature_terms(family: Family, center: Array, x: Array, count: Array, total: Array) -> tuple[Array, Array, Array]:
-    """One row's parts of -g·gradient·center, center·V·center and the trace of V."""
+    """One row's parts of -g·gradient·center, center·V·center and the trace of V, where V = Σ count·x xᵀ.
+
+    `center` and `x` have shape (dim,), and the three results are scalars.
+    """
     z = (x * center).sum()
-    return -family.residual(z, count, total) * z, count * z**2, count * (x**2).sum()
+    pull = -family.residual(z, count, total) * z
+    spread = count * z**2
+    trace = count * (x**2).sum()
+    return pull, spread, trace
 
 
 def curvature_threshold(
     family: Family, sums: tuple[Array, ...], dim: int, norm_bound: ArrayLike, arm_bound: ArrayLike, delta: ArrayLike
 ) -> Array:
-    """This project's radius, given the sums of `curvature_terms` over the data."""
+    """This project's radius, given the sums of `curvature_terms` over the data.
+
+    It is log(1/delta) - dim·log(c) + c·a + c²·q/2, at the c in (0, 1] that makes it least.
+    """
     pull, spread, trace = (value / family.dispersion for value in sums)
     a = jnp.maximum(pull, 0)
-    q = family.largest_curvature(jnp.asarray(norm_bound * arm_bound)) * (spread + trace * norm_bound**2 / (dim + 2))
+    curvature = family.largest_curvature(jnp.asarray(norm_bound * arm_bound))
+    q = curvature * (spread + trace * norm_bound**2 / (dim + 2))
     c = jnp.minimum(1, 2 * dim / (a + jnp.hypot(a, 2 * jnp.sqrt(q * dim))))
     return -jnp.log(delta) - dim * jnp.log(c) + c * a + c * (c * q) / 2

@@ -4,11 +4,11 @@ import dataclasses
 import math
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from glbjax import validation
+from glbjax._backend.precision import on_host
 from glbjax.errors import InputError
 from glbjax.families.base import Family
 from glbjax.families.checks import check_whole_line, checked_family
@@ -17,7 +17,7 @@ from glbjax.solvers.fit import checked_data, fit
 
 def evaluate(method: Any, z: Any) -> np.ndarray:
     """A family's method in float64, on the host."""
-    with jax.enable_x64(True), jax.core.eval_context():
+    with on_host():
         return np.asarray(method(jnp.asarray(z, float)))
 
 
@@ -26,46 +26,56 @@ class Standard(NamedTuple):
 
     dim: int
     bound: float
-    """S."""
+    """S, the bound on the norm of theta*."""
     curvature: float
-    """L."""
+    """L, the bound on psi''."""
     concordance: float
-    """M."""
+    """M, the constant of self-concordance."""
     sigma: float
+    """The sub-Gaussian scale of the rescaled rewards."""
 
     @staticmethod
     def of(family: Family, dim: int, reach: float, sigma: float | None) -> "Standard":
-        """`reach` is the norm bound times the arms' bound. `sigma` is in units of reward."""
-        name, g = type(family).__name__, float(np.asarray(family.dispersion))
+        """The form of a problem. `reach` is the norm bound times the arms' bound; `sigma` is in units of reward."""
+        name = type(family).__name__
+        dispersion = float(np.asarray(family.dispersion))
         check_whole_line(family, "the thesis's theory")
         if family.dominating_family is not family:
             raise InputError(f"the thesis's theory needs a natural exponential family, which {name} is not")
-        if sigma is None and (sigma := family.subgaussian_scale) is None:
+        if sigma is None:
+            sigma = family.subgaussian_scale
+        if sigma is None:
             raise InputError(
                 f"the thesis's theory needs sub-Gaussian rewards, and {name} rewards are not known to be (Poisson's "
                 "are not); if they are, give their scale as sigma"
             )
         sigma = validation.real("sigma", sigma, minimum=0, strict=True)
         # Any upper bound on M is valid, and 0 would divide by zero.
-        concordance = family.self_concordance or 1.0
-        curvature = float(evaluate(family.largest_curvature, reach)) / g
-        return Standard(dim, reach, curvature, concordance, sigma if g == 1 else max(1, sigma / g))
+        concordance = family.self_concordance
+        if concordance == 0:
+            concordance = 1.0
+        curvature = float(evaluate(family.largest_curvature, reach)) / dispersion
+        if dispersion != 1:
+            sigma = max(1, sigma / dispersion)
+        return Standard(dim, reach, curvature, concordance, sigma)
 
     @property
     def m(self) -> float:
+        """M / log 2."""
         return self.concordance / math.log(2)
 
     @property
     def padded_bound(self) -> float:
+        """S + sigma / 2m, which the ridge and the radius share."""
         return self.bound + self.sigma / (2 * self.m)
 
     def ridge(self, horizon: Any, delta: float) -> Any:
-        """(4.9)."""
+        """lambda, the ridge that the thesis's (4.9) gives for this horizon."""
         log = np.log(2 / delta * np.sqrt(1 + self.curvature * horizon / self.dim))
         return 2 * self.m * self.sigma * self.dim * log / self.padded_bound
 
     def radius(self, t: int, ridge: float, delta: float) -> float:
-        """(4.8)."""
+        """gamma, the radius of the set in round t, by the thesis's (4.8)."""
         log = self.dim * (math.log(2) + math.log1p(self.curvature * t / (self.dim * ridge)) / 2) - math.log(delta)
         return math.sqrt(ridge) * self.padded_bound + 2 * self.m * self.sigma / math.sqrt(ridge) * log
 
@@ -75,9 +85,9 @@ class SelfNormalizedSet:
     """{theta : ‖gradient(theta)‖ <= radius}, for the penalised loss, in the norm of its inverse Hessian at theta.
 
     Attributes:
-        center: The penalised fit.
-        radius: gamma.
-        ridge: lambda.
+        center: The penalised fit, of shape (dim,).
+        radius: The thesis's gamma.
+        ridge: The weight of the penalty, the thesis's lambda.
     """
 
     center: np.ndarray
@@ -88,9 +98,11 @@ class SelfNormalizedSet:
     _y: np.ndarray = dataclasses.field(repr=False)
 
     def _distance(self, theta: np.ndarray) -> float:
-        z, g = self._x @ theta, float(np.asarray(self._family.dispersion))
-        gradient = (evaluate(self._family.mean, z) - self._y) @ self._x / g + self.ridge * theta
-        hessian = self._x.T * evaluate(self._family.curvature, z) @ self._x / g
+        """The norm of the gradient at one theta, in the inverse of the Hessian there."""
+        z = self._x @ theta
+        dispersion = float(np.asarray(self._family.dispersion))
+        gradient = (evaluate(self._family.mean, z) - self._y) @ self._x / dispersion + self.ridge * theta
+        hessian = self._x.T * evaluate(self._family.curvature, z) @ self._x / dispersion
         values, vectors = np.linalg.eigh(hessian)
         return math.sqrt(((gradient @ vectors) ** 2 / (np.maximum(values, 0) + self.ridge)).sum())
 
@@ -100,7 +112,9 @@ class SelfNormalizedSet:
         if shape[-1:] != self.center.shape:
             raise InputError(f"theta must have {len(self.center)} entries along its last axis, got shape {shape}")
         points = validation.array("theta", np.reshape(theta, (-1, shape[-1])), ("row", "feature"))
-        return (np.array([self._distance(point) for point in points]) <= self.radius).reshape(shape[:-1])[()]
+        distances = np.array([self._distance(point) for point in points])
+        inside = (distances <= self.radius).reshape(shape[:-1])
+        return inside[()]  # a scalar, if there was one vector
 
 
 def self_normalized(
@@ -135,10 +149,13 @@ def self_normalized(
     """
     x, y = checked_data(checked_family(family), x, y)
     norm_bound = validation.real("norm_bound", norm_bound, minimum=0, strict=True)
-    delta, longest = validation.probability("delta", delta), float(np.linalg.norm(x, axis=1).max(initial=0))
+    delta = validation.probability("delta", delta)
+    longest = float(np.linalg.norm(x, axis=1).max(initial=0))
     if arm_bound is None:
         arm_bound = max(1.0, longest)
-    elif (arm_bound := validation.real("arm_bound", arm_bound, minimum=0, strict=True)) < longest * (1 - 1e-6):
+    else:
+        arm_bound = validation.real("arm_bound", arm_bound, minimum=0, strict=True)
+    if arm_bound < longest * (1 - 1e-6):
         raise InputError(f"x has a row of norm {longest:g}, above arm_bound={arm_bound:g}")
     form = Standard.of(family, x.shape[1], norm_bound * arm_bound, sigma)
     form = form._replace(sigma=max(1, form.sigma))

@@ -1,6 +1,6 @@
 """The G-optimal design: Frank-Wolfe with away steps, then Carathéodory's reduction of the support."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from glbjax import validation
 from glbjax._backend.compiling import program
+from glbjax._backend.precision import on_host
 from glbjax.errors import InputError
 from glbjax.validation import is_traced
 
@@ -19,6 +20,7 @@ _PASS_LIMIT = 4
 
 Arms = Float[Array, "arms dim"]
 Weights = Float[Array, " arms"]
+Widths = Float[Array, " arms"]
 
 
 def g_optimal(arms: Any, *, tolerance: float = TOLERANCE) -> Any:
@@ -42,11 +44,19 @@ def g_optimal(arms: Any, *, tolerance: float = TOLERANCE) -> Any:
         weights, converged = solve_design(jnp.asarray(arms, float), tolerance)
         return jnp.where(converged, weights, jnp.nan)
     arms = validation.array("arms", arms, ("arm", "feature"))
-    with jax.enable_x64(True), jax.core.eval_context():
+    with on_host():
         weights, converged = jax.device_get(_compiled_design(arms, tolerance))
     if not converged:
         raise InputError(f"the design did not reach tolerance={tolerance:g}; ask for a larger one")
     return np.array(weights)
+
+
+class _Passes(NamedTuple):
+    """The state of the outer loop. One pass runs Frank-Wolfe and then reduces the support."""
+
+    passes: Array
+    weights: Weights
+    converged: Array
 
 
 @jax.jit
@@ -61,16 +71,26 @@ def solve_design(arms: Arms, tolerance: ArrayLike) -> tuple[Weights, Array]:
 
         def good(weights: Weights) -> Array:
             tight = _widths(points, live, weights).max() <= rank * (1 + tolerance)
-            return tight & ((weights > 0).sum() <= largest_support)
+            sparse = (weights > 0).sum() <= largest_support
+            return tight & sparse
 
-        def improve(carry: tuple[Array, Weights, Array]) -> tuple[Array, Weights, Array]:
+        def unfinished(state: _Passes) -> Array:
+            return ~state.converged & (state.passes < _PASS_LIMIT)
+
+        def improve(state: _Passes) -> _Passes:
             # Half the tolerance leaves room for rounding in the reduction; a second pass is seldom needed.
-            weights = _reduce_support(points, _frank_wolfe(points, live, carry[1], tolerance / 2), largest_support)
-            return carry[0] + 1, weights, good(weights)
+            weights = _frank_wolfe(points, live, state.weights, tolerance / 2)
+            weights = _reduce_support(points, weights, largest_support)
+            return _Passes(state.passes + 1, weights, good(weights))
 
-        start = (jnp.zeros((), jnp.int32), _spanning_start(points, rank), jnp.zeros((), bool))
-        _, weights, converged = lax.while_loop(lambda carry: ~carry[2] & (carry[0] < _PASS_LIMIT), improve, start)
-        return jnp.zeros_like(weights).at[order].set(weights), converged & jnp.isfinite(arms).all()
+        first = _Passes(
+            passes=jnp.zeros((), jnp.int32),
+            weights=_spanning_start(points, rank),
+            converged=jnp.zeros((), bool),
+        )
+        last = lax.while_loop(unfinished, improve, first)
+        weights = jnp.zeros_like(last.weights).at[order].set(last.weights)
+        return weights, last.converged & jnp.isfinite(arms).all()
 
 
 _compiled_design = program(solve_design)
@@ -85,35 +105,56 @@ def _whitened(arms: Arms) -> tuple[Arms, Array]:
     return jnp.where(live, left, 0), live
 
 
+class _Span(NamedTuple):
+    """The state of the search for independent arms."""
+
+    rest: Arms
+    """The part of each arm that is orthogonal to those chosen so far."""
+    chosen: Weights
+    """1 for each chosen arm, and 0 for the others."""
+
+
 def _spanning_start(points: Arms, rank: Array) -> Weights:
     """Equal weights on `rank` independent arms, each the farthest from the span of those before it."""
 
-    def pick(_: Array, carry: tuple[Arms, Weights]) -> tuple[Arms, Weights]:
-        rest, chosen = carry
-        lengths = (rest**2).sum(axis=1)
-        far = lengths.argmax()
-        return rest - jnp.outer(rest @ rest[far], rest[far]) / lengths[far], chosen.at[far].set(1)
+    def pick(_: Array, span: _Span) -> _Span:
+        rest = span.rest
+        squares = (rest**2).sum(axis=1)
+        farthest = squares.argmax()
+        projections = jnp.outer(rest @ rest[farthest], rest[farthest]) / squares[farthest]
+        return _Span(rest - projections, span.chosen.at[farthest].set(1))
 
-    _, chosen = lax.fori_loop(0, jnp.maximum(rank, 1), pick, (points, jnp.zeros(len(points), points.dtype)))
+    n_picks = jnp.maximum(rank, 1)
+    first = _Span(rest=points, chosen=jnp.zeros(len(points), points.dtype))
+    chosen = lax.fori_loop(0, n_picks, pick, first).chosen
     return chosen / chosen.sum()
 
 
-def _widths(points: Arms, live: Array, weights: Weights) -> Weights:
+def _widths(points: Arms, live: Array, weights: Weights) -> Widths:
     """x·V⁻¹x for each arm."""
     gram = (points.T * weights) @ points + jnp.diag(~live)
     return ((points @ jnp.linalg.inv(gram)) * points).sum(axis=1)
+
+
+class _Ascent(NamedTuple):
+    """The state of the Frank-Wolfe iteration."""
+
+    iteration: Array
+    weights: Weights
+    widths: Widths
 
 
 def _frank_wolfe(points: Arms, live: Array, weights: Weights, tolerance: ArrayLike) -> Weights:
     """Raises log det V by moving weight to the widest arm, or away from the narrowest of the support."""
     rank = live.sum()
 
-    def unfinished(carry: tuple[Array, Weights, Weights]) -> Array:
-        return (carry[2].max() > rank * (1 + tolerance)) & (carry[0] < _ITERATION_LIMIT)
+    def unfinished(state: _Ascent) -> Array:
+        return (state.widths.max() > rank * (1 + tolerance)) & (state.iteration < _ITERATION_LIMIT)
 
-    def step(carry: tuple[Array, Weights, Weights]) -> tuple[Array, Weights, Weights]:
-        iteration, weights, widths = carry
-        widest, narrowest = widths.argmax(), jnp.where(weights > 0, widths, jnp.inf).argmin()
+    def step(state: _Ascent) -> _Ascent:
+        iteration, weights, widths = state
+        widest = widths.argmax()
+        narrowest = jnp.where(weights > 0, widths, jnp.inf).argmin()
         away = rank - widths[narrowest] > widths[widest] - rank
         arm = jnp.where(away, narrowest, widest)
         # The exact line search, which an away step cuts short where the arm's weight reaches zero.
@@ -124,9 +165,18 @@ def _frank_wolfe(points: Arms, live: Array, weights: Weights, tolerance: ArrayLi
         weights = (1 - length) * weights
         weights = weights.at[arm].set(jnp.where(dropped, 0, jnp.maximum(weights[arm] + length, 0)))
         weights = weights / weights.sum()
-        return iteration + 1, weights, _widths(points, live, weights)
+        return _Ascent(iteration + 1, weights, _widths(points, live, weights))
 
-    return lax.while_loop(unfinished, step, (jnp.zeros((), jnp.int32), weights, _widths(points, live, weights)))[1]
+    first = _Ascent(iteration=jnp.zeros((), jnp.int32), weights=weights, widths=_widths(points, live, weights))
+    return lax.while_loop(unfinished, step, first).weights
+
+
+class _Reduction(NamedTuple):
+    """The state of the reduction of the support."""
+
+    dropped: Array
+    """The number of arms dropped so far."""
+    weights: Weights
 
 
 def _reduce_support(points: Arms, weights: Weights, largest_support: Array) -> Weights:
@@ -135,19 +185,23 @@ def _reduce_support(points: Arms, weights: Weights, largest_support: Array) -> W
     slots = min(dim * (dim + 1) // 2 + 1, n_arms)
     used = jnp.arange(slots) <= largest_support
 
-    def drop_one(carry: tuple[Array, Weights]) -> tuple[Array, Weights]:
-        held, arms = lax.top_k(carry[1], slots)
+    def too_many(state: _Reduction) -> Array:
+        return ((state.weights > 0).sum() > largest_support) & (state.dropped < n_arms)
+
+    def drop_one(state: _Reduction) -> _Reduction:
+        # Find a change in the heaviest arms' weights that leaves V as it is.
+        held, arms = lax.top_k(state.weights, slots)
         kernel = jnp.where(used[:, None] & used, (points[arms] @ points[arms].T) ** 2, 0)
         kernel = kernel + jnp.diag(~used) * (1 + jnp.trace(kernel))
-        null = jnp.where(used, jnp.linalg.eigh(kernel)[1][:, 0], 0)
+        null = jnp.where(used, jnp.linalg.eigh(kernel).eigenvectors[:, 0], 0)
         # With this sign the total weight does not rise, so normalising can only enlarge V.
         null = jnp.where(null.sum() >= 0, null, -null)
+        # Follow it until one weight reaches zero.
         ratios = jnp.where(null > 0, held / null, jnp.inf)
-        moved = jnp.maximum(held - ratios.min() * null, 0).at[ratios.argmin()].set(0)
-        weights = carry[1].at[arms].set(moved)
-        return carry[0] + 1, weights / weights.sum()
+        moved = jnp.maximum(held - ratios.min() * null, 0)
+        moved = moved.at[ratios.argmin()].set(0)
+        weights = state.weights.at[arms].set(moved)
+        return _Reduction(state.dropped + 1, weights / weights.sum())
 
-    def too_many(carry: tuple[Array, Weights]) -> Array:
-        return ((carry[1] > 0).sum() > largest_support) & (carry[0] < n_arms)
-
-    return lax.while_loop(too_many, drop_one, (jnp.zeros((), jnp.int32), weights))[1]
+    first = _Reduction(dropped=jnp.zeros((), jnp.int32), weights=weights)
+    return lax.while_loop(too_many, drop_one, first).weights

@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from glbjax import validation
 from glbjax._backend.compiling import program
+from glbjax._backend.precision import on_host
 from glbjax.errors import InputError
 from glbjax.validation import is_traced
 
@@ -34,17 +35,24 @@ def allocate(weights: Any, n: Any) -> Any:
     if weights.min() < 0 or weights.max() == 0:
         raise InputError(f"weights must be non-negative and not all zero, but the least is {weights.min():g}")
     n = validation.integer("n", n, minimum=0)
-    with jax.enable_x64(True), jax.core.eval_context():
+    with on_host():
         return np.array(_compiled_rounding(weights, n))
 
 
 @jax.jit
 def round_design(weights: Float[Array, " arms"], n: ArrayLike) -> Int[Array, " arms"]:
-    weights, total = weights / weights.sum(), jnp.maximum(jnp.asarray(n, int), 0)
+    """`allocate` without its checks: the pulls of each arm, which sum to `n`."""
+    weights = weights / weights.sum()
+    total = jnp.maximum(jnp.asarray(n, int), 0)
     support = weights > 0
-    counts = jnp.where(support, jnp.maximum(jnp.ceil((total - support.sum() / 2) * weights), 0), 0).astype(int)
+    rounded_up = jnp.ceil((total - support.sum() / 2) * weights)
+    counts = jnp.where(support, jnp.maximum(rounded_up, 0), 0).astype(int)
+
+    def unfinished(counts: Array) -> Array:
+        return (counts.sum() != total) & support.any()
 
     def adjust(counts: Array) -> Array:
+        """Adds one pull if there are too few, and otherwise removes one."""
         short = counts.sum() < total
         need = jnp.where(support, counts / weights, jnp.inf)
         spare = jnp.where(counts > 0, (counts - 1) / weights, -jnp.inf)
@@ -53,7 +61,7 @@ def round_design(weights: Float[Array, " arms"], n: ArrayLike) -> Int[Array, " a
         lowered = jnp.where(spare == spare.max(), weights, jnp.inf).argmin()
         return counts.at[jnp.where(short, raised, lowered)].add(jnp.where(short, 1, -1))
 
-    return lax.while_loop(lambda counts: (counts.sum() != total) & support.any(), adjust, counts)
+    return lax.while_loop(unfinished, adjust, counts)
 
 
 _compiled_rounding = program(round_design)
