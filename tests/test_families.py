@@ -8,6 +8,7 @@ from scipy import stats
 
 import glbjax as gb
 from glbjax._backend import keys
+from glbjax.families.checks import checked_family
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -93,3 +94,46 @@ def test_a_family_whose_mean_is_another_familys_is_refused():
 
     with pytest.raises(ValueError, match="mean does not follow from its log_partition"):
         gb.envs.FixedArms([[1.0]], [1.0], Doubled())
+
+
+@pytest.mark.parametrize("name", ["Gaussian", "Gamma", "InverseGaussian", "Beta"])
+def test_a_real_field_may_be_traced(name):
+    def summary(value):
+        family = checked_family(getattr(gb.families, name)(value))
+        z = jnp.asarray(family.plain_point)
+        return jnp.stack([family.variance(z), family.sample(jax.random.key(0), z)])
+
+    values = [0.5, 2.0, 3.0]
+    expected = np.stack([summary(value) for value in values])
+    np.testing.assert_allclose(jax.vmap(summary)(jnp.array(values)), expected, rtol=1e-4)
+    np.testing.assert_allclose(jax.jit(summary)(2), expected[1], rtol=1e-4)
+
+
+def test_a_traced_sigma_can_be_mapped_and_differentiated():
+    def variance(sigma):
+        return gb.families.Gaussian(sigma).variance(0.0)
+
+    np.testing.assert_allclose(jax.vmap(variance)(jnp.array([1.0, 3.0])), [1, 9])
+    assert jax.grad(variance)(3.0) == 6
+
+
+def test_a_users_family_is_checked_under_jit_unless_its_fields_are_traced():
+    class Concave(gb.protocol.Family):
+        scale: float
+
+        def log_partition(self, z):
+            return -self.scale * z**2
+
+        def sample(self, key, z):
+            return z
+
+    assert jax.jit(lambda scale: checked_family(Concave(scale)).mean(1.0))(2.0) == -4
+    with pytest.raises(ValueError, match="strictly convex"):
+        jax.jit(lambda z: checked_family(Concave(2.0)).mean(z))(1.0)
+
+
+def test_what_cannot_be_traced_is_refused():
+    with pytest.raises(ValueError, match=r"trials .* cannot be traced"):
+        jax.jit(gb.families.Binomial)(3)
+    with pytest.raises(ValueError, match="sigma must have 0 dimension"):
+        jax.jit(gb.families.Gaussian)(jnp.ones(2))

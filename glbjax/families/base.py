@@ -13,18 +13,23 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from glbjax.errors import InputError
 
+# Gauss-Legendre quadrature on [-1, 1].
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(6)
 
 # From M·|z| = 32 on, a tail that flattens as fast as M allows is straight to 1e-14, and exp(2M·z) still fits float32.
 _TAIL_START = 32.0
+# Where a tail is looked at, in multiples of its start: at zero, at the start, and then along the tail.
 _TAIL_PROBES = np.array([0, 1, 0.75, 1.25, 2, 8, 1000])
 
 Keep = Callable[[Array], Array]
+"""An identity function, by which a family tells a solver that a value is worth computing only once."""
 
 
 def derivative(fn: Callable[[Array], Array], z: Array) -> Array:
+    """The derivative of an elementwise function at each entry of z."""
     z = jnp.asarray(z, float)
-    return jax.jvp(fn, (z,), (jnp.ones_like(z),))[1]
+    _, slope = jax.jvp(fn, (z,), (jnp.ones_like(z),))
+    return slope
 
 
 class Family(eqx.Module):
@@ -44,7 +49,7 @@ class Family(eqx.Module):
 
     @property
     def dispersion(self) -> ArrayLike:
-        """g."""
+        """g, the factor by which the variance of a reward exceeds psi''(z)."""
         return 1.0
 
     @property
@@ -54,7 +59,7 @@ class Family(eqx.Module):
 
     @abc.abstractmethod
     def log_partition(self, z: Array) -> Array:
-        """psi(z)."""
+        """psi(z), the logarithm of the normalising constant, times g."""
 
     @abc.abstractmethod
     def sample(self, key: PRNGKeyArray, z: Array) -> Array:
@@ -106,12 +111,13 @@ class Family(eqx.Module):
         """The z that has this mean, by bisection; NaN if there is none."""
 
         def point(u: Array) -> Array:
+            """Stretches the range of the search, |u| < 16, over the domain."""
             if self.half_line:
                 return -jnp.exp(-u)
             return jnp.sinh(u)
 
-        def halve(i: Array, u: Array) -> Array:
-            return u + jnp.where(self.mean(point(u)) < mean, 8, -8) * 0.5**i
+        def halve(iteration: Array, u: Array) -> Array:
+            return u + jnp.where(self.mean(point(u)) < mean, 8, -8) * 0.5**iteration
 
         z = point(jax.lax.fori_loop(0, 60, halve, jnp.zeros_like(mean)))
         return jnp.where(jnp.isclose(self.mean(z), mean, rtol=1e-3, atol=1e-6), z, jnp.nan)

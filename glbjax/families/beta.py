@@ -17,6 +17,8 @@ class Beta(Logistic):
     `precision` is the sum of the two shape parameters. The loss is Bernoulli's with g = 1 / (1 + precision), which
     gives the right mean and variance. That loss is no likelihood, so confidence sets use g = 1, which is valid for
     any reward in [0, 1].
+
+    It extends `Logistic` to share the formulas of psi with the other families that have this mean.
     """
 
     precision: float
@@ -34,5 +36,7 @@ class Beta(Logistic):
 
     def sample(self, key: PRNGKeyArray, z: Array) -> Array:
         shapes = self.precision * jax.nn.sigmoid(jnp.stack([z, -z]))
-        logs, sizes = samplers.log_gamma(key, shapes), jnp.maximum(shapes, 1)
+        # The reward is G0 / (G0 + G1) for two gamma variables. Each of `logs` is log(G / size).
+        logs = samplers.log_gamma(key, shapes)
+        sizes = jnp.maximum(shapes, 1)
         return jax.nn.sigmoid(logs[0] - logs[1] + jnp.log(sizes[0] / sizes[1]))

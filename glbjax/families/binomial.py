@@ -9,7 +9,10 @@ from glbjax.families.logistic import Logistic, rarer
 
 
 class Binomial(Logistic):
-    """Successes in `trials` trials, at most 10,000, each of chance 1 / (1 + exp(-z))."""
+    """Successes in `trials` trials, at most 10,000, each of chance 1 / (1 + exp(-z)).
+
+    It extends `Logistic` to share the formulas of psi with the other families that have this mean.
+    """
 
     trials: int = eqx.field(static=True)
 

@@ -1,11 +1,11 @@
 """Refuses what is not a sound family, or does not suit a use."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from glbjax._backend.precision import on_host
 from glbjax.errors import InputError
@@ -13,11 +13,23 @@ from glbjax.families.base import Family, derivative
 from glbjax.validation import is_traced
 
 
+class _Grid(NamedTuple):
+    """A family's own formulas on a grid of z, and what autodiff makes of them."""
+
+    z: Float[Array, " points"]
+    values: Float[Array, "3 points"]
+    """`log_partition`, `mean` and `curvature`."""
+    slopes: Float[Array, "3 points"]
+    """The derivative of each."""
+
+
 @jax.jit
-def _derivatives_on_a_grid(family: Family) -> tuple[Array, ...]:
+def _derivatives_on_a_grid(family: Family) -> _Grid:
     z = -jnp.geomspace(1e-3, 10, 201) if family.half_line else jnp.linspace(-10, 10, 201)
-    own = family.log_partition, family.mean, family.curvature
-    return z, jnp.stack([fn(z) for fn in own]), jnp.stack([derivative(fn, z) for fn in own])
+    methods = (family.log_partition, family.mean, family.curvature)
+    values = jnp.stack([method(z) for method in methods])
+    slopes = jnp.stack([derivative(method, z) for method in methods])
+    return _Grid(z, values, slopes)
 
 
 def _check_definition(family: Family) -> None:
@@ -25,9 +37,8 @@ def _check_definition(family: Family) -> None:
     name = type(family).__name__
     with on_host():
         z, values, slopes = jax.device_get(_derivatives_on_a_grid(family))
-    psi = values[0]
-    second = values[2]
-    third = slopes[2]
+    psi, _, second = values
+    _, _, third = slopes
     bad = ~np.isfinite([psi, second, third]).all(axis=0) | ((second <= 0) & (np.abs(z) <= 1))
     if bad.any():
         advice = "" if family.half_line else "; if it is defined for z < 0 only, set half_line = True"
@@ -49,7 +60,7 @@ def _check_definition(family: Family) -> None:
 
 
 def checked_family(family: Any) -> Family:
-    """`family`, if it is one."""
+    """`family`, if it is one. A user's own has its formulas checked too, unless its fields are traced."""
     if not isinstance(family, Family):
         raise InputError(f"family must be a family object such as gb.families.Bernoulli(), got {family!r}")
     built_in = type(family).__module__.startswith("glbjax.")

@@ -16,15 +16,16 @@ _TERMS = np.array([number / (n * math.factorial(n)) for number, n in zip(_NUMBER
 
 
 def _series(coefficients: np.ndarray, z: Array) -> Array:
-    """Σ coefficient·z^2k, from k = 0, where it is used."""
-    square, total = jnp.minimum(z**2, 1), jnp.zeros_like(z)
+    """Σ coefficient·z^2k, from k = 0. It is used for |z| < 1 only, and is kept finite elsewhere."""
+    square = jnp.minimum(z**2, 1)
+    total = jnp.zeros_like(z)
     for coefficient in coefficients[::-1].tolist():
         total = total * square + coefficient
     return total
 
 
 def _far(z: Array) -> Array:
-    """|z|, where the closed forms are used."""
+    """|z|, raised to at least 1. The closed forms are used only from there on, and this keeps them finite."""
     return jnp.maximum(jnp.abs(z), 1)
 
 
@@ -51,6 +52,7 @@ class ContinuousBernoulli(Family):
         return jnp.full_like(bound, 1 / 12)
 
     def sample(self, key: PRNGKeyArray, z: Array) -> Array:
+        # The inverse of the distribution function at -|z|, mirrored where z > 0.
         u = jnp.minimum(samplers.uniform(key, jnp.shape(z), z > 0), 1 - 2.0**-24)
         low = -jnp.maximum(jnp.abs(z), 1e-20)
         edge = jnp.minimum(jnp.log1p(u * jnp.expm1(low)) / low, 1)

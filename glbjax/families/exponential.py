@@ -8,7 +8,10 @@ from glbjax.families.gamma import Reciprocal
 
 
 class Exponential(Reciprocal):
-    """Exponential rewards with mean -1/z, for z < 0."""
+    """Exponential rewards with mean -1/z, for z < 0.
+
+    It extends `Reciprocal` to share the formulas of psi with `Gamma`.
+    """
 
     def sample(self, key: PRNGKeyArray, z: Array) -> Array:
         return self.mean(z) * jnp.abs(jnp.log(samplers.uniform(key, jnp.shape(z))))

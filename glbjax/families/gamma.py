@@ -35,7 +35,10 @@ class Reciprocal(Family):
 
 
 class Gamma(Reciprocal):
-    """Gamma rewards with mean -1/z, for z < 0, and the given `shape`."""
+    """Gamma rewards with mean -1/z, for z < 0, and the given `shape`.
+
+    It extends `Reciprocal` to share the formulas of psi with `Exponential`.
+    """
 
     shape: float
 

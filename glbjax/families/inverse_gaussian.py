@@ -50,4 +50,6 @@ class InverseGaussian(Family):
         normal, level = jax.random.normal(keys.fast(key), (2, *jnp.shape(z)))
         spread = self.mean(z) * normal**2 / (2 * count * self.shape)
         ratio = 1 + spread + jnp.sqrt(spread) * jnp.sqrt(spread + 2)
-        return count * self.mean(z) * jnp.where(jax.scipy.special.ndtr(level) < 1 / (1 + ratio), ratio, 1 / ratio)
+        mean_of_sum = count * self.mean(z)
+        larger_root = jax.scipy.special.ndtr(level) < 1 / (1 + ratio)
+        return mean_of_sum * jnp.where(larger_root, ratio, 1 / ratio)

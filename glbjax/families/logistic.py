@@ -17,11 +17,13 @@ def rarer(z: Array) -> Array:
 
 
 def _residual(z: Array, rare: Array, trials: Array, total: Array) -> Array:
+    """trials·sigmoid(z) - total, from `rare`, which is `rarer(z)`."""
     high = (z > 0).astype(z.dtype)
     return (high * trials - total) + (1 - 2 * high) * (trials * rare)
 
 
 def _loss_change(z: Array, move: Array, trials: Array, total: Array, keep: Keep) -> Array:
+    """The change in trials·log(1 + exp(z)) - total·z from z to z + move."""
     # Mirrored so that a click is the rarer outcome. Past z = 40, psi is z itself.
     high = (z > 0).astype(z.dtype)
     low = -jnp.abs(z)
@@ -39,6 +41,7 @@ class Logistic(Family):
 
     @property
     def _trials(self) -> int:
+        """n, the trials in one reward."""
         return 1
 
     @property
@@ -61,6 +64,7 @@ class Logistic(Family):
         return _residual(z, rarer(z), count * self._trials, total)
 
     def fused_slopes(self, z: Array, count: Array, total: Array, keep: Keep) -> tuple[Array, Array]:
+        # A subclass with derivatives of its own must be fitted by them.
         kind = type(self)
         if kind.residual is not Logistic.residual or kind.curvature is not Logistic.curvature:
             return super().fused_slopes(z, count, total, keep)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,32 +21,51 @@ _MOST_TRIALS = 1e13
 
 
 def uniform(key: PRNGKeyArray, shape: tuple[int, ...], mirrored: ArrayLike = False) -> Array:
-    """u, or 1 - u where `mirrored`. All 32 bits are used, since float32's usual draw has nothing below 1e-7."""
+    """Uniform draws u on (0, 1], or 1 - u where `mirrored`.
+
+    All 32 bits are used, since float32's usual draw has nothing below 1e-7.
+    """
     bits = jax.random.bits(keys.fast(key), shape, jnp.uint32)
     return (jnp.where(mirrored, ~bits, bits).astype(float) + 0.5) * 2.0**-32
 
 
+class _Rejection(NamedTuple):
+    """The state of rejection sampling."""
+
+    tries: Array
+    draw: Array
+    """Each entry's accepted proposal, or NaN while it has none."""
+
+
 def _by_rejection(key: PRNGKeyArray, propose: Callable[[PRNGKeyArray], tuple[Array, Array]], like: Array) -> Array:
-    """For each entry, the first proposal that is accepted."""
+    """For each entry of `like`, the first proposal that is accepted. `propose` gives proposals, and which to accept."""
 
-    def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        tries, draw = carry
-        proposal, accept = propose(jax.random.fold_in(key, tries))
-        return tries + 1, jnp.where(jnp.isnan(draw) & accept, proposal, draw)
+    def unfinished(state: _Rejection) -> Array:
+        return jnp.isnan(state.draw).any()
 
-    start = (jnp.zeros((), jnp.int32), jnp.full_like(like, jnp.nan))
-    return lax.while_loop(lambda carry: jnp.isnan(carry[1]).any(), attempt, start)[1]
+    def attempt(state: _Rejection) -> _Rejection:
+        proposal, accept = propose(jax.random.fold_in(key, state.tries))
+        return _Rejection(
+            tries=state.tries + 1,
+            draw=jnp.where(jnp.isnan(state.draw) & accept, proposal, state.draw),
+        )
+
+    first = _Rejection(tries=jnp.zeros((), jnp.int32), draw=jnp.full_like(like, jnp.nan))
+    return lax.while_loop(unfinished, attempt, first).draw
 
 
 def poisson(key: PRNGKeyArray, rate: Array) -> Array:
-    """NaN where the rate is not finite."""
+    """A Poisson count for each entry of `rate`; NaN where the rate is not finite."""
     valid = jnp.isfinite(rate)
     rate = jnp.where(valid, rate, 0.0)
     large = rate > _LARGE_RATE
-    # Each entry keeps only one of the two draws, so they can share the key.
+    # Each entry keeps only one of the draws, so they can share the key.
     small = jax.random.poisson(key, jnp.where(large, 0.0, rate)).astype(rate.dtype)
+    # At a tiny rate, these are the chances of at least 1, 2 and 3 events.
     tails = jnp.stack([-jnp.expm1(-rate), rate**2 / 2 * (1 - 2 * rate / 3), rate**3 / 6])
-    small = jnp.where(rate < _TINY_RATE, (uniform(key, rate.shape) < tails).sum(axis=0).astype(rate.dtype), small)
+    tiny = rate < _TINY_RATE
+    events = (uniform(key, rate.shape) < tails).sum(axis=0).astype(rate.dtype)
+    small = jnp.where(tiny, events, small)
     draw = when(large.any(), lambda: jnp.where(large, _large_poisson(key, rate), small), small)
     return jnp.where(valid, draw, jnp.nan)
 
@@ -70,7 +90,8 @@ def _large_poisson(key: PRNGKeyArray, rate: Array) -> Array:
 
 def _log_mass(rate: Array, excess: Array) -> Array:
     """log P(rate + excess), by Stirling's series, with no term of the size of the rate. NaN for counts below 1."""
-    count, u = rate + excess, excess / rate
+    count = rate + excess
+    u = excess / rate
     series = u**2 * (1 / 2 - u * (1 / 6 - u * (1 / 12 - u * (1 / 20 - u / 30))))
     deviance = jnp.where(jnp.abs(u) < 0.003, series, (1 + u) * jnp.log1p(u) - u)
     return -rate * deviance - jnp.log(2 * jnp.pi * count) / 2 - 1 / (12 * count) + 1 / (360 * count**3)
@@ -83,15 +104,28 @@ def binomial(key: PRNGKeyArray, trials: ArrayLike, rarer: Array, mirrored: Array
     return jnp.where(jnp.isnan(rarer), jnp.nan, jnp.where(mirrored, trials - rare, rare))
 
 
+class _PartialSum(NamedTuple):
+    """The state of a binomial draw that is made in parts of at most `_MOST_TRIALS` trials."""
+
+    parts: Array
+    successes: Array
+
+
 def long_binomial(key: PRNGKeyArray, trials: Array, rarer: Array, mirrored: Array) -> Array:
     """`binomial` for any number of trials, in float64."""
 
-    def add(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        part = jnp.clip(trials - carry[0] * _MOST_TRIALS, 0, _MOST_TRIALS)
-        return carry[0] + 1, carry[1] + binomial(jax.random.fold_in(key, carry[0]), part, rarer, mirrored)
+    def unfinished(state: _PartialSum) -> Array:
+        return jnp.any(state.parts * _MOST_TRIALS < trials)
 
-    start = (jnp.zeros((), jnp.int32), jnp.zeros(jnp.broadcast_shapes(jnp.shape(trials), rarer.shape), rarer.dtype))
-    return lax.while_loop(lambda carry: jnp.any(carry[0] * _MOST_TRIALS < trials), add, start)[1]
+    def add_part(state: _PartialSum) -> _PartialSum:
+        part_trials = jnp.clip(trials - state.parts * _MOST_TRIALS, 0, _MOST_TRIALS)
+        parts = state.parts + 1
+        part_key = jax.random.fold_in(key, state.parts)
+        return _PartialSum(parts, state.successes + binomial(part_key, part_trials, rarer, mirrored))
+
+    shape = jnp.broadcast_shapes(jnp.shape(trials), rarer.shape)
+    first = _PartialSum(parts=jnp.zeros((), jnp.int32), successes=jnp.zeros(shape, rarer.dtype))
+    return lax.while_loop(unfinished, add_part, first).successes
 
 
 def heads_over_half(key: PRNGKeyArray, flips: Array) -> Array:
@@ -99,11 +133,17 @@ def heads_over_half(key: PRNGKeyArray, flips: Array) -> Array:
 
     Up to 128 flips are bits. More are drawn by rejection from a slightly wider normal, rounded.
     """
-    few, spare = jnp.minimum(flips, 128)[..., None].astype(jnp.int32), 32 * jnp.arange(1, 5, dtype=jnp.int32)
+    # Few flips: count the ones in four words, after shifting out the bits that are not needed.
+    few = jnp.minimum(flips, 128)[..., None].astype(jnp.int32)
+    word_ends = 32 * jnp.arange(1, 5, dtype=jnp.int32)
     bits = jax.random.bits(keys.fast(key), (*flips.shape, 4), jnp.uint32)
-    counted = lax.population_count(bits >> jnp.clip(spare - few, 0, 32).astype(jnp.uint32)).sum(axis=-1) - flips / 2
+    unused = jnp.clip(word_ends - few, 0, 32).astype(jnp.uint32)
+    counted = lax.population_count(bits >> unused).sum(axis=-1) - flips / 2
+
+    # Many flips. `shift` is 1/2 where their number is odd, and 0 where it is even.
     half = jnp.where(jnp.isfinite(flips), jnp.maximum(flips, 128), 128) / 2
-    spread, shift = 1.05 * jnp.sqrt(half / 2), half - jnp.floor(half)
+    spread = 1.05 * jnp.sqrt(half / 2)
+    shift = half - jnp.floor(half)
 
     def propose(key: PRNGKeyArray) -> tuple[Array, Array]:
         normal, level = jax.random.normal(keys.fast(key), (2, *flips.shape), half.dtype)
@@ -113,7 +153,9 @@ def heads_over_half(key: PRNGKeyArray, flips: Array) -> Array:
         ratio = jnp.exp(mass + normal**2 / 2) * spread * math.sqrt(2 * math.pi)
         return excess, 1.12 * jax.scipy.special.ndtr(level) < ratio
 
-    return jnp.where(flips <= 128, counted, _by_rejection(key, propose, half) + 0 * flips)
+    is_few = flips <= 128
+    drawn = _by_rejection(key, propose, half) + 0 * flips  # NaN where `flips` is not finite
+    return jnp.where(is_few, counted, drawn)
 
 
 def log_gamma(key: PRNGKeyArray, shape: Array) -> Array:
@@ -132,10 +174,13 @@ def log_gamma(key: PRNGKeyArray, shape: Array) -> Array:
         height = 3 * d * jnp.where(jnp.abs(u) < 0.05, series, jnp.log1p(u) - u * (1 - u * (1 / 2 - u / 3)))
         return 3 * jnp.log1p(u), jax.scipy.special.ndtr(level) < jnp.exp(height)
 
+    # A shape below 1 was raised by 1. Multiplying the draw by u^(1/shape) takes that back.
     boost = jnp.where(shape < 1, jnp.log(uniform(key, shape.shape)) / shape, 0)
-    return jnp.where(valid, jnp.log(d / jnp.maximum(shape, 1)) + _by_rejection(key, propose, shape) + boost, jnp.nan)
+    log_scale = jnp.log(d / jnp.maximum(shape, 1))
+    log_draw = _by_rejection(key, propose, shape)
+    return jnp.where(valid, log_scale + log_draw + boost, jnp.nan)
 
 
 def gamma(key: PRNGKeyArray, shape: Array) -> Array:
-    """A gamma variable of scale 1."""
+    """A gamma variable of scale 1 for each entry of `shape`."""
     return jnp.maximum(shape, 1) * jnp.exp(log_gamma(key, shape))
