@@ -2,6 +2,7 @@ from . import confidence as confidence
 from . import design as design
 from . import envs as envs
 from . import families as families
+from . import metrics as metrics
 from . import plot as plot
 from . import policies as policies
 from . import protocol as protocol
@@ -20,4 +21,5 @@ from .experiments.sweeps import sweep as sweep
 from .experiments.trace import trace as trace
 from .results.folder import load as load
 from .results.folder import save as save
+from .rounds.rollout import rollout as rollout
 from .solvers.fit import fit as fit

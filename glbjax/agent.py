@@ -2,13 +2,11 @@
 
 import dataclasses
 import functools
-import io
 import json
 import math
+import operator
 import os
 import warnings
-import zipfile
-import zlib
 from pathlib import Path
 from typing import Any
 
@@ -17,26 +15,25 @@ import jax.numpy as jnp
 import numpy as np
 
 from glbjax import validation
-from glbjax._backend import machine
+from glbjax._backend import keys, machine
 from glbjax._backend.compiling import program
+from glbjax._backend.digests import digest
 from glbjax._backend.precision import numerics
 from glbjax.core.arms import Ball, FiniteArms
-from glbjax.core.policy import Policy
-from glbjax.core.records import Feedback, Observation, Problem
-from glbjax.engine import fingerprint
-from glbjax.engine.job import cast
+from glbjax.core.policy import Policy, check_suited
+from glbjax.core.problem import Problem
+from glbjax.core.records import Feedback, Observation
 from glbjax.errors import InputError
 from glbjax.experiments.arguments import labelled
 from glbjax.experiments.cautions import FailedFitWarning
 from glbjax.families.base import Family
 from glbjax.families.checks import checked_family
-from glbjax.policies import table
-from glbjax.results import files
+from glbjax.results import agents
 from glbjax.results.provenance import describe
-from glbjax.rounds import steps
+from glbjax.rounds.bandit import streams
+from glbjax.rounds.casting import cast
+from glbjax.rounds.states import firm, zeros
 from glbjax.rounds.steps import Counted, Learner
-
-FORMAT, FORMAT_VERSION = "glbjax agent", 1
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,13 +47,20 @@ class Choice:
 
 def _select(learner: Learner, state: Any, rows: Any, t: Any) -> tuple[Counted, Feedback]:
     """The state after a choice, and its feedback, but for the reward."""
-    arms = learner.problem.arms or FiniteArms(rows)
+    arms = FiniteArms(rows) if learner.problem.arms is None else learner.problem.arms
     after, decision = learner.select(state, Observation(t=t, arms=arms), t)
     owed = Feedback(arm=decision.arm, reward=jnp.zeros(()), count=jnp.ones(()), t=t, memo=decision.memo)
-    return after, steps.firm(owed)
+    return after, firm(owed)
 
 
 _compiled = functools.cache(program)
+
+
+def _checked_arm_bound(arm_bound: float | None, rows: np.ndarray | None) -> float:
+    if rows is None:
+        return 1.0 if arm_bound is None else validation.real("arm_bound", arm_bound, minimum=0)
+    longest = float(np.linalg.norm(rows, axis=1).max())
+    return longest if arm_bound is None else validation.real("arm_bound", arm_bound, minimum=longest * 0.99999)
 
 
 class Agent:
@@ -94,48 +98,55 @@ class Agent:
         labelled("policy", {"policy": policy}, Policy)
         if (arms is None) == (dim is None):
             raise InputError("give exactly one of arms, if they stay the same, and dim, if they change")
-        rows = None if arms is None or isinstance(arms, Ball) else validation.array("arms", arms, ("arm", "feature"))
-        dim = validation.integer("dim", dim if arms is None else arms.dim if rows is None else rows.shape[1], minimum=1)
-        self._longest = 1.0 if rows is None else float(np.linalg.norm(rows, axis=1).max())
-        if arm_bound is not None:
-            self._longest = validation.real(
-                "arm_bound", arm_bound, minimum=self._longest * (rows is not None) * 0.99999
-            )
+        rows = None
+        if isinstance(arms, Ball):
+            dim = arms.dim
+        elif arms is not None:
+            rows = validation.array("arms", arms, ("arm", "feature"))
+            dim = rows.shape[1]
+        dim = validation.integer("dim", dim, minimum=1)
+        self._arm_bound = _checked_arm_bound(arm_bound, rows)
         bound = math.nan if norm_bound is None else validation.real("norm_bound", norm_bound, minimum=0)
-        numbers = [validation.integer(*one, minimum=0, maximum=2**32 - 1) for one in (("seed", seed), ("index", index))]
+        seed = validation.integer("seed", seed, minimum=0, maximum=2**32 - 1)
+        index = validation.integer("index", index, minimum=0, maximum=2**32 - 1)
         with numerics("float64"):
             problem = Problem(
                 family=cast(checked_family(family), "float64"),
                 dim=dim,
                 horizon=validation.integer("horizon", horizon, minimum=1),
                 norm_bound=jnp.asarray(bound, float),
-                arm_bound=jnp.asarray(self._longest, float),
+                arm_bound=jnp.asarray(self._arm_bound, float),
                 arms=arms if rows is None else FiniteArms(rows),
                 rank=dim if rows is None else validation.rank(rows),
             )
-            table.check(policy, problem)
-            self._learner = Learner(cast(policy, "float64"), problem, steps.streams(*map(jnp.uint32, numbers)))
+            check_suited(policy, problem)
+            self._learner = Learner(cast(policy, "float64"), problem, streams(np.uint32(seed), np.uint32(index)))
             shapes = jax.tree.leaves(jax.eval_shape(Learner.start, self._learner))
             machine.require(24 * sum(leaf.size for leaf in shapes), f"the state for {problem.horizon:,} rounds")
-        # The arm bound is left out, since its last bit may differ between machines.
-        self._identity = {
-            "policy": describe(policy),
-            "family": describe(family),
-            "arms": [dim, type(arms) is Ball, None if rows is None else fingerprint.digest([rows.astype(np.float32)])],
+        self._given = {"policy": policy, "family": family}
+        # The arms and the bounds are rounded to float32, since their last bits may differ between machines.
+        self._settings = {
+            "arms": [dim, isinstance(arms, Ball), None if rows is None else digest([rows.astype(np.float32)])],
             "horizon": problem.horizon,
             "bounds": [None if value is None else float(np.float32(value)) for value in (norm_bound, arm_bound)],
-            "seed": numbers,
+            "seed": [seed, index],
         }
-        self.t, self.failed_fits = 0, 0
-        self._state, self._owed = self._run(Learner.start), dict[int, Feedback]()
+        self.t = 0
+        self.failed_fits = 0
+        self._state = self._run(Learner.start)
+        self._owed: dict[int, Feedback] = {}
+
+    def _identity(self, format_version: int = agents.FORMAT_VERSION) -> dict[str, Any]:
+        """What a saved agent must share with this one, as a file of that version holds it."""
+        return json.loads(json.dumps(describe(self._given, public_only=format_version == 1) | self._settings))
 
     def _run(self, step: Any, *arguments: Any) -> Any:
         with numerics("float64"):
             return _compiled(step)(self._learner, *arguments)
 
-    def _accept(self, after: Counted) -> None:
-        self._state = after.state
-        if failed := int(after.failed):
+    def _accept(self, state: Any, failed: int) -> None:
+        self._state = state
+        if failed > 0:
             self.failed_fits += failed
             warnings.warn("a fit failed; the agent plays on, and counts it in failed_fits", FailedFitWarning, 3)
 
@@ -150,9 +161,9 @@ class Agent:
         rows = validation.array("arms", arms, ("arm", "feature"))
         if rows.shape[1] != problem.dim:
             raise InputError(f"the arms have {rows.shape[1]} features, but dim is {problem.dim}")
-        if np.linalg.norm(rows, axis=1).max() > self._longest * (1 + 1e-5):
+        if np.linalg.norm(rows, axis=1).max() > self._arm_bound * (1 + 1e-5):
             warnings.warn(
-                f"an arm is longer than arm_bound={self._longest:g}, which some policies rely on", stacklevel=3
+                f"an arm is longer than arm_bound={self._arm_bound:g}, which some policies rely on", stacklevel=3
             )
         return rows
 
@@ -164,73 +175,54 @@ class Agent:
             raise InputError(f"{type(self._learner.policy).__name__} has no finite scores; it may need a norm_bound")
         self.t += 1
         self._owed[self.t] = owed
-        self._accept(after._replace(failed=max(int(after.failed), not owed.arm.valid)))  # type: ignore[arg-type]
+        self._accept(after.state, max(int(after.failed), 0 if owed.arm.valid else 1))
         return Choice(t=self.t, index=int(owed.arm.index), features=owed.arm.features)
 
     def observe(self, choice: Choice | int, reward: float) -> None:
         """Takes in the reward of a choice, or of the round with that `t`. Rewards may come late, and in any order."""
         t = validation.integer("choice", choice.t if isinstance(choice, Choice) else choice, minimum=1)
+        if t > self.t:
+            raise InputError(f"round {t:,} has not been played")
         if t not in self._owed:
-            raise InputError(f"round {t:,} {'has not been played' if t > self.t else 'already has its reward'}")
+            raise InputError(f"round {t:,} already has its reward")
         low, high = self._learner.problem.family.reward_range
         reward = int(reward) if isinstance(reward, bool | np.bool_) else reward
         value = np.float64(validation.real("reward", reward, minimum=low, maximum=high))
         feedback = dataclasses.replace(self._owed[t], reward=value)  # type: ignore[arg-type]
         after = self._run(Learner.update, self._state, feedback, np.int32(t))
         del self._owed[t]
-        self._accept(after)
+        self._accept(after.state, int(after.failed))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the state, and the choices that await a reward. It replaces only another such file."""
-        path = Path(path).expanduser()
-        if path.exists() and path.stat().st_size:
-            _read(path)
-        header = {"format": FORMAT, "format_version": FORMAT_VERSION, "identity": self._identity}
-        header |= {"t": self.t, "failed_fits": self.failed_fits, "owed": list(self._owed)}
-        arrays = _named("state", self._state)
+        header = {"identity": self._identity(), "t": self.t, "failed_fits": self.failed_fits, "owed": list(self._owed)}
+        arrays = agents.named("state", self._state)
         if self._owed:
-            arrays |= _named("owed", jax.tree.map(lambda *leaves: np.stack(leaves), *self._owed.values()))
-        np.savez_compressed(file := io.BytesIO(), header=json.dumps(header), **arrays)
-        files.write(path, file.getbuffer())
+            owed = jax.tree.map(keys.to_numpy, list(self._owed.values()))
+            arrays |= agents.named("owed", jax.tree.map(lambda *leaves: np.stack(leaves), *owed))
+        agents.write(Path(path).expanduser(), header, arrays)
 
     def restore(self, path: str | os.PathLike[str]) -> "Agent":
         """Takes up what `save` wrote, from an agent that was made with the same arguments. It returns this agent."""
-        header, arrays = _read(path := Path(path).expanduser())
-        for name, own in json.loads(json.dumps(self._identity)).items():
+        saved = agents.read(Path(path).expanduser())
+        header = saved.header
+        for name, own in self._identity(header["format_version"]).items():
             if header["identity"][name] != own:
-                raise InputError(f"{path} is from an agent with other {name} settings: {header['identity'][name]}")
+                raise InputError(f"{saved.path} is from an agent with other {name} settings: {header['identity'][name]}")
 
-        def filled(prefix: str, like: Any, *lead: int) -> Any:
-            wanted = _named(prefix, like)
-            if any(name not in arrays or arrays[name].shape != (*lead, *one.shape) for name, one in wanted.items()):
-                raise InputError(f"{path} holds another kind of state than this policy keeps")
-            return jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in wanted])
-
-        with numerics("float64"):
-            rows = np.zeros((2, self._learner.problem.dim))
-            blank = jax.eval_shape(_select, self._learner, self._state, rows, np.int32(1))[1]
-        blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), blank)
-        owed = filled("owed", blank, len(header["owed"])) if header["owed"] else None
-        self._state, self.t, self.failed_fits = filled("state", self._state), header["t"], header["failed_fits"]
-        self._owed = {t: jax.tree.map(lambda leaf, i=i: leaf[i], owed) for i, t in enumerate(header["owed"])}
+        owed = {}
+        if header["owed"]:
+            stacked = saved.filled("owed", self._blank_feedback(), len(header["owed"]))
+            for place, t in enumerate(header["owed"]):
+                owed[t] = jax.tree.map(operator.itemgetter(place), stacked)
+        self._state = saved.filled("state", self._state)
+        self._owed = owed
+        self.t = header["t"]
+        self.failed_fits = header["failed_fits"]
         return self
 
-
-def _named(prefix: str, tree: Any) -> dict[str, Any]:
-    leaves = jax.tree_util.tree_leaves_with_path(tree)
-    return {prefix + jax.tree_util.keystr(path): np.asarray(leaf) for path, leaf in leaves}
-
-
-def _read(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    data = io.BytesIO(path.read_bytes())
-    try:
-        arrays = dict(np.lib.npyio.NpzFile(data))
-        header = json.loads(arrays["header"].item())
-        known = header["format"] == FORMAT
-    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, TypeError, EOFError):
-        known = False
-    if not known:
-        raise InputError(f"{path} is not a saved agent, or is damaged")
-    if header["format_version"] > FORMAT_VERSION:
-        raise InputError(f"{path} was written by a later version of glbjax")
-    return header, arrays
+    def _blank_feedback(self) -> Feedback:
+        rows = np.zeros((2, self._learner.problem.dim))
+        with numerics("float64"):
+            _, shapes = jax.eval_shape(_select, self._learner, self._state, rows, np.int32(1))
+            return zeros(shapes)

@@ -25,7 +25,7 @@ def to_numpy(leaf: Any) -> np.ndarray:
     return np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
 
 
-def from_numpy(array: np.ndarray, like: Any) -> Any:
+def from_numpy(array: Any, like: Any) -> Any:
     """Undoes `to_numpy`, given an array of the type that it was."""
     if _is_key(like):
         return jax.random.wrap_key_data(array, impl=jax.random.key_impl(jnp.zeros((), like.dtype)))

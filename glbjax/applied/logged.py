@@ -16,7 +16,9 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from glbjax._backend import keys
 from glbjax.core.arms import Arm, ArmSet, FiniteArms
 from glbjax.core.environment import Environment, Instance
-from glbjax.core.records import Feedback, Observation, Problem
+from glbjax.core.metric import Metric, Step
+from glbjax.core.problem import Problem
+from glbjax.core.records import Feedback, Observation
 from glbjax.families import samplers
 from glbjax.families.base import Family
 
@@ -27,6 +29,14 @@ class Cursor(NamedTuple):
     rounds: Array
     sums: Array
     """Over the matching rows: w, w·r, w², w²·r and w²·r², with the weight w and the reward r."""
+
+
+class _Search(NamedTuple):
+    """How far a round has got through the rows of its item."""
+
+    place: Array
+    cursor: Cursor
+    ended: Array
 
 
 class Log(Environment):
@@ -68,27 +78,37 @@ class _Replay(Instance):
     def theta(self, state: Cursor, t: Array) -> Array:
         return jnp.full(self.log.arms.shape[1], jnp.nan)
 
+    @property
+    def has_true_theta(self) -> bool:
+        return False
+
     def arms(self, state: Cursor, t: Array, key: PRNGKeyArray) -> ArmSet:
         return FiniteArms(self.log.arms)
 
     def _round(self, state: Cursor, item: ArrayLike) -> tuple[Cursor, Array]:
         """The cursor after a round, and its reward. Once the log has run out, nothing is counted."""
-        order, rewards, kept = map(jnp.asarray, (self.log.order, self.log.reward, self.log.kept))
+        order = jnp.asarray(self.log.order)
+        rewards = jnp.asarray(self.log.reward)
         rows = len(order)
         base = jnp.asarray(item, int) * rows
 
-        def look(carry: tuple[Array, Cursor, Array]) -> tuple[Array, Cursor, Array]:
-            place, cursor, _ = carry
+        def look(search: _Search) -> _Search:
+            place = search.place
             found = (place < rows) & (order[place] < base + rows)
-            w, r = kept[place], rewards[place]
-            taken = found & (samplers.uniform(keys.for_round(self.key, place), ()) < w)
-            sums = cursor.sums + found * jnp.stack([w, w * r, w**2, w**2 * r, (w * r) ** 2])
-            row = jnp.where(found, order[place] - base + 1, rows)
-            return place + 1, Cursor(row, cursor.rounds + taken, sums), taken | ~found
+            weight = jnp.asarray(self.log.kept)[place]
+            reward = rewards[place]
+            taken = found & (samplers.uniform(keys.for_round(self.key, place), ()) < weight)
+            terms = jnp.stack([weight, weight * reward, weight**2, weight**2 * reward, (weight * reward) ** 2])
+            cursor = Cursor(
+                row=jnp.where(found, order[place] - base + 1, rows),
+                rounds=search.cursor.rounds + taken,
+                sums=search.cursor.sums + found * terms,
+            )
+            return _Search(place + 1, cursor, taken | ~found)
 
-        first = jnp.searchsorted(order, base + state.row), state, jnp.zeros((), bool)
-        place, cursor, _ = lax.while_loop(lambda carry: ~carry[2], look, first)
-        return cursor, rewards[place - 1]
+        first = _Search(jnp.searchsorted(order, base + state.row), state, jnp.zeros((), bool))
+        last = lax.while_loop(lambda search: ~search.ended, look, first)
+        return last.cursor, rewards[last.place - 1]
 
     def pull(self, problem: Problem, state: Cursor, observation: Observation, arm: Arm, key: PRNGKeyArray) -> Array:
         return self._round(state, arm.index)[1]
@@ -97,4 +117,11 @@ class _Replay(Instance):
         return self._round(state, feedback.arm.index)[0]
 
     def regret(self, problem: Problem, state: Cursor, observation: Observation, arm: Arm) -> Array:
-        return observation.arms._values(jnp.zeros(problem.dim), arm)[1]
+        return jnp.where(observation.arms.offers(arm), 0.0, jnp.nan)
+
+
+class CursorSums(Metric):
+    """The cursor's five sums, and then its rounds."""
+
+    def measure(self, total: None, step: Step) -> Array:
+        return jnp.append(step.env_state.sums, step.env_state.rounds)

@@ -1,43 +1,41 @@
 """`gb.replay`."""
 
 import dataclasses
-import functools
 import math
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy import stats
 
 from glbjax import policies as built_in
 from glbjax import validation
-from glbjax._backend import machine
 from glbjax.applied import outputs
 from glbjax.applied.candidates import candidates
-from glbjax.applied.logged import Cursor, Log
+from glbjax.applied.logged import CursorSums, Log
 from glbjax.applied.tables import items as loading
 from glbjax.applied.tables.items import Items, Names
 from glbjax.applied.tables.model import Model
 from glbjax.applied.tables.reading import Source
 from glbjax.applied.verdict import PER, call
 from glbjax.core.policy import Policy
-from glbjax.engine.job import Job
-from glbjax.engine.schedule import progress_bar, run_tasks
-from glbjax.engine.settings import Settings
 from glbjax.errors import InputError
-from glbjax.experiments.arguments import checked_job, labelled
+from glbjax.experiments.arguments import labelled
+from glbjax.experiments.simulate import simulate
 from glbjax.report import tables
 from glbjax.results.folder import Folder, check_free
 
-LEAST_ROWS, LEAST_EVENTS = 100, 10
-"""What the effective sample must hold for a ranking: rows, and expected clicks or counts."""
+LEAST_ROWS = 100
+"""The rows that the effective sample must hold for a ranking."""
+LEAST_EVENTS = 10
+"""The clicks or counts that it must be expected to hold."""
 
 _TABLE = "replay.csv"
-_WIDTH = 16
+_BLOCK_SIZE = 16
 _Z = float(stats.norm.ppf(0.975))
 
 
@@ -97,30 +95,51 @@ def _defaults(model: Model, arms: np.ndarray) -> dict[str, Policy]:
     return found
 
 
-def _play(jobs: dict[str, Job], seeds: int, progress: bool | None) -> dict[str, tuple[Cursor, np.ndarray]]:
+def _as_environment(data: Items, model: Model, shown: np.ndarray, chances: np.ndarray) -> Log:
+    """The log, with the items that are marked in `shown` as its arms."""
+    arms = data.encoding.arms.to_numpy()[shown]
+    arm_of_row = (np.cumsum(shown) - 1)[data.item]
+    order = np.argsort(arm_of_row, kind="stable")
+    return Log(
+        arms=arms,
+        family=model.family,
+        norm_bound=float(np.linalg.norm(model.theta)) or 1.0,
+        order=arm_of_row[order] * len(order) + order,
+        reward=data.reward[order],
+        kept=chances.min() / chances[order],
+        rank=arms.shape[1],
+    )
+
+
+def _play(
+    env: Log, policies: dict[str, Policy], chances: np.ndarray, seeds: int, seed: int, progress: bool | None
+) -> xr.Dataset:
     """Each policy's last cursors, and its failed fits."""
-    ends: dict[tuple[str, int], Any] = {}
-    blocks, horizon = range(-(-seeds // _WIDTH)), next(iter(jobs.values())).settings.horizon
+    expected = len(chances) * chances.min()
+    horizon = min(len(chances), math.ceil(expected + 6 * math.sqrt(expected) + 10))  # the log runs out before then
+    with warnings.catch_warnings():
+        # A replay claims no paper's guarantee, and its table gives the failed fits.
+        warnings.filterwarnings("ignore", "outside its paper's guarantee|some rounds failed")
+        runs = simulate(
+            {"the log": env},
+            policies,
+            horizon=horizon,
+            seeds=seeds,
+            seed=seed,
+            progress=progress,
+            precision="float64",
+            block_size=_BLOCK_SIZE,
+            record=[horizon],
+            metrics={"cursor": CursorSums()},
+        )
+    return runs.isel(environment=0, t=0)
 
-    def play(label: str, block: int, device: Any) -> Iterator[int]:
-        for segment in jobs[label].segments(jobs[label].indices(block), np.array([horizon]), device):
-            yield segment.rounds
-        ends[label, block] = jax.device_get((segment.carry.env_state, segment.carry.tally.failed_fits))
 
-    devices = machine.workers(max(job.block_bytes for job in jobs.values()), 0, "a block of the replay")
-    with progress_bar(len(jobs) * len(blocks) * horizon, progress) as bar:
-        run_tasks((functools.partial(play, label, block) for block in blocks for label in jobs), devices, bar)
-    return {
-        label: jax.tree.map(lambda *parts: np.concatenate(parts)[:seeds], *(ends[label, block] for block in blocks))
-        for label in jobs
-    }
-
-
-def _estimate(cursor: Cursor, failed: np.ndarray, family: str, noise: float) -> dict[str, float]:
+def _estimate(run: xr.Dataset, family: str, noise: float) -> dict[str, float]:
     """The self-normalised estimate. The seeds share one log, so the interval is as wide as a single seed's."""
-    w, wr, ww, wwr, wwrr = np.asarray(cursor.sums).T
+    w, wr, ww, wwr, wwrr, rounds = run.cursor.values.T  # w is the weight, and r the reward
     rows = float(np.mean(w**2 / np.where(ww > 0, ww, 1)))
-    found = {"effective_rows": rows, "rounds": float(np.mean(cursor.rounds)), "failed_fits": int(failed.sum())}
+    found = {"effective_rows": rows, "rounds": float(rounds.mean()), "failed_fits": int(run.failed_fits.sum())}
     if rows == 0:
         return dict.fromkeys(("value", "ci_low", "ci_high"), math.nan) | found
     value = wr.sum() / w.sum()
@@ -129,10 +148,11 @@ def _estimate(cursor: Cursor, failed: np.ndarray, family: str, noise: float) -> 
         half = stats.t.ppf(0.975, max(rows - 1, 1)) * math.sqrt(max(variance, noise / rows))
         return {"value": value, "ci_low": value - half, "ci_high": value + half} | found
     # A score interval, which is not empty when there was no click. Rewards that vary with the weights widen it.
-    bend = float(family == "Bernoulli")
+    bend = 1.0 if family == "Bernoulli" else 0.0
     model = value * (1 - bend * value)
     k = _Z**2 * max(noise / rows, variance / model if model > 0 else 0)
-    middle, half = value + k / 2, math.sqrt(k * model + k**2 / 4)
+    middle = value + k / 2
+    half = math.sqrt(k * model + k**2 / 4)
     return {
         "value": value,
         "ci_low": (middle - half) / (1 + bend * k),
@@ -142,10 +162,11 @@ def _estimate(cursor: Cursor, failed: np.ndarray, family: str, noise: float) -> 
 
 def _verdict(table: pd.DataFrame, data: Items) -> tuple[list[str], str]:
     """The winners, and the outcome in words."""
-    rows, mean = table.effective_rows.min(), float(data.reward.mean())
-    events = (
-        math.inf if data.family == "Gaussian" else rows * (min(mean, 1 - mean) if data.family == "Bernoulli" else mean)
-    )
+    rows = table.effective_rows.min()
+    mean = float(data.reward.mean())
+    events = rows * min(mean, 1 - mean) if data.family == "Bernoulli" else rows * mean
+    if data.family == "Gaussian":
+        events = math.inf
     if rows < LEAST_ROWS or events < LEAST_EVENTS or table.rounds.min() < LEAST_ROWS:
         worth = "" if math.isinf(events) else f", which would hold about {rows * mean:.2g} {data.reward_name!r}"
         return [], (
@@ -194,26 +215,22 @@ def replay(
 
     The other keywords are those of `gb.compare`.
     """
-    seeds, folder = validation.integer("seeds", seeds, minimum=1), None if out is None else Path(out).expanduser()
+    seeds = validation.integer("seeds", seeds, minimum=1)
+    folder = None if out is None else Path(out).expanduser()
     if folder is not None:
         check_free(folder, _TABLE, outputs.SUMMARY)
     columns: dict[str, Any] = {"item": item, "propensity": propensity, "features": features, "categorical": categorical}
     data = loading.load(
         log, reward=reward, family=family, items=items, decimal=decimal, drop_invalid=drop_invalid, **columns
     )
-    counts, model, rows = data.per_item(None), Model(data), len(data.item)
-    arms, position = data.encoding.arms.to_numpy()[counts > 0], (np.cumsum(counts > 0) - 1)[data.item]
+    counts = data.per_item(None)
+    model = Model(data)
     chances = _propensities(data, counts[counts > 0])
-    order, expected = np.argsort(position, kind="stable"), rows * chances.min()
-    norm = float(np.linalg.norm(model.theta)) or 1.0
-    kept = chances.min() / chances[order]
-    env = Log(arms, model.family, norm, position[order] * rows + order, data.reward[order], kept, arms.shape[1])
+    env = _as_environment(data, model, counts > 0, chances)
 
-    chosen = _defaults(model, arms) if policy is None else labelled("policy", policy, Policy)
-    # The log runs out before this many rounds.
-    settings = Settings.checked(min(rows, math.ceil(expected + 6 * math.sqrt(expected) + 10)), seed, "float64", _WIDTH)
-    jobs = {label: checked_job(("the log", env), (label, one), settings, set()) for label, one in chosen.items()}
-    found = {label: _estimate(*end, data.family, model.noise) for label, end in _play(jobs, seeds, progress).items()}
+    chosen = _defaults(model, env.arms) if policy is None else labelled("policy", policy, Policy)
+    runs = _play(env, chosen, chances, seeds, seed, progress)
+    found = {label: _estimate(runs.isel(policy=place), data.family, model.noise) for place, label in enumerate(chosen)}
     table = pd.DataFrame.from_dict(found, orient="index").rename_axis("policy")
     table = table.sort_values("value", ascending=False, kind="stable")
     winners, outcome = _verdict(table, data)

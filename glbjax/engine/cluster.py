@@ -1,4 +1,4 @@
-"""Plays batches on the workers of a dask.distributed cluster. The blocks come back, so no folder has to be shared."""
+"""Plays blocks on the workers of a dask.distributed cluster. Their results come back, so no folder has to be shared."""
 
 import collections
 import contextlib
@@ -13,11 +13,11 @@ from tqdm import tqdm
 
 from glbjax._backend import machine
 from glbjax.engine import fingerprint
-from glbjax.engine.job import Job
-from glbjax.engine.work import Batch, Series, Unit
+from glbjax.engine.pairing import Pairing
+from glbjax.engine.work import Block, Portion
 from glbjax.errors import InputError
 from glbjax.results.provenance import version
-from glbjax.results.store import Block, Store
+from glbjax.results.store import Arrays, Store
 
 CONNECT_SECONDS = 10.0
 WORKER_SECONDS = 120.0
@@ -30,23 +30,32 @@ def _introduce() -> tuple[machine.Hardware, list[str]]:
     return machine.hardware(), [version(name) for name in ("glbjax", "jax", "jaxlib")]
 
 
+def _recipe(pairing: Pairing, device: str) -> bytes:
+    """What a worker needs to build the pairing again, and to check that it is the same there."""
+    import cloudpickle  # it comes with Dask
+
+    arguments = (pairing.env, pairing.policy, pairing.settings, pairing.metrics)
+    order = (pairing.rounds, pairing.seeds, pairing.key)
+    return cloudpickle.dumps((arguments, order, fingerprint.inputs(pairing, pairing.rounds, device)))
+
+
 @functools.lru_cache(maxsize=64)
-def _rebuilt(recipe: bytes) -> Series:
+def _rebuilt(recipe: bytes) -> Pairing:
     try:
-        env, policy, settings, rounds, seeds, key, expected = pickle.loads(recipe)
+        arguments, order, expected = pickle.loads(recipe)
     except ImportError as error:
         raise InputError(f"a worker cannot import your code ({error}); put its folder on their PYTHONPATH") from None
-    job = Job(env, policy, settings)
-    if fingerprint.inputs(job, rounds, machine.hardware().name) != expected:
+    pairing = Pairing(*arguments).ordered(*order)
+    if fingerprint.inputs(pairing, pairing.rounds, machine.hardware().name) != expected:
         raise InputError("a worker has other code, other library versions or another kind of device than this run")
-    return Series(job, rounds, seeds, key)
+    return pairing
 
 
-def _play(units: list[tuple[bytes, int]], varying: tuple[bool, ...]) -> list[Block]:
+def _play(portions: list[tuple[bytes, int]], varying: tuple[bool, ...]) -> list[Arrays]:
     """Runs on a worker."""
-    batch, device = Batch([Unit(_rebuilt(recipe), number) for recipe, number in units], varying), machine.devices()[0]
-    machine.workers(batch.job().block_bytes, 0, "a block on a worker")
-    steps = batch.play(device)
+    block = Block([Portion(_rebuilt(recipe), number) for recipe, number in portions], varying)
+    machine.workers(block.first.block_bytes, 0, "a block on a worker")
+    steps = block.play(machine.devices()[0])
     try:
         while True:
             next(steps)
@@ -64,7 +73,8 @@ class Cluster:
             raise InputError('a scheduler needs dask.distributed: pip install ".[cluster]" in the clone') from None
         if not isinstance(address, str) or not address.strip():
             raise InputError(f"scheduler must be an address such as tcp://HOST:8786, got {address!r}")
-        self._distributed, self._address = distributed, address
+        self._distributed = distributed
+        self._address = address
         try:
             self._client = distributed.Client(address.strip(), timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
@@ -91,7 +101,8 @@ class Cluster:
             with self._explained():
                 if self._client.status != "running":
                     raise OSError("the connection closed")
-                if threads := sum(self._client.nthreads().values()):
+                threads = sum(self._client.nthreads().values())
+                if threads > 0:
                     return int(threads)
             if time.monotonic() > deadline:
                 raise ConnectionError(
@@ -105,7 +116,8 @@ class Cluster:
             answers = list(self._client.run(_introduce, on_error="return").values())
         if not answers or any(isinstance(answer, BaseException) for answer in answers):
             raise InputError(f"every worker needs glbjax installed, but they answered {answers}")
-        hardware, ours = answers[0][0], _introduce()[1]
+        hardware, _ = answers[0]
+        _, ours = _introduce()
         for answer in answers:
             if answer != (hardware, ours):
                 raise InputError(
@@ -117,39 +129,37 @@ class Cluster:
     def require(self, block_bytes: int, result_bytes: int, subject: str) -> None:
         """Each worker checks its own memory."""
 
-    def run(self, batches: list[Batch], store: Store, bar: tqdm) -> None:
-        import cloudpickle  # it comes with Dask
+    def _submit(self, block: Block, recipes: dict[str, bytes]) -> Any:
+        for pairing, _ in block.portions:
+            if pairing.key not in recipes:
+                recipes[pairing.key] = _recipe(pairing, self.hardware.name)
+        portions = [(recipes[pairing.key], number) for pairing, number in block.portions]
+        with self._explained():
+            return self._client.submit(_play, portions, block.varying, pure=False)
 
+    def run(self, blocks: list[Block], store: Store, bar: tqdm) -> None:
+        """Only a few blocks are out at a time, which keeps the memory flat. Dask reruns those of a lost worker."""
         recipes: dict[str, bytes] = {}
-
-        def submit(batch: Batch) -> Any:
-            for job, rounds, seeds, key in (unit.series for unit in batch.units if unit.series.key not in recipes):
-                expected = fingerprint.inputs(job, rounds, self.hardware.name)
-                recipes[key] = cloudpickle.dumps((*job.given, job.settings, rounds, seeds, key, expected))
-            units = [(recipes[series.key], number) for series, number in batch.units]
-            with self._explained():
-                return self._client.submit(_play, units, batch.varying, pure=False)
-
-        # Only a few batches are out at a time, which keeps the memory flat. Dask reruns those of a lost worker.
-        waiting, out = collections.deque(batches), dict[Any, Batch]()
+        waiting = collections.deque(blocks)
+        out: dict[Any, Block] = {}
         bar.set_description_str("simulating ")
         while waiting or out:
             for _ in range(min(len(waiting), 3 * self._threads() - len(out))):
-                batch = waiting.popleft()
-                out[submit(batch)] = batch
+                block = waiting.popleft()
+                out[self._submit(block, recipes)] = block
             with self._explained(), self._client.as_current(), contextlib.suppress(TimeoutError):
                 self._distributed.wait(list(out), timeout=1, return_when="FIRST_COMPLETED")
             for future in [future for future in out if future.done()]:
                 try:
                     with self._explained():
-                        blocks = future.result(timeout=CONNECT_SECONDS)
+                        results = future.result(timeout=CONNECT_SECONDS)
                 except ConnectionError:
                     if future.status in ("lost", "pending"):
                         continue  # its worker died before handing it over
                     raise
-                for (series, number), block in zip(out.pop(future).units, blocks, strict=True):
-                    store.write(series.key, number, block)
-                    bar.update(series.job.settings.horizon)
+                for (pairing, number), arrays in zip(out.pop(future).portions, results, strict=True):
+                    store.write(pairing.key, number, arrays)
+                    bar.update(pairing.plan.horizon)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""Plays batches in this process, on all of its cores or GPUs."""
+"""Plays blocks in this process, on all of its cores or GPUs."""
 
 import functools
 import itertools
@@ -10,7 +10,7 @@ from tqdm import tqdm
 from glbjax._backend import machine
 from glbjax.engine.programs import KEPT
 from glbjax.engine.schedule import Task, run_tasks
-from glbjax.engine.work import Batch
+from glbjax.engine.work import Block, by_signature
 from glbjax.results.store import Store
 
 
@@ -22,34 +22,31 @@ class Local:
         """Refuses a block that does not fit, and uses as many workers as do."""
         self.devices = machine.workers(block_bytes, result_bytes, subject)
 
-    def run(self, batches: list[Batch], store: Store, bar: tqdm) -> None:
+    def run(self, blocks: list[Block], store: Store, bar: tqdm) -> None:
         """Stores each block as soon as it ends."""
-        compiled: dict[str, float] = {}
+        compile_seconds: dict[str, float] = {}
 
-        def compile_for(batch: Batch, device: Any) -> Iterator[int]:
-            key = batch.units[0].series.key
-            if seconds := batch.job().compile(device):
-                compiled[key] = max(seconds, compiled.get(key, 0))
+        def compile_for(block: Block, device: Any) -> Iterator[int]:
+            seconds = block.merged().compile(device)
+            if seconds > 0:
+                compile_seconds[block.first.key] = max(seconds, compile_seconds.get(block.first.key, 0))
             yield 0
 
-        def play(batch: Batch, device: Any) -> Iterator[int]:
-            yield from compile_for(batch, device)
-            for (series, number), block in zip(batch.units, (yield from batch.play(device)), strict=True):
-                block["compile_seconds"] += compiled.get(series.key, 0)
-                store.write(series.key, number, block)
+        def play(block: Block, device: Any) -> Iterator[int]:
+            yield from compile_for(block, device)
+            results = yield from block.play(device)
+            for (pairing, number), arrays in zip(block.portions, results, strict=True):
+                arrays["compile_seconds"] += compile_seconds.get(pairing.key, 0)
+                store.write(pairing.key, number, arrays)
 
-        alike: dict[Any, list[Batch]] = {}
-        for batch in batches:
-            alike.setdefault((batch.units[0].series.job.signature, batch.varying), []).append(batch)
-
-        def tasks(groups: list[list[Batch]]) -> Iterator[Task]:
-            """Compiling comes first, so that the workers compile different jobs instead of waiting for one."""
+        def tasks(groups: list[list[Block]]) -> Iterator[Task]:
+            """Compiling comes first, so that the workers compile different programs instead of waiting for one."""
             for first in range(0, len(groups), KEPT // 2):
                 some = groups[first : first + KEPT // 2]
                 yield from (functools.partial(compile_for, group[0]) for group in some)
-                yield from (functools.partial(play, batch) for batch in itertools.chain(*some))
+                yield from (functools.partial(play, block) for block in itertools.chain(*some))
 
-        run_tasks(tasks(list(alike.values())), self.devices, bar)
+        run_tasks(tasks(by_signature(blocks)), self.devices, bar)
 
     def close(self) -> None:
         pass

@@ -17,15 +17,17 @@ _BAR = "{desc}{percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 def progress_bar(total: int, progress: bool | None) -> tqdm:
     """A text bar on standard error. With None it shows in terminals and notebooks, and stays out of logs."""
     if progress is None:
-        progress = type(sys.stderr).__module__.startswith("ipykernel") or (
-            sys.stderr is not None and sys.stderr.isatty()
-        )
+        in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
+        in_terminal = sys.stderr is not None and sys.stderr.isatty()
+        progress = in_notebook or in_terminal
     return tqdm(total=total, desc="", bar_format=_BAR, disable=not progress, smoothing=0.05, miniters=0)
 
 
 def run_tasks(tasks: Iterable[Task], devices: list[Any], bar: tqdm) -> None:
     """Runs the tasks in order, with a thread for each entry of `devices`. XLA releases the GIL while it works."""
-    queue, lock, stop = iter(tasks), threading.Lock(), threading.Event()
+    queue = iter(tasks)
+    lock = threading.Lock()
+    stop = threading.Event()
     played = [0] * len(devices)
 
     def work(worker: int) -> None:

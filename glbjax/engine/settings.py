@@ -1,12 +1,15 @@
-"""What the jobs of one simulation share."""
+"""What the pairings of one simulation share."""
 
 from typing import Any, NamedTuple
 
 from glbjax import validation
+from glbjax._backend.machine import Hardware
 from glbjax.rounds import limits
 
 
 class Settings(NamedTuple):
+    """The keywords of `gb.simulate` that have these names, and two more."""
+
     horizon: int
     seed: int
     precision: str
@@ -16,8 +19,9 @@ class Settings(NamedTuple):
     record_refits: bool = False
     share_batch: bool = False
     first_seed: int = 0
-    platform: str | None = None
-    """Where the blocks run, which sets their width; by default here."""
+    """The number of the first run."""
+    hardware: Hardware | None = None
+    """Where the blocks run, which sets their size; by default here."""
 
     @staticmethod
     def checked(

@@ -3,46 +3,60 @@
 JAX keys its caches on the class. Without this, a redefined helper or global would silently give the old results.
 """
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from glbjax._backend.compiling import tracing
+from glbjax._backend.digests import is_foreign, of_program
 from glbjax._backend.precision import numerics
-from glbjax.engine import fingerprint
-from glbjax.engine.job import Job
+from glbjax.engine.pairing import Pairing
+from glbjax.engine.programs import Programs
 from glbjax.families.base import Family
 
 
-def _as_solvers_read(family: Family) -> Array:
+@functools.partial(jax.jit, static_argnums=1)
+def _as_solvers_read(family: Family, _: None) -> Array:
     # The solvers have caches of their own, which runs of other shapes share.
     return family.loss_change(*jnp.ones((4, 1))) / family.dispersion
 
 
-def refresh(job: Job) -> bool:
-    """Empties the caches if they hold other code than the job's now is, and says whether it did."""
-    if not fingerprint.is_foreign(job.given):
+class _Digests(NamedTuple):
+    cached: str
+    """Of what JAX's cache holds."""
+    current: str
+    """Of what the code now computes."""
+
+
+def _digests(programs: Programs, jitted: Any, tree: Any, static: Any) -> _Digests:
+    traces = programs.traces
+    cached = of_program(jitted.trace(tree, static).jaxpr)
+    if programs.traces > traces:  # it has only just been traced
+        return _Digests(cached, cached)
+    unseen: Callable[..., Any] = functools.partial(jitted.__wrapped__)
+    return _Digests(cached, of_program(jax.jit(unseen, static_argnums=1).trace(tree, static).jaxpr))
+
+
+def refresh(pairing: Pairing) -> bool:
+    """Empties the caches if they hold other code than the pairing's now is, and says whether it did."""
+    if not is_foreign(pairing.setup):
         return False
-    probes: list[Any] = [(job.programs.block_outline, (job.env, job.policy, job.plan))]
-    if fingerprint.is_foreign(job.family):
-        probes.append((jax.jit(_as_solvers_read), (job.family,)))
-    programs, stale, current = job.programs, False, []
-    with numerics(job.precision), tracing():
-        for program, arguments in probes:
-            traces = programs.traces
-            current.append(cached := fingerprint.of_program(program.trace(*arguments).jaxpr))
-            if programs.traces == traces:
-                fresh = jax.jit(
-                    lambda *given, fn=program.__wrapped__: fn(*given), static_argnums=[2][: len(arguments) - 1]
-                )
-                current[-1] = fingerprint.of_program(fresh.trace(*arguments).jaxpr)
-                stale |= current[-1] != cached
+    programs = pairing.programs
+    family = pairing.survey.problem.family
+    with numerics(pairing.precision), tracing():
+        found = [_digests(programs, programs.block_outline, pairing.setup, pairing.plan)]
+        if is_foreign(family):
+            found.append(_digests(programs, _as_solvers_read, family, None))
+    stale = any(one.cached != one.current for one in found)
+    current = [one.current for one in found]
     if stale:
         jax.clear_caches()
     # The compiled programs outlive JAX's caches, which the user may have emptied.
-    if stale or programs.code.get(job.signature, current) != current:
+    if stale or programs.code.get(pairing.signature, current) != current:
         programs.forget()
-    programs.code[job.signature] = current
+    programs.code[pairing.signature] = current
     return stale

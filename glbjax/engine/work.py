@@ -1,6 +1,7 @@
-"""The blocks that are still to be played, packed into the batches that run together."""
+"""The portions that are still to be played, packed into the blocks that run together."""
 
 import copy
+import math
 from collections import defaultdict
 from collections.abc import Generator, Iterable
 from typing import Any, NamedTuple
@@ -8,85 +9,107 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from glbjax.engine import blocks, fingerprint
-from glbjax.engine.job import Job
-from glbjax.results.store import Block
+from glbjax._backend.digests import digest
+from glbjax.engine import collecting
+from glbjax.engine.pairing import Pairing
+from glbjax.results.store import Arrays
 
 
-class Series(NamedTuple):
-    """A job's first `seeds` seeds, recorded at `rounds`, and the key that its blocks are stored under."""
+class Portion(NamedTuple):
+    """Some consecutive seeds of one pairing, which are stored together."""
 
-    job: Job
-    rounds: np.ndarray
-    seeds: int
-    key: str
-
-    def units(self) -> list["Unit"]:
-        return [Unit(self, number) for number in range(-(-self.seeds // self.job.width))]
-
-
-class Unit(NamedTuple):
-    series: Series
+    pairing: Pairing
     number: int
 
 
-class Batch(NamedTuple):
-    """Units that run as one block. There are several only where the points of a sweep share a batch."""
+def portions_of(pairing: Pairing) -> list[Portion]:
+    return [Portion(pairing, number) for number in range(math.ceil(pairing.seeds / pairing.portion_size))]
 
-    units: list[Unit]
+
+class Block(NamedTuple):
+    """Portions that are computed together. There are several only where the points of a sweep share a block."""
+
+    portions: list[Portion]
     varying: tuple[bool, ...] = ()
-    """Which leaves of the environment and the policy have a value for each seed."""
+    """Which leaves of the setup have a value for each seed."""
 
-    def _padded(self) -> list[Unit]:
-        job = self.units[0].series.job
-        return self.units + self.units[-1:] * (job.lanes // job.width - len(self.units))
+    @property
+    def first(self) -> Pairing:
+        return self.portions[0].pairing
 
-    def job(self) -> Job:
-        first = self.units[0].series.job
-        if first.lanes == first.width:
-            return first
-        job = copy.copy(first)
-        if any(self.varying):
-            columns = zip(*(_leaves(unit.series.job) for unit in self._padded()), strict=True)
-            leaves = [
-                np.repeat(column, first.width) if varies else column[0]
-                for column, varies in zip(columns, self.varying, strict=True)
-            ]
-            job.env, job.policy = jax.tree.unflatten(jax.tree.structure((first.env, first.policy)), leaves)
-            job.plan, job.signature = first.plan._replace(varying=self.varying), (first.signature, self.varying)
-        return job
+    @property
+    def signature(self) -> Any:
+        """Blocks with equal signatures share their compiled code."""
+        return self.first.signature, self.varying
 
-    def play(self, device: Any) -> Generator[int, None, list[Block]]:
-        """Yields the unit-rounds that each step has played, and returns a block for each unit."""
-        job, count = self.job(), len(self.units)
-        indices = np.concatenate([job.indices(unit.number) for unit in self._padded()])
-        whole = yield from blocks.play(job, indices, self.units[0].series.rounds, device, count)
-        return [
-            {name: a[i * job.width : (i + 1) * job.width] if a.ndim else a / count for name, a in whole.items()}
-            for i in range(count)
+    def _padded(self) -> list[Portion]:
+        room = self.first.block_size // self.first.portion_size
+        return self.portions + self.portions[-1:] * (room - len(self.portions))
+
+    def merged(self) -> Pairing:
+        """One pairing that stands for them all, with a value for each seed where they differ."""
+        if not any(self.varying):
+            return self.first
+        columns = zip(*(_leaves(portion.pairing) for portion in self._padded()), strict=True)
+        leaves = [
+            np.repeat(column, self.first.portion_size) if varies else column[0]
+            for column, varies in zip(columns, self.varying, strict=True)
         ]
+        merged = copy.copy(self.first)
+        merged.setup = jax.tree.unflatten(jax.tree.structure(self.first.setup), leaves)
+        merged.plan = self.first.plan._replace(varying=self.varying)
+        merged.signature = self.signature
+        return merged
+
+    def play(self, device: Any) -> Generator[int, None, list[Arrays]]:
+        """Yields the rounds that each segment has played, summed over the portions, and returns each one's results."""
+        count = len(self.portions)
+        size = self.first.portion_size
+        indices = np.concatenate([self.first.indices(portion.number) for portion in self._padded()])
+        whole = yield from collecting.play(self.merged(), indices, device, count)
+
+        def share(values: np.ndarray, place: int) -> np.ndarray:
+            if values.ndim == 0:  # a time
+                return values / count
+            return values[place * size : (place + 1) * size]
+
+        return [{name: share(values, place) for name, values in whole.items()} for place in range(count)]
 
 
-def _leaves(job: Job) -> list[Any]:
-    return jax.tree.leaves((job.env, job.policy))
+def _leaves(pairing: Pairing) -> list[Any]:
+    return jax.tree.leaves(pairing.setup)
 
 
-def pack(units: Iterable[Unit]) -> list[Batch]:
-    """Units share a batch if their jobs allow it, and differ only in single numbers."""
-    batches: list[Batch] = []
-    groups, names = defaultdict[Any, list[Unit]](list), dict[str, Any]()
-    for unit in units:
-        job, key = unit.series.job, unit.series.key
-        if job.lanes == job.width:
-            batches.append(Batch([unit]))
+def _differs(column: tuple[Any, ...]) -> bool:
+    return np.ndim(column[0]) == 0 and any(leaf != column[0] for leaf in column)
+
+
+def pack(portions: Iterable[Portion]) -> list[Block]:
+    """Portions share a block if their pairings allow it, and differ only in single numbers."""
+    blocks = []
+    groups = defaultdict[Any, list[Portion]](list)
+    group_of: dict[str, Any] = {}
+    for portion in portions:
+        pairing = portion.pairing
+        if pairing.portion_size == pairing.block_size:
+            blocks.append(Block([portion]))
             continue
-        if key not in names:
-            names[key] = job.signature, fingerprint.digest(leaf for leaf in _leaves(job) if np.ndim(leaf))
-        groups[names[key]].append(unit)
+        if pairing.key not in group_of:
+            arrays = [leaf for leaf in _leaves(pairing) if np.ndim(leaf) > 0]
+            group_of[pairing.key] = (pairing.signature, digest(arrays))
+        groups[group_of[pairing.key]].append(portion)
+
     for group in groups.values():
-        jobs = list({unit.series.key: unit.series.job for unit in group}.values())
-        columns = zip(*map(_leaves, jobs), strict=True)
-        varying = tuple(not np.ndim(column[0]) and any(leaf != column[0] for leaf in column) for column in columns)
-        room = jobs[0].lanes // jobs[0].width
-        batches += [Batch(group[i : i + room], varying) for i in range(0, len(group), room)]
-    return batches
+        pairings = list({portion.pairing.key: portion.pairing for portion in group}.values())
+        varying = tuple(_differs(column) for column in zip(*map(_leaves, pairings), strict=True))
+        room = pairings[0].block_size // pairings[0].portion_size
+        blocks += [Block(group[first : first + room], varying) for first in range(0, len(group), room)]
+    return blocks
+
+
+def by_signature(blocks: Iterable[Block]) -> list[list[Block]]:
+    """The blocks, in groups that share their compiled code."""
+    groups = defaultdict[Any, list[Block]](list)
+    for block in blocks:
+        groups[block.signature].append(block)
+    return list(groups.values())

@@ -7,40 +7,81 @@ import numpy as np
 import xarray as xr
 
 from glbjax.core.scope import GuaranteeWarning
-from glbjax.engine.job import Job
+from glbjax.engine.pairing import Pairing
+from glbjax.rounds.failures import Failure
 
-Jobs = Mapping[tuple[str, str], Job]
+Pairings = Mapping[tuple[str, str], Pairing]
 """By the labels of the environment and the policy."""
+
+_LISTED = 10
+_WHAT_HAPPENED = {
+    Failure.FIT: "a fit did not converge",
+    Failure.STATE: "the policy's state was no longer finite",
+    Failure.SCORE: "a score was NaN",
+    Failure.ARM: "the arm was not on offer",
+    Failure.REWARD: "the reward was not finite",
+}
+_ADVICE = {
+    Failure.FIT: "For a fit, a larger ridge usually helps where the policy has one.",
+    Failure.STATE: "For the state, look for a step size that is too large, or for a division by 0.",
+    Failure.SCORE: "For a score, look for 0/0, or for the root or logarithm of a negative number.",
+    Failure.ARM: "For the arm, check the index that the policy gives to take, and the environment's regret.",
+    Failure.REWARD: "For the reward, check the environment's pull, and that x·theta* is in the family's domain.",
+}
 
 
 class FailedFitWarning(RuntimeWarning):
     """Some solves did not converge, or some rounds were not finite. `failed_fits` says for which seeds."""
 
 
-def warn_of_guarantees(jobs: Jobs) -> None:
+def warn_of_guarantees(pairings: Pairings) -> None:
     """One warning, which names each kind of policy once for each thing that it lacks."""
     kinds: dict[str, dict[str, None]] = {}
-    for job in jobs.values():
-        if job.caveat:
-            kinds.setdefault(job.caveat, {})[type(job.policy).__name__] = None
+    for pairing in pairings.values():
+        if pairing.caveat is not None:
+            kinds.setdefault(pairing.caveat, {})[type(pairing.policy).__name__] = None
     if kinds:
         parts = "; ".join(f"{', '.join(names)} (proven for {caveat})" for caveat, names in kinds.items())
         warnings.warn(f"outside its paper's guarantee in this run: {parts}", GuaranteeWarning, stacklevel=5)
 
 
-def warn_of_failures(runs: xr.Dataset, jobs: Jobs) -> None:
-    failed, envs, policies = runs.failed_fits.values, runs.environment.values.tolist(), runs.policy.values.tolist()
-    hit = {(envs[i], policies[j]): failed[i, j] for i, j in np.argwhere(failed.any(axis=2))}
-    if not hit:
+def warn_of_absent_metrics(pairings: Pairings) -> None:
+    """A metric may be NaN for some policies. If it is for all of an environment's, it is more likely a mistake."""
+    by_environment: dict[str, list[Pairing]] = {}
+    for (env, _), pairing in pairings.items():
+        by_environment.setdefault(env, []).append(pairing)
+    for name in next(iter(pairings.values())).metrics:
+        for env, own in by_environment.items():
+            if not any(name in pairing.shapes for pairing in own):
+                reason = own[0].prepared.absent_metrics()[name]
+                warnings.warn(f"metric {name!r} is NaN on {env!r}, where no policy gives it: {reason}", stacklevel=5)
+                break
+
+
+def warn_of_failures(runs: xr.Dataset, pairings: Pairings) -> None:
+    """One warning, which gives each pairing's first seed that went wrong, with its round and its cause."""
+    lines = []
+    advice: dict[str, None] = {}
+    for place in np.argwhere(runs.failed_fits.values.any(axis=2)):
+        own = runs.isel(environment=place[0], policy=place[1])
+        env = own.environment.item()
+        policy = own.policy.item()
+        counts = own.failed_fits.values
+        first = own.isel(seed=np.flatnonzero(counts)[0])
+        cause = Failure(first.failure_cause.item())
+        lines.append(
+            f"{policy!r} on {env!r}: {counts.sum():,} in {np.count_nonzero(counts):,} of {len(counts):,} seeds, first "
+            f"in seed {first.seed.item()}, round {first.first_failure.item()}, where {_WHAT_HAPPENED[cause]}"
+        )
+        advice[_ADVICE[cause]] = None
+        if cause == Failure.FIT and pairings[env, policy].precision == "float32":
+            advice['A fit may also need precision="float64".'] = None
+    if not lines:
         return
-    lines = [
-        f"{policy!r} on {env!r}: {counts.sum():,} in {np.count_nonzero(counts):,} of {len(counts):,} seeds"
-        for (env, policy), counts in hit.items()
-    ]
-    more = f"; and {len(lines) - 10:,} more pairings" * (len(lines) > 10)
-    advice = ', and so does precision="float64"' * any(jobs[pair].precision == "float32" for pair in hit)
+    if len(lines) > _LISTED:
+        lines[_LISTED:] = [f"and {len(lines) - _LISTED:,} more pairings"]
     message = (
-        f"some fits failed or were not finite ({'; '.join(lines[:10])}{more}). Those runs are kept, and marked in "
-        f"failed_fits. A larger ridge usually helps where the policy has one{advice}."
+        f"some rounds failed ({'; '.join(lines)}). Those runs are kept, and marked in failed_fits. {' '.join(advice)} "
+        "To see such a seed round by round, give its number to gb.trace as index."
     )
     warnings.warn(message, FailedFitWarning, stacklevel=4)

@@ -22,7 +22,8 @@ class Candidates(NamedTuple):
 
 def choose(subject: str, labels: list[str], regret: np.ndarray, failed_fits: np.ndarray) -> tuple[int, dict[str, Any]]:
     """The point of least mean regret, and a record of the choice. The arrays have shape (points, seeds)."""
-    means, settings = regret.mean(axis=1), [settings_of(label) for label in labels]
+    means = regret.mean(axis=1)
+    settings = [settings_of(label) for label in labels]
     if not np.isfinite(means).any():
         raise InputError(f"cannot tune {subject}: no point has a finite regret")
     best = int(np.nanargmin(means))

@@ -12,45 +12,53 @@ import xarray as xr
 
 from glbjax import validation
 from glbjax._backend import machine
+from glbjax._backend.digests import digest
 from glbjax.core.environment import Environment
 from glbjax.core.policy import Policy
 from glbjax.engine import fingerprint
 from glbjax.engine.cluster import Cluster
 from glbjax.engine.local import Local
+from glbjax.engine.pairing import Pairing
 from glbjax.engine.schedule import progress_bar
 from glbjax.engine.settings import Settings
-from glbjax.engine.work import Series, Unit, pack
+from glbjax.engine.work import Portion, pack, portions_of
 from glbjax.errors import InputError, Refusal
 from glbjax.experiments import cautions, choosing, sweeps
-from glbjax.experiments.arguments import checked_job, labelled, policy_table, recorded_rounds, with_alternatives
+from glbjax.experiments.arguments import labelled, policy_table
+from glbjax.experiments.checking import checked_pairing, with_alternatives
 from glbjax.experiments.choosing import Candidates
+from glbjax.experiments.variables import metric_layouts
+from glbjax.metrics.given import Metrics, checked_metrics
 from glbjax.results import assembly
-from glbjax.results.assembly import Layout, Pairing
+from glbjax.results.assembly import Layout, MetricLayout, PairingLayout
 from glbjax.results.folder import Folder
-from glbjax.results.provenance import provenance
+from glbjax.results.provenance import describe, provenance
 from glbjax.results.store import MemoryStore, Store
 from glbjax.results.workspace import WHOLE, Shard, Workspace
+from glbjax.rounds.recorded import recorded_rounds
 
 PAIRING_LIMIT = 10_000
 
+Labels = tuple[str, str]
+"""Those of an environment and a policy."""
+
 
 @dataclasses.dataclass
-class Cell:
-    """One pairing. One that is tuned has `trials`, and gets its policy, `series` and `choice` from them."""
+class Tuning:
+    """The trials of a policy that is tuned for an environment, by the point's label, and then the choice among them."""
 
-    inputs: dict[str, str]
-    series: Series | None = None
-    trials: dict[str, Series] = dataclasses.field(default_factory=dict)
+    trials: dict[str, Pairing]
     choice: dict[str, Any] | None = None
-
-    @property
-    def stand_in(self) -> Series:
-        """Its series, or until it has one, a trial in its place."""
-        return self.series or list(self.trials.values())[len(self.trials) // 2]
 
 
 class Experiment(contextlib.AbstractContextManager["Experiment"]):
-    """Building one refuses what cannot run, before anything compiles. The keywords are those of `gb.simulate`."""
+    """Building one refuses what cannot run, before anything compiles. The keywords are those of `gb.simulate`.
+
+    Attributes:
+        pairings: Those that are not skipped. Until one has been tuned, one of its trials stands in for it.
+        tunings: Those of the pairings that are tuned.
+        played: How many portions the last `run` played.
+    """
 
     def __init__(
         self,
@@ -59,6 +67,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         *,
         seeds: int,
         record: Any = None,
+        metrics: Metrics | None = None,
         tune_seeds: int = choosing.SEEDS,
         skip_refused: bool = False,
         out: Folder | None = None,
@@ -68,6 +77,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
     ) -> None:
         self.envs: dict[str, Environment] = labelled("environment", env, Environment)
         self.policies = policy_table(policy, self.envs)
+        self.metrics = checked_metrics(metrics)
         self.settings = Settings.checked(**settings)
         self.seeds = validation.integer("seeds", seeds, minimum=1)
         self.tune_seeds = validation.integer("tune_seeds", tune_seeds, minimum=1)
@@ -75,10 +85,24 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         self.rounds = recorded_rounds(record, self.settings.horizon)
         self.workspace = None if out is None else Workspace(out, validation.flag("supersede", supersede))
         self.store: Store = MemoryStore() if self.workspace is None else self.workspace.store
-        self._check_size()
+        self.variables = list(assembly.ALWAYS)
+        if self.settings.coverage:
+            self.variables += ["radius", "escaped"]
+        if self.settings.record_refits:
+            self.variables += ["refits_so_far"]
+        versions = [version for row in self.policies.values() for version in row.values()]
+        check_pairings(sum(len(one.policies) if isinstance(one, Candidates) else 1 for one in versions))
+        self._require_memory({})
+
+        self.pairings: dict[Labels, Pairing] = {}
+        self.tunings: dict[Labels, Tuning] = {}
+        self.played = 0
+        self._inputs: dict[Labels, dict[str, str]] = {}
+        self._numbers = itertools.count()
+        self._current: set[Any] = set()
         self.executor = Local() if scheduler is None else Cluster(scheduler)
         try:
-            self._plan()
+            self._prepare()
         except BaseException:
             self.executor.close()
             raise
@@ -86,159 +110,195 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
     def __exit__(self, *_: Any) -> None:
         self.executor.close()
 
-    def _check_size(self) -> None:
-        versions = [one for row in self.policies.values() for one in row.values()]
-        check_pairings(sum(len(one.policies) if isinstance(one, Candidates) else 1 for one in versions))
-        asked = ["radius", "escaped"] * self.settings.coverage + ["refits_so_far"] * self.settings.record_refits
-        self.variables = [*assembly.ALWAYS, *asked]
+    def _require_memory(self, metrics: dict[str, MetricLayout]) -> None:
+        runs = len(self.envs) * len(self.policies) * self.seeds
         # The Dataset is built from the blocks, or written to a file, beside itself.
-        self.result_bytes = 2 * assembly.size(len(versions), self.seeds, len(self.rounds), self.variables)
+        self.result_bytes = 2 * assembly.size(runs, len(self.rounds), self.variables, metrics)
         subject = f"the results of {self.seeds:,} seeds at {len(self.rounds):,} recorded rounds"
         machine.require(self.result_bytes, subject, "use fewer seeds, or keep fewer rounds with record")
 
-    def _plan(self) -> None:
-        self.settings = self.settings._replace(platform=self.executor.hardware.platform)
-        self._numbers, self._seen = itertools.count(), set[Any]()
-        self.cells: dict[tuple[str, str], Cell] = {}
-        """The pairings that are not skipped."""
+    def _prepare(self) -> None:
+        self.settings = self.settings._replace(hardware=self.executor.hardware)
         for env in self.envs:
-            self._add_cells(env)
-        sized = [(pair, s.job) for pair, cell in self.cells.items() for s in [cell.stand_in, *cell.trials.values()]]
-        (env, label), self.largest = max(sized, key=lambda item: item[1].block_bytes)
-        subject = f"a block of {self.largest.lanes:,} seeds of {label!r} on {env!r}"
+            self._add_pairings(env)
+        if self.metrics:
+            self._require_memory(self.layout()["metrics"])
+
+        trials = [(labels, trial) for labels, tuning in self.tunings.items() for trial in tuning.trials.values()]
+        (env, label), self.largest = max([*self.pairings.items(), *trials], key=lambda item: item[1].block_bytes)
+        subject = f"a block of {self.largest.block_size:,} seeds of {label!r} on {env!r}"
         self.executor.require(self.largest.block_bytes, 0 if self.workspace else self.result_bytes, subject)
         if self.workspace is not None:
             self.workspace.check(self.layout())
-        cautions.warn_of_guarantees({pair: cell.stand_in.job for pair, cell in self.cells.items()})
+        cautions.warn_of_guarantees(self.pairings)
+        cautions.warn_of_absent_metrics(self.pairings)
 
-    def _add_cells(self, env: str) -> None:
+    def _add_pairings(self, env: str) -> None:
         refusals = []
-        for label in self.policies:
+        for label, versions in self.policies.items():
+            version = versions[env]
             try:
-                self.cells[env, label] = self._cell(env, label)
+                if isinstance(version, Candidates):
+                    self._add_tuning(env, label, version)
+                else:
+                    self.pairings[env, label], self._inputs[env, label] = self._pairing(env, label, version)
             except Refusal as refusal:
                 refusals.append(refusal)
                 if not self._skip_refused or len(refusals) == len(self.policies):
                     raise with_alternatives(refusals[0], self.envs[env], self.settings) from None
 
-    def _series(self, env: str, label: str, policy: Policy, trial: bool = False) -> tuple[Series, dict[str, str]]:
+    def _pairing(self, env: str, label: str, policy: Policy, trial: bool = False) -> tuple[Pairing, dict[str, str]]:
+        """The pairing, and the digests of its inputs if it is stored in a folder."""
         settings = self.settings._replace(first_seed=choosing.FIRST_SEED) if trial else self.settings
-        job = checked_job((env, self.envs[env]), (label, policy), settings, self._seen)
-        rounds, seeds = (self.rounds[-1:], self.tune_seeds) if trial else (self.rounds, self.seeds)
+        rounds = self.rounds[-1:] if trial else self.rounds
+        seeds = self.tune_seeds if trial else self.seeds
+        pairing = checked_pairing((env, self.envs[env]), (label, policy), settings, self.metrics, self._current)
         if self.workspace is None:
-            return Series(job, rounds, seeds, str(next(self._numbers))), {}
-        inputs = fingerprint.inputs(job, rounds, self.executor.hardware.name)
-        return Series(job, rounds, seeds, fingerprint.digest(inputs.items())), inputs
+            return pairing.ordered(rounds, seeds, str(next(self._numbers))), {}
+        inputs = fingerprint.inputs(pairing, rounds, self.executor.hardware.name)
+        return pairing.ordered(rounds, seeds, digest(inputs.items())), inputs
 
-    def _cell(self, env: str, label: str) -> Cell:
-        policy = self.policies[label][env]
-        if not isinstance(policy, Candidates):
-            series, inputs = self._series(env, label, policy)
-            return Cell(inputs, series)
-        built = {point: self._series(env, point, one, trial=True) for point, one in policy.policies.items()}
-        each = [inputs for _, inputs in built.values()]
-        inputs = {name: fingerprint.digest(dict.fromkeys(one[name] for one in each)) for name in each[0]}
+    def _add_tuning(self, env: str, label: str, candidates: Candidates) -> None:
+        trials = {}
+        each_input = []
+        for point, policy in candidates.policies.items():
+            trials[point], own = self._pairing(env, point, policy, trial=True)
+            each_input.append(own)
+        inputs = {name: digest(dict.fromkeys(own[name] for own in each_input)) for name in each_input[0]}
         if inputs:
-            inputs["settings"] = fingerprint.digest([inputs["settings"], self.rounds])
-            inputs["policy"] = fingerprint.digest([inputs["policy"], self.tune_seeds, *built])
-        return Cell(inputs, trials={point: series for point, (series, _) in built.items()})
+            inputs["settings"] = digest([inputs["settings"], self.rounds])
+            inputs["policy"] = digest([inputs["policy"], self.tune_seeds, *trials])
+        self._inputs[env, label] = inputs
+        self.tunings[env, label] = Tuning(trials)
+        self.pairings[env, label] = list(trials.values())[len(trials) // 2]
 
-    def _described(self, label: str) -> Any:
-        """The policy, or if it differs between the environments, what each meets."""
-        versions = list(self.policies[label].values())
-        if len(set(map(id, versions))) == 1 and not isinstance(versions[0], Candidates):
-            return versions[0]
-        cells = {env: cell for env in self.envs if (cell := self.cells.get((env, label)))}
-        return {env: cell.series.job.given[1] if cell.series else "not yet tuned" for env, cell in cells.items()}
+    def is_settled(self, labels: Labels) -> bool:
+        """Whether a pairing has its final policy."""
+        return labels not in self.tunings or self.tunings[labels].choice is not None
 
     def layout(self) -> Layout:
         """What is known so far of the Dataset."""
-        table = [[self.cells.get((env, label)) for label in self.policies] for env in self.envs]
-        described = {label: self._described(label) for label in self.policies}
-        jobs = [[cell and cell.stand_in.job for cell in row] for row in table]
-        settings = self.settings._asdict() | {
-            "seeds": self.seeds,
-            "block_size": [[job and job.lanes for job in row] for row in jobs],
-            "jumped": [[job and job.jumps for job in row] for row in jobs],
-        }
-        attributes = provenance(self.envs, described, settings, self.executor.hardware.name)
+        table = [[(env, label) for label in self.policies] for env in self.envs]
         coordinates = sweeps.coordinates("environment", {label: [env] for label, env in self.envs.items()})
         coordinates |= sweeps.coordinates("policy", {label: list(row.values()) for label, row in self.policies.items()})
-
-        choices = [{"environment": e, "policy": p, **cell.choice} for (e, p), cell in self.cells.items() if cell.choice]
-        if choices:
-            attributes["tuning"] = json.dumps(choices)
-        for keyword in dict.fromkeys(keyword for choice in choices for keyword in choice["chosen"]):
-            flat = [cell and cell.choice and cell.choice["chosen"].get(keyword) for row in table for cell in row]
-            values = np.array(sweeps.as_coordinate(flat), object).reshape(len(self.envs), -1).tolist()
-            coordinates[f"tuned_{keyword}"] = [["environment", "policy"], values]
-
-        def pairing(cell: Cell | None) -> Pairing | None:
-            if cell is None:
-                return None
-            return Pairing(
-                inputs=cell.inputs, key=cell.series.key if cell.series else None, width=cell.stand_in.job.width
-            )
-
+        coordinates |= self._tuned_coordinates(table)
         return Layout(
             environments=[str(label) for label in self.envs],
             policies=[str(label) for label in self.policies],
-            pairings=[list(map(pairing, row)) for row in table],
+            pairings=[[self._pairing_layout(labels) for labels in row] for row in table],
             first_seed=self.settings.first_seed,
             seeds=self.seeds,
             rounds=self.rounds.tolist(),
             variables=self.variables,
+            metrics=metric_layouts(self.metrics, [*self.pairings.values(), *self.trials()], coordinates),
             coordinates=coordinates,
-            attributes=attributes,
+            attributes=self._attributes(table),
         )
 
-    def trials(self) -> list[Series]:
-        return [series for cell in self.cells.values() for series in cell.trials.values()]
+    def _pairing_layout(self, labels: Labels) -> PairingLayout | None:
+        if labels not in self.pairings:
+            return None
+        pairing = self.pairings[labels]
+        key = pairing.key if self.is_settled(labels) else None
+        return PairingLayout(inputs=self._inputs[labels], key=key, width=pairing.portion_size)
 
-    def missing(self, series: Iterable[Series], shard: Shard = WHOLE) -> list[Unit]:
-        """The shard's blocks that are not stored, or are damaged. They are dealt out whether stored or not."""
-        units = itertools.chain.from_iterable(one.units() for one in {one.key: one for one in series}.values())
-        own = itertools.islice(units, shard[0], None, shard[1])
-        return [unit for unit in own if self.store.read(unit.series.key, unit.number) is None]
+    def _choices(self) -> dict[Labels, dict[str, Any]]:
+        return {labels: tuning.choice for labels, tuning in self.tunings.items() if tuning.choice is not None}
 
-    def _play(self, series: list[Series], shard: Shard, progress: bool | None) -> None:
-        if units := self.missing(series, shard):
-            with progress_bar(len(units) * self.settings.horizon, progress) as bar:
-                self.executor.run(pack(units), self.store, bar)
-            self.played += len(units)
+    def _tuned_coordinates(self, table: list[list[Labels]]) -> dict[str, Any]:
+        chosen = {labels: choice["chosen"] for labels, choice in self._choices().items()}
+        coordinates = {}
+        for keyword in dict.fromkeys(itertools.chain(*chosen.values())):
+            flat = [chosen.get(labels, {}).get(keyword) for row in table for labels in row]
+            values = np.array(sweeps.as_coordinate(flat), object).reshape(len(self.envs), -1).tolist()
+            coordinates[f"tuned_{keyword}"] = [["environment", "policy"], values]
+        return coordinates
+
+    def _attributes(self, table: list[list[Labels]]) -> dict[str, Any]:
+        pairings = [[self.pairings.get(labels) for labels in row] for row in table]
+        settings = self.settings._asdict()
+        settings["platform"] = settings.pop("hardware").platform
+        settings["seeds"] = self.seeds
+        settings["block_size"] = [[None if one is None else one.block_size for one in row] for row in pairings]
+        settings["jumped"] = [[None if one is None else one.plan.jumps for one in row] for row in pairings]
+        if self.metrics:
+            settings["metrics"] = describe(self.metrics)
+        described = {label: self._described(label) for label in self.policies}
+        attributes = provenance(self.envs, described, settings, self.executor.hardware.name)
+        choices = [{"environment": env, "policy": label, **choice} for (env, label), choice in self._choices().items()]
+        if choices:
+            attributes["tuning"] = json.dumps(choices)
+        return attributes
+
+    def _described(self, label: str) -> Any:
+        """The policy, or if it differs between the environments, what each meets."""
+        versions = list(self.policies[label].values())
+        if all(version is versions[0] for version in versions) and not isinstance(versions[0], Candidates):
+            return versions[0]
+        return {
+            env: self.pairings[env, label].policy if self.is_settled((env, label)) else "not yet tuned"
+            for env in self.envs
+            if (env, label) in self.pairings
+        }
+
+    def trials(self) -> list[Pairing]:
+        return [trial for tuning in self.tunings.values() for trial in tuning.trials.values()]
+
+    def missing(self, pairings: Iterable[Pairing], shard: Shard = WHOLE) -> list[Portion]:
+        """The shard's portions that are not stored, or are damaged. They are dealt out whether stored or not."""
+        distinct = {pairing.key: pairing for pairing in pairings}.values()
+        portions = itertools.chain.from_iterable(portions_of(pairing) for pairing in distinct)
+        number, count = shard
+        own = itertools.islice(portions, number, None, count)
+        return [portion for portion in own if self.store.read(portion.pairing.key, portion.number) is None]
+
+    def _play(self, pairings: Iterable[Pairing], shard: Shard, progress: bool | None) -> None:
+        portions = self.missing(pairings, shard)
+        if not portions:
+            return
+        with progress_bar(len(portions) * self.settings.horizon, progress) as bar:
+            self.executor.run(pack(portions), self.store, bar)
+        self.played += len(portions)
 
     def settle(self) -> None:
         """Gives each tuned pairing the best of its trials, which must all be stored."""
-        for (env, label), cell in self.cells.items():
-            if cell.series is None:
-                results = [[self._stored(s, name) for s in cell.trials.values()] for name in ("regret", "failed_fits")]
-                best, cell.choice = choosing.choose(f"{label!r} on {env!r}", list(cell.trials), *map(np.array, results))
-                cell.series = self._series(env, label, list(cell.trials.values())[best].job.given[1])[0]
+        for (env, label), tuning in self.tunings.items():
+            if tuning.choice is not None:
+                continue
+            trials = list(tuning.trials.values())
+            regret = np.array([self._stored(trial, "regret") for trial in trials])
+            failed_fits = np.array([self._stored(trial, "failed_fits") for trial in trials])
+            best, tuning.choice = choosing.choose(f"{label!r} on {env!r}", list(tuning.trials), regret, failed_fits)
+            self.pairings[env, label], _ = self._pairing(env, label, trials[best].policy)
 
-    def _stored(self, series: Series, name: str) -> np.ndarray:
-        blocks = [self.store.read(series.key, unit.number) for unit in series.units()]
-        if any(block is None for block in blocks):
-            raise OSError("a block of the tuning was damaged as it was written; run the study again")
-        return np.concatenate([block[name].ravel() for block in blocks if block])[: series.seeds]
+    def _stored(self, trial: Pairing, name: str) -> np.ndarray:
+        parts = []
+        for portion in portions_of(trial):
+            arrays = self.store.read(trial.key, portion.number)
+            if arrays is None:
+                raise OSError("a block of the tuning was damaged as it was written; run the study again")
+            parts.append(arrays[name].ravel())
+        return np.concatenate(parts)[: trial.seeds]
 
     def run(self, progress: bool | None = None, shard: Shard = WHOLE) -> xr.Dataset | None:
-        """The Dataset, or None if other shards still owe blocks. `played` then counts the blocks of this call."""
-        self.played, workspace = 0, self.workspace
+        """The Dataset, or None if other shards still owe portions."""
+        self.played = 0
+        workspace = self.workspace
         with contextlib.nullcontext() if workspace is None else workspace.claimed(self.layout(), shard):
-            if trials := self.trials():
-                # A shard needs every trial. It starts with its own, and then takes those that no other has stored.
-                for turn in range(shard[1]):
-                    self._play(trials, ((shard[0] + turn) % shard[1], shard[1]), progress)
-                self.settle()
+            # A shard needs every trial. It starts with its own, and then takes those that no other has stored.
+            number, count = shard
+            for turn in range(count):
+                self._play(self.trials(), ((number + turn) % count, count), progress)
+            self.settle()
             layout = self.layout()
             if workspace is not None:
                 workspace.announce(layout)
-            self._play([cell.stand_in for cell in self.cells.values()], shard, progress)
+            self._play(self.pairings.values(), shard, progress)
             runs = assembly.assemble(layout, self.store) if workspace is None else workspace.finish(layout)
         if runs is None and shard == WHOLE:
             raise OSError("some blocks were damaged or removed during the run; run it again")
         if runs is not None:
-            cautions.warn_of_failures(runs, {pair: cell.stand_in.job for pair, cell in self.cells.items()})
+            cautions.warn_of_failures(runs, self.pairings)
         return runs
 
 

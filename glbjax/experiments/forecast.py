@@ -1,6 +1,5 @@
-"""What an experiment has left to do, and how long that will take, measured by playing the start of each kind of job."""
+"""What an experiment has left to do, and how long that will take, measured on the start of each kind of block."""
 
-import collections
 import functools
 import time
 from collections.abc import Generator, Iterator
@@ -10,7 +9,7 @@ import numpy as np
 
 from glbjax._backend import machine
 from glbjax.engine.schedule import progress_bar, run_tasks
-from glbjax.engine.work import Batch, Unit, pack
+from glbjax.engine.work import Block, Portion, by_signature, pack, portions_of
 from glbjax.experiments.experiment import Experiment
 from glbjax.results.workspace import Shard
 
@@ -18,9 +17,9 @@ _TRIAL_SECONDS = 2.0
 
 
 class Work(NamedTuple):
-    blocks: int
+    portions: int
     """All that the study needs, tuning included."""
-    left: list[Unit]
+    left: list[Portion]
     """Those that this shard would play. A pairing that is not yet tuned is stood in for by one of its trials."""
 
 
@@ -33,65 +32,76 @@ class Forecast(NamedTuple):
 
 def work(experiment: Experiment, shard: Shard) -> Work:
     trials = experiment.trials()
-    if not (left := experiment.missing(trials)):
+    if not experiment.missing(trials):
         experiment.settle()
-    final = [
-        cell.series or cell.stand_in._replace(rounds=experiment.rounds, seeds=experiment.seeds, key=f"untuned {i}")
-        for i, cell in enumerate(experiment.cells.values())
-    ]
-    blocks = sum(len(series.units()) for series in {series.key: series for series in trials + final}.values())
-    return Work(blocks, (experiment.missing(trials, shard) if left else []) + experiment.missing(final, shard))
+    final = []
+    for labels, pairing in experiment.pairings.items():
+        if not experiment.is_settled(labels):
+            pairing = pairing.ordered(experiment.rounds, experiment.seeds, f"untuned {len(final)}")
+        final.append(pairing)
+    distinct = {pairing.key: pairing for pairing in trials + final}.values()
+    count = sum(len(portions_of(pairing)) for pairing in distinct)
+    return Work(count, experiment.missing(trials, shard) + experiment.missing(final, shard))
 
 
-def forecast(experiment: Experiment, units: list[Unit]) -> Forecast:
-    """Times one batch of each compiled program on this machine, with every worker busy, as it will be."""
-    batches = pack(units)
+def forecast(experiment: Experiment, portions: list[Portion]) -> Forecast:
+    """Times one block of each compiled program on this machine, with every worker busy, as it will be."""
+    blocks = pack(portions)
+    groups = by_signature(blocks)
     block_bytes = experiment.largest.block_bytes
-    devices = machine.workers(block_bytes, 0, "a block")[: len(batches)]
-    kinds = collections.defaultdict[Any, list[Batch]](list)
-    for batch in batches:
-        kinds[batch.units[0].series.job.signature, batch.varying].append(batch)
+    devices = machine.workers(block_bytes, 0, "a block")[: len(blocks)]
 
-    def compile_for(batch: Batch, device: Any) -> Iterator[int]:
-        batch.job().compile(device)
+    def compile_for(block: Block, device: Any) -> Iterator[int]:
+        block.merged().compile(device)
         yield 0
 
-    def measure(batch: Batch, found: list[float], device: Any) -> Iterator[int]:
-        yield from compile_for(batch, device)
-        found.append((yield from _batch_seconds(batch, device)))
+    def measure(block: Block, times: list[float], device: Any) -> Iterator[int]:
+        yield from compile_for(block, device)
+        seconds = yield from _block_seconds(block, device)
+        times.append(seconds)
 
-    began, times = time.perf_counter(), dict[Any, list[float]]()
+    each = []
     with progress_bar(1, False) as bar:
-        run_tasks([functools.partial(compile_for, own[0]) for own in kinds.values()], devices, bar)
+        began = time.perf_counter()
+        run_tasks([functools.partial(compile_for, group[0]) for group in groups], devices, bar)
         compile_seconds = time.perf_counter() - began
-        for kind, own in kinds.items():
-            picks = [own[(2 * i + 1) * len(own) // (2 * len(devices))] for i in range(len(devices))]
-            run_tasks([functools.partial(measure, one, times.setdefault(kind, [])) for one in picks], devices, bar)
-    each = {kind: float(np.mean(found)) for kind, found in times.items()}
-    seconds = max(sum(each[kind] * len(own) for kind, own in kinds.items()) / len(devices), *each.values())
-    return Forecast(len(devices), max(len(devices) * block_bytes, experiment.result_bytes), compile_seconds, seconds)
+        for group in groups:
+            # One block for each worker, from the middles of equal parts of the group.
+            picks = [group[(2 * worker + 1) * len(group) // (2 * len(devices))] for worker in range(len(devices))]
+            times: list[float] = []
+            run_tasks([functools.partial(measure, block, times) for block in picks], devices, bar)
+            each.append(float(np.mean(times)))
+    total = sum(seconds * len(group) for seconds, group in zip(each, groups, strict=True))
+    memory = max(len(devices) * block_bytes, experiment.result_bytes)
+    return Forecast(len(devices), memory, compile_seconds, max(total / len(devices), *each))
 
 
-def _batch_seconds(batch: Batch, device: Any) -> Generator[int, None, float]:
-    """The time of the whole batch if it is short, else an extrapolation. It must be compiled."""
-    job, began = batch.job(), time.perf_counter()
-    marks = [(0.0, 0.0)]
-    for played in batch.play(device):
+def _block_seconds(block: Block, device: Any) -> Generator[int, None, float]:
+    """The time of the whole block if it is short, else an extrapolation. It must be compiled."""
+    pairing = block.first
+    began = time.perf_counter()
+    rounds = [0.0]
+    seconds = [0.0]
+    for played in block.play(device):
         if played:
-            marks.append((marks[-1][0] + played / len(batch.units), time.perf_counter() - began))
-        if not job.jumps and marks[-1][1] > _TRIAL_SECONDS and len(marks) > 4:
-            break
+            rounds.append(rounds[-1] + played / len(block.portions))
+            seconds.append(time.perf_counter() - began)
+        if not pairing.plan.jumps and seconds[-1] > _TRIAL_SECONDS and len(seconds) > 4:
+            return _extrapolated(np.array(rounds), np.array(seconds), pairing.plan.horizon, pairing.keeps_rows)
         yield 0
-    else:
-        return time.perf_counter() - began
-    rounds, seconds = np.array(marks).T
-    half = int(np.clip(np.searchsorted(seconds, seconds[-1] / 2), 1, len(marks) - 2))
-    quarter = min(int(np.searchsorted(seconds, seconds[-1] / 8)), half - 1)
-    # The first rounds need more Newton steps than the rest, so only the later ones count.
-    spans = [(quarter, half), (half, -1)]
-    paces = [(seconds[b] - seconds[a]) / (rounds[b] - rounds[a]) for a, b in spans]
-    middles = [(rounds[a] + rounds[b]) / 2 for a, b in spans]
+    return time.perf_counter() - began
+
+
+def _extrapolated(rounds: np.ndarray, seconds: np.ndarray, horizon: int, keeps_rows: bool) -> float:
+    """The time at the horizon, from the times at which some rounds were reached."""
+    # The first rounds need more Newton steps than the rest, so the first eighth of the time does not count.
+    middle = int(np.clip(np.searchsorted(seconds, seconds[-1] / 2), 1, len(seconds) - 2))
+    start = min(int(np.searchsorted(seconds, seconds[-1] / 8)), middle - 1)
+    early_pace = (seconds[middle] - seconds[start]) / (rounds[middle] - rounds[start])
+    late_pace = (seconds[-1] - seconds[middle]) / (rounds[-1] - rounds[middle])
+    early_round = (rounds[start] + rounds[middle]) / 2
+    late_round = (rounds[middle] + rounds[-1]) / 2
     # A round on a row buffer costs more as it fills.
-    growth = max(0, (paces[1] - paces[0]) / (middles[1] - middles[0])) if job.keeps_rows else 0
-    left = job.settings.horizon - rounds[-1]
-    return float(seconds[-1] + left * (paces[1] + growth * (rounds[-1] + left / 2 - middles[1])))
+    growth = max(0, (late_pace - early_pace) / (late_round - early_round)) if keeps_rows else 0
+    left = horizon - rounds[-1]
+    return float(seconds[-1] + left * (late_pace + growth * (rounds[-1] + left / 2 - late_round)))

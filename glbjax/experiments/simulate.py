@@ -11,6 +11,7 @@ from glbjax.errors import InputError
 from glbjax.experiments import choosing
 from glbjax.experiments.experiment import Experiment
 from glbjax.experiments.sweeps import PerEnvironment, name_of, sweep
+from glbjax.metrics.given import Metrics
 from glbjax.results.folder import Folder
 
 
@@ -25,6 +26,7 @@ def simulate(
     precision: str = "float32",
     block_size: int | None = None,
     record: Any = None,
+    metrics: Metrics | None = None,
     record_refits: bool = False,
     coverage: bool = False,
     jump: bool = True,
@@ -51,6 +53,8 @@ def simulate(
         block_size: The seeds that are computed together; by default it follows the problem and the kind of device.
         record: The rounds at which to keep the regret; by default a linear and a logarithmic grid. The horizon is
             always kept.
+        metrics: What else to keep at those rounds: a mapping from names to metrics, such as
+            `gb.metrics.EstimationError()`, or to functions of the step. One that a policy cannot give is NaN for it.
         record_refits: Whether to add `refits_so_far`, at those rounds.
         coverage: Whether to add `escaped` (1 if theta* ever left the policy's confidence set, else 0) and that set's
             `radius`. Both are NaN for a policy that keeps no set.
@@ -66,7 +70,8 @@ def simulate(
         scheduler: The address of a dask.distributed scheduler, whose workers then play the blocks.
 
     Returns:
-        A Dataset of `regret`, `failed_fits`, `refits`, `best_arm_share`, `seconds` and `compile_seconds`.
+        A Dataset of `regret`, `failed_fits`, `first_failure`, `failure_cause`, `refits`, `best_arm_share`, `seconds`,
+        `compile_seconds` and the metrics.
     """
     with Experiment(
         env,
@@ -77,6 +82,7 @@ def simulate(
         precision=precision,
         block_size=block_size,
         record=record,
+        metrics=metrics,
         record_refits=record_refits,
         coverage=coverage,
         jump=jump,
@@ -124,13 +130,8 @@ def tune(
         `gb.simulate` takes as one policy.
     """
     options = {name: keywords.pop(name) for name in _PASSED_ON if name in keywords}
-    if (
-        keywords
-        and isinstance(env, Mapping)
-        and isinstance(policy, Mapping)
-        and {*policy} <= {*env, *map(name_of, env)}
-    ):
-        policy = PerEnvironment(policy)
+    if keywords and _has_versions_for(env, policy):
+        policy = PerEnvironment(policy)  # type: ignore[arg-type]
     candidates = sweep(policy, **keywords) if keywords else policy
     if not isinstance(candidates, Mapping):
         raise InputError("give the values to choose among as keywords, such as scale=[0.5, 1, 2]")
@@ -138,8 +139,19 @@ def tune(
     with Experiment(env, candidates, seeds=seeds, **options) as experiment:
         runs = experiment.run(progress)
     assert runs is not None
-    labels, winners = list(experiment.policies), PerEnvironment()
-    for i, name in enumerate(experiment.envs):
-        best, _ = choosing.choose(f"on {name!r}", labels, runs.regret.values[i, ..., -1], runs.failed_fits.values[i])
-        winners[name] = experiment.cells[name, labels[best]].stand_in.job.given[1]
-    return winners if isinstance(env, Mapping) else winners.popitem()[1]
+    labels = list(experiment.policies)
+    winners = PerEnvironment()
+    for place, name in enumerate(experiment.envs):
+        regret = runs.regret.values[place, ..., -1]
+        best, _ = choosing.choose(f"on {name!r}", labels, regret, runs.failed_fits.values[place])
+        winners[name] = experiment.pairings[name, labels[best]].policy
+    if isinstance(env, Mapping):
+        return winners
+    return next(iter(winners.values()))
+
+
+def _has_versions_for(env: Any, policy: Any) -> bool:
+    """Whether `policy` is a mapping from the environments' labels."""
+    if not isinstance(env, Mapping) or not isinstance(policy, Mapping):
+        return False
+    return set(policy) <= {*env, *map(name_of, env)}

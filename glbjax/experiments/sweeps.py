@@ -32,7 +32,8 @@ class Label(str):
     def of(base: str, settings: dict[str, Any], texts: dict[str, str]) -> "Label":
         words = ", ".join(f"{keyword}={text}" for keyword, text in texts.items())
         label = Label(f"{base[:-1]}, {words}]" if isinstance(base, Label) else f"{base}[{words}]")
-        label.name, label.settings = name_of(base), settings_of(base) | settings
+        label.name = name_of(base)
+        label.settings = settings_of(base) | settings
         return label
 
 
@@ -53,20 +54,26 @@ def keywords(kind: type) -> dict[str, inspect.Parameter]:
 
 def changed(thing: Any, changes: Mapping[str, Any]) -> Any:
     """The object as its constructor makes it with some other keywords. An environment's include those of its parts."""
-    kind, own = type(thing), keywords(type(thing))
-    if "env" in own and (inward := {keyword: value for keyword, value in changes.items() if keyword not in own}):
-        outer = {keyword: value for keyword, value in changes.items() if keyword in own}
-        return changed(thing, outer | {"env": changed(outer.get("env", thing.env), inward)})
-    inner = keywords(type(changes.get("family", thing.family))) if "family" in own else {}
+    kind = type(thing)
+    own = keywords(kind)
+    own_changes = {keyword: value for keyword, value in changes.items() if keyword in own}
+    inner_changes = {keyword: value for keyword, value in changes.items() if keyword not in own}
+    if "env" in own and inner_changes:
+        wrapped = changed(own_changes.get("env", thing.env), inner_changes)
+        return changed(thing, own_changes | {"env": wrapped})
+
+    of_family = keywords(type(changes.get("family", thing.family))) if "family" in own else {}
     for keyword in changes:
-        validation.choice(f"{kind.__name__} keyword", keyword, own | inner)
-    if unknown := [keyword for keyword in own if keyword not in changes and not hasattr(thing, keyword)]:
-        raise InputError(f"{kind.__name__} cannot be swept: it keeps no field named after its keyword {unknown[0]!r}")
-    arguments = {keyword: changes[keyword] if keyword in changes else getattr(thing, keyword) for keyword in own}
-    if getattr(thing, "_true_bound", False) and "norm_bound" not in changes:
-        arguments["norm_bound"] = None  # it followed theta*, and must go on doing so
-    if of_family := {keyword: value for keyword, value in changes.items() if keyword not in own}:
-        arguments["family"] = changed(arguments["family"], of_family)
+        validation.choice(f"{kind.__name__} keyword", keyword, own | of_family)
+    for keyword in own:
+        if keyword not in changes and not hasattr(thing, keyword):
+            raise InputError(f"{kind.__name__} cannot be swept: it keeps no field named after its keyword {keyword!r}")
+    arguments = {keyword: getattr(thing, keyword) for keyword in own if keyword not in changes}
+    if isinstance(thing, Environment):
+        arguments |= {keyword: None for keyword in thing.unset_keywords if keyword in own}
+    arguments |= own_changes
+    if inner_changes:
+        arguments["family"] = changed(arguments["family"], inner_changes)
     return kind(**arguments)
 
 

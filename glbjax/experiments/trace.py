@@ -1,24 +1,35 @@
 """`gb.trace`."""
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
+from jaxtyping import Array
 
 from glbjax import validation
-from glbjax._backend import machine
+from glbjax._backend import keys, machine
 from glbjax._backend.compiling import program
 from glbjax._backend.precision import numerics
 from glbjax.core.environment import Environment
 from glbjax.core.policy import Policy
-from glbjax.engine.job import Job
+from glbjax.engine.pairing import Pairing
 from glbjax.engine.schedule import progress_bar
 from glbjax.engine.settings import Settings
 from glbjax.errors import InputError, Refusal
-from glbjax.experiments.arguments import checked_job, labelled, with_alternatives
+from glbjax.experiments.arguments import labelled
+from glbjax.experiments.cautions import warn_of_absent_metrics
+from glbjax.experiments.checking import checked_pairing, with_alternatives
+from glbjax.experiments.variables import axes_of
+from glbjax.metrics.given import Metrics, checked_metrics
+from glbjax.rounds.bandit import Bandit
+from glbjax.rounds.failures import Failures
 from glbjax.rounds.loop import Record
+
+Variables = dict[str, tuple[Any, Any]]
+"""For each name, its dimensions and its values."""
 
 
 def trace(
@@ -33,92 +44,153 @@ def trace(
     block_size: int | None = None,
     coverage: bool = False,
     jump: bool = True,
+    metrics: Metrics | None = None,
 ) -> xr.Dataset:
     """Repeats run number `index` of the `gb.simulate` call with the same arguments, and keeps every round.
 
-    It runs that seed's whole block with the same compiled program, which is what makes the bits equal.
+    It runs that seed's whole block with the same compiled program, which is what makes the bits equal. The metrics are
+    part of that program, so give the same ones.
 
     Returns:
         A Dataset over `t` of `choice` (the arm's row, -1 on the ball), its `features`, the `reward`, the cumulative
-        `regret` and `failed_fits`, and the policy's diagnostics, such as the `estimate` that the choice was based on.
+        `regret` and `failed_fits`, the metrics, and the policy's diagnostics, such as the `estimate` that the choice
+        was based on. If a metric has the name of one of these, that one gets the prefix `traced_`. `first_failure`
+        and `failure_cause` are as in `gb.simulate`.
+
         `arms` (absent on the ball) and `theta` have a `t` dimension only if they change. With `coverage`, a policy
         that keeps a confidence set adds its `radius`, and whether theta* has `escaped` from it so far. A run that
         jumps has an entry for each decision instead: `t` is its last round, and `reward` sums its `count` pulls.
     """
-    envs, policies = labelled("environment", env, Environment), labelled("policy", policy, Policy)
+    envs = labelled("environment", env, Environment)
+    policies = labelled("policy", policy, Policy)
     if len(envs) > 1 or len(policies) > 1:
         raise InputError("trace takes one environment and one policy")
     settings = Settings.checked(horizon, seed, precision, block_size, coverage=coverage, jump=jump)
     index = validation.integer("index", index, minimum=0, maximum=2**32 - 1)
-    pairing = envs.popitem(), policies.popitem()
+    env_label, env = envs.popitem()
+    policy_label, policy = policies.popitem()
     try:
-        job = checked_job(*pairing, settings, set())
+        pairing = checked_pairing((env_label, env), (policy_label, policy), settings, checked_metrics(metrics), set())
     except Refusal as refusal:
-        raise with_alternatives(refusal, pairing[0][1], settings) from None
-    trace_bytes = 0 if job.jumps else 16 * settings.horizon * (job.dim * (3 if job.fixed else job.n_arms + 3) + 8)
-    machine.require(trace_bytes, f"a trace of {settings.horizon:,} rounds")
-    device = machine.workers(job.block_bytes, trace_bytes, f"a block of {job.width:,} seeds")[0]
+        raise with_alternatives(refusal, env, settings) from None
+    warn_of_absent_metrics({(env_label, policy_label): pairing})
 
-    rounds = np.arange(1, 0 if job.jumps else settings.horizon + 1)
-    block, lane = divmod(index, job.width)
+    records, failures = _play(pairing, index, progress)
+    variables = _of_steps(pairing, records) | _surroundings(pairing, index, records)
+    variables["first_failure"] = ((), failures.first_round)
+    variables["failure_cause"] = ((), failures.cause)
+    variables |= _diagnostics(pairing, records, taken={"t", *variables})
+    for name, variable in _metrics(pairing, records).items():
+        if name in variables:
+            variables[f"traced_{name}"] = variables[name]
+        variables[name] = variable
+    return xr.Dataset(variables, {"t": records.played.astype(np.int64)}, {"seed": settings.seed, "index": index})
+
+
+def _trace_bytes(pairing: Pairing) -> int:
+    if pairing.plan.jumps:
+        return 0
+    problem = pairing.survey.problem
+    vectors = 3 if problem.arms is not None else pairing.n_arms + 3
+    readings = sum(int(np.prod(shape)) for shape in pairing.shapes.values())
+    return 16 * pairing.plan.horizon * (problem.dim * vectors + readings + 5)
+
+
+def _play(pairing: Pairing, index: int, progress: bool | None) -> tuple[Record, Failures]:
+    """One seed's record of every step, and its failures, in NumPy arrays."""
+    horizon = pairing.plan.horizon
+    machine.require(_trace_bytes(pairing), f"a trace of {horizon:,} rounds")
+    device = machine.workers(pairing.block_bytes, _trace_bytes(pairing), f"a block of {pairing.block_size:,} seeds")[0]
+    block, place = divmod(index, pairing.block_size)
+
+    def own(leaf: Array, steps: int) -> np.ndarray:
+        return keys.to_numpy(leaf)[place, :steps].copy()
+
+    stops = np.array([]) if pairing.plan.jumps else np.arange(1, horizon + 1)
     parts = []
-    with progress_bar(settings.horizon, progress) as bar:
-        for segment in job.segments(job.indices(block), rounds, device):
-            parts.append(_own_records(segment.records, lane, segment.recorded))
+    with progress_bar(horizon, progress) as bar:
+        for segment in pairing.segments(pairing.indices(block), stops, device):
+            parts.append(jax.tree.map(functools.partial(own, steps=len(segment.stops)), segment.records))
             bar.update(segment.rounds)
-    records: Record = jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
-    steps = np.searchsorted(records.played, settings.horizon) + 1
+    records = jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
+    # A block that jumps goes on until its last seed has ended.
+    steps = np.searchsorted(records.played, horizon) + 1
     records = jax.tree.map(lambda values: values[:steps], records)
-    rounds = records.played.astype(np.int64)
+    return records, jax.tree.map(lambda leaf: np.asarray(leaf)[place], segment.carry.failures)
 
-    variables = {
+
+def _of_steps(pairing: Pairing, records: Record) -> Variables:
+    variables: Variables = {
         "choice": ("t", records.arm.index),
         "features": (("t", "feature"), records.arm.features),
         "reward": ("t", records.reward),
-        "regret": ("t", records.regret.astype(np.float64)),
+        "regret": ("t", np.asarray(records.readings["regret"], np.float64)),
         "failed_fits": ("t", records.failed_fits),
-        **_surroundings(job, index, rounds, records.env_state),
     }
-    if job.jumps:
-        variables["count"] = ("t", np.diff(rounds, prepend=0))
-    if records.radius is not None:
-        variables |= {"radius": ("t", records.radius), "escaped": ("t", records.escaped)}
+    if pairing.plan.jumps:
+        variables["count"] = ("t", np.diff(records.played, prepend=0))
+    for name in ("radius", "escaped"):
+        if name in records.readings:
+            variables[name] = ("t", records.readings[name])
+    return variables
+
+
+def _diagnostics(pairing: Pairing, records: Record, taken: set[str]) -> Variables:
+    variables: Variables = {}
     for name, values in records.diagnostics.items():
-        if name in variables or name == "t":
+        if name in taken:
             raise InputError(f"the policy's diagnostics use the name {name!r}, which the trace needs itself")
-        is_theta = name == "estimate" and values.shape[1:] == (job.dim,)
-        variables[name] = (
-            ("t", *(["feature"] if is_theta else (f"{name}_{i}" for i in range(1, values.ndim)))),
-            values,
-        )
-    return xr.Dataset(variables, {"t": rounds}, {"seed": settings.seed, "index": index})
+        if name == "estimate" and values.shape[1:] == (pairing.survey.problem.dim,):
+            axes = ["feature"]
+        else:
+            axes = [f"{name}_{number}" for number in range(1, values.ndim)]
+        variables[name] = (("t", *axes), values)
+    return variables
 
 
-def _own_records(records: Record, lane: int, recorded: int) -> Record:
-    def own(leaf: jax.Array) -> np.ndarray:
-        return np.asarray(leaf)[lane, :recorded].copy()
+def _metrics(pairing: Pairing, records: Record) -> Variables:
+    variables: Variables = {}
+    for name, metric in pairing.metrics.items():
+        if name in records.readings:
+            axes = axes_of(name, metric, pairing.shapes[name])
+            variables[name] = (("t", *axes), np.asarray(records.readings[name], np.float64))
+        else:
+            variables[name] = ("t", np.full(len(records.played), np.nan))
+    return variables
 
-    return jax.tree.map(own, records)
+
+@functools.partial(program, static_argnums=1)
+def _rebuild(
+    env: Environment, horizon: int, seed: Array, index: Array, rounds: Array, states_after: Any
+) -> tuple[Array, Array | None]:
+    """theta* and the arms' rows in some rounds. The rows have no axis of rounds if they stay the same."""
+    bandit = Bandit(env, horizon, seed, index)
+    first = bandit.first_state()
+
+    def before_each_round(first: Array, after: Any) -> Array:
+        return jnp.concatenate([first[None], keys.from_numpy(after, first)[:-1]])
+
+    states = jax.tree.map(before_each_round, first, states_after)
+    theta = jax.vmap(bandit.instance.theta)(states, rounds)
+    arms = bandit.problem.arms
+    if arms is None:
+        arms = jax.vmap(bandit.arms)(states, rounds)
+    return theta, arms.rows if arms.finite else None
 
 
-def _surroundings(job: Job, index: int, rounds: np.ndarray, states_after: Any) -> dict[str, Any]:
+def _surroundings(pairing: Pairing, index: int, records: Record) -> Variables:
     """The arms and theta* of each round, rebuilt from the environment's states."""
-
-    def rebuild(env: Environment, states_after: Any) -> tuple[jax.Array, jax.Array | None]:
-        run, t = job.run(env, index), jnp.asarray(rounds, int if job.jumps else jnp.int32)
-        states = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b[:-1]]), run.first_env_state(), states_after)
-        theta = jax.vmap(run.instance.theta)(states, t)
-        if not job.finite:
-            return theta, None
-        return theta, run.problem.arms.rows if run.problem.arms is not None else jax.vmap(run.arms)(states, t).rows
-
-    with numerics(job.precision):
-        theta, arms = jax.device_get(program(rebuild)(job.env, states_after))
-    variables: dict[str, Any] = {
-        "theta": (("feature",), theta[0])
-        if np.allclose(theta, theta[0], 0, 0, equal_nan=True)
-        else (("t", "feature"), theta)
-    }
-    if arms is not None:
-        variables["arms"] = (("t", "arm", "feature")[-arms.ndim :], arms)
+    steps = 1 if pairing.plan.jumps else pairing.plan.horizon  # where a run jumps, neither changes
+    rounds = np.arange(1, steps + 1, dtype=np.int32)
+    states = jax.tree.map(lambda values: values[:steps], records.env_state)
+    seed = np.uint32(pairing.settings.seed)
+    with numerics(pairing.precision):
+        theta, rows = jax.device_get(
+            _rebuild(pairing.setup.env, pairing.plan.horizon, seed, np.uint32(index), rounds, states)
+        )
+    variables: Variables = {"theta": (("t", "feature"), theta)}
+    if np.allclose(theta, theta[0], rtol=0, atol=0, equal_nan=True):
+        variables["theta"] = ("feature", theta[0])
+    if rows is not None:
+        variables["arms"] = (("t", "arm", "feature") if rows.ndim == 3 else ("arm", "feature"), rows)
     return variables

@@ -1,18 +1,22 @@
-"""Puts blocks together into the Dataset."""
+"""Puts the stored portions together into the Dataset."""
 
+import math
 from collections.abc import Iterator
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 import xarray as xr
 
 from glbjax.results.store import Store
+from glbjax.rounds.failures import Failure
 
 _PAIR = ("environment", "policy")
 _RUN = (*_PAIR, "seed")
 _VARIABLES: dict[str, tuple[tuple[str, ...], Any]] = {
     "regret": ((*_RUN, "t"), np.nan),
     "failed_fits": (_RUN, 0),
+    "first_failure": (_RUN, 0),
+    "failure_cause": (_RUN, 0),
     "refits": (_RUN, 0),
     "best_arm_share": (_RUN, np.nan),
     "seconds": (_PAIR, 0.0),
@@ -21,28 +25,38 @@ _VARIABLES: dict[str, tuple[tuple[str, ...], Any]] = {
     "escaped": (_RUN, np.nan),
     "refits_so_far": ((*_RUN, "t"), np.nan),
 }
-ALWAYS = tuple(_VARIABLES)[:6]
+"""The dimensions of each, and the value where there is none."""
+ALWAYS = ("regret", "failed_fits", "first_failure", "failure_cause", "refits", "best_arm_share", "seconds", "compile_seconds")
 
 
-class Pairing(TypedDict):
+class PairingLayout(TypedDict):
     inputs: dict[str, str]
     """Digests of all that its results depend on."""
     key: str | None
-    """Where its blocks are stored; None until it has been tuned."""
+    """Where its portions are stored; None until it has been tuned."""
     width: int
+    """The seeds in each portion."""
+
+
+class MetricLayout(TypedDict):
+    over_rounds: bool
+    sizes: dict[str, int]
+    """The dimensions of one value, in order."""
 
 
 class Layout(TypedDict):
-    """All that the Dataset holds apart from the blocks, as JSON data."""
+    """All that the Dataset holds apart from the portions, as JSON data."""
 
     environments: list[str]
     policies: list[str]
-    pairings: list[list[Pairing | None]]
+    pairings: list[list[PairingLayout | None]]
     """None for one that is skipped."""
     first_seed: int
     seeds: int
     rounds: list[int]
     variables: list[str]
+    metrics: NotRequired[dict[str, MetricLayout]]
+    """The user's. Folders that were written before there were metrics lack it."""
     coordinates: dict[str, Any]
     """For each name, its dimensions and values. A missing number is None."""
     attributes: dict[str, Any]
@@ -54,19 +68,32 @@ def dimensions_of(variable: str) -> tuple[str, ...]:
     return known.get(variable, known["regret"])
 
 
-def size(pairings: int, seeds: int, rounds: int, variables: list[str]) -> int:
-    """The bytes of a Dataset."""
-    return 8 * pairings * seeds * sum(rounds if "t" in _VARIABLES[name][0] else 1 for name in variables)
+def size(runs: int, rounds: int, variables: list[str], metrics: dict[str, MetricLayout]) -> int:
+    """The bytes of a Dataset with this many runs, over all its pairings, and this many recorded rounds."""
+    entries = sum(rounds if "t" in dimensions_of(name) else 1 for name in variables)
+    for metric in metrics.values():
+        entries += math.prod(metric["sizes"].values()) * (rounds if metric["over_rounds"] else 1)
+    return 8 * runs * entries
 
 
-def blocks_of(layout: Layout) -> Iterator[tuple[tuple[int, int], str | None, int, slice]]:
-    """Each block's place among the pairings, its key and number, and its seeds."""
+class Place(NamedTuple):
+    """Where a portion belongs in the Dataset, and where it is stored."""
+
+    pairing: tuple[int, int]
+    seeds: slice
+    key: str | None
+    number: int
+
+
+def places(layout: Layout) -> Iterator[Place]:
+    """Those of all the portions."""
     for i, row in enumerate(layout["pairings"]):
         for j, pairing in enumerate(row):
             if pairing is None:
                 continue
             for number, first in enumerate(range(0, layout["seeds"], pairing["width"])):
-                yield (i, j), pairing["key"], number, slice(first, min(first + pairing["width"], layout["seeds"]))
+                seeds = slice(first, min(first + pairing["width"], layout["seeds"]))
+                yield Place((i, j), seeds, pairing["key"], number)
 
 
 def _coordinate(values: list[Any]) -> np.ndarray:
@@ -74,37 +101,58 @@ def _coordinate(values: list[Any]) -> np.ndarray:
     return array.astype(float) if array.dtype == object else array
 
 
-def assemble(layout: Layout, store: Store) -> xr.Dataset:
-    """The Dataset. If blocks are absent or damaged, the variable `missing` marks their seeds."""
-    axes: dict[str, Any] = {
+def _blank(layout: Layout) -> xr.Dataset:
+    """The Dataset before any portion is put into it."""
+    coordinates: dict[str, Any] = {
         "environment": layout["environments"],
         "policy": layout["policies"],
         "seed": layout["first_seed"] + np.arange(layout["seeds"]),
         "t": np.array(layout["rounds"], np.int64),
     }
-    arrays = {
-        name: np.full([len(axes[axis]) for axis in _VARIABLES[name][0]], _VARIABLES[name][1])
-        for name in layout["variables"]
+    sizes = {name: len(values) for name, values in coordinates.items()}
+    kinds = {name: _VARIABLES[name] for name in layout["variables"]}
+    for name, metric in layout.get("metrics", {}).items():
+        leading = (*_RUN, "t") if metric["over_rounds"] else _RUN
+        kinds[name] = ((*leading, *metric["sizes"]), np.nan)
+        sizes |= metric["sizes"]
+    variables = {
+        name: (dimensions, np.full([sizes[dimension] for dimension in dimensions], absent))
+        for name, (dimensions, absent) in kinds.items()
     }
-    skipped = np.array([[pairing is None for pairing in row] for row in layout["pairings"]])
-    missing = np.ones(arrays["refits"].shape, bool) & ~skipped[..., None]
-    for cell, key, number, seeds in blocks_of(layout):
-        if key is None or (block := store.read(key, number)) is None:
-            continue
-        missing[(*cell, seeds)] = False
-        arrays["seconds"][cell] += block["seconds"] * (seeds.stop - seeds.start) / len(block["refits"])
-        arrays["compile_seconds"][cell] = max(arrays["compile_seconds"][cell], block["compile_seconds"])
-        for name, values in block.items():
-            if values.ndim:
-                arrays[name][(*cell, seeds)] = values[: seeds.stop - seeds.start]
-
-    coordinates = {name: (dims, _coordinate(values)) for name, (dims, values) in layout["coordinates"].items()}
-    variables = {name: (_VARIABLES[name][0], values) for name, values in arrays.items()}
-    runs = xr.Dataset(variables, axes | coordinates, layout["attributes"])
+    for name, (dimensions, values) in layout["coordinates"].items():
+        coordinates[name] = (dimensions, _coordinate(values))
+    runs = xr.Dataset(variables, coordinates, layout["attributes"])
     runs.regret.attrs["long_name"] = "cumulative pseudo-regret"
+    if "failure_cause" in runs:
+        runs.failure_cause.attrs["meanings"] = ", ".join(f"{cause.value} {cause.name.lower()}" for cause in Failure)
+    return runs
+
+
+def assemble(layout: Layout, store: Store) -> xr.Dataset:
+    """The Dataset. If portions are absent or damaged, the variable `missing` marks their seeds."""
+    runs = _blank(layout)
+    whole = {name: variable.values for name, variable in runs.data_vars.items()}
+    skipped = np.array([[pairing is None for pairing in row] for row in layout["pairings"]])
+    missing = np.ones(whole["refits"].shape, bool) & ~skipped[..., None]
+    for pairing, seeds, key, number in places(layout):
+        portion = None if key is None else store.read(key, number)
+        if portion is None:
+            continue
+        missing[(*pairing, seeds)] = False
+        wanted = seeds.stop - seeds.start  # the rest are padding
+        whole["seconds"][pairing] += portion["seconds"] * wanted / len(portion["refits"])
+        whole["compile_seconds"][pairing] = max(whole["compile_seconds"][pairing], portion["compile_seconds"])
+        for name, values in portion.items():
+            if values.ndim > 0:
+                # A metric's value may be shorter for this pairing than for another.
+                filled = [slice(length) for length in values.shape[1:]]
+                whole[name][(*pairing, seeds, *filled)] = values[:wanted]
+
     if skipped.any():
         runs["skipped"] = (_PAIR, skipped)
-    return runs.assign(missing=(_RUN, missing)) if missing.any() else runs
+    if missing.any():
+        runs["missing"] = (_RUN, missing)
+    return runs
 
 
 def what_is_missing(runs: xr.Dataset) -> str:

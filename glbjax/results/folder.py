@@ -17,7 +17,8 @@ from glbjax.results.store import DiskStore
 
 FORMAT = "glbjax-results"
 FORMAT_VERSION = 1
-DATA, MANIFEST = "runs.nc", "manifest.json"
+DATA = "runs.nc"
+MANIFEST = "manifest.json"
 
 Folder = str | os.PathLike[str]
 
@@ -76,10 +77,10 @@ def read_manifest(path: Path) -> dict[str, Any]:
     try:
         manifest = json.loads((path / MANIFEST).read_bytes())
     except ValueError as error:
-        advice = (
-            f". Move it and {DATA} away and run the study again: its blocks are reused" * (path / "blocks").exists()
-        )
-        raise InputError(f"{path / MANIFEST} is damaged: {error}{advice}") from None
+        message = f"{path / MANIFEST} is damaged: {error}"
+        if (path / "blocks").exists():
+            message += f". Move it and {DATA} away and run the study again: its blocks are reused"
+        raise InputError(message) from None
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
         raise InputError(f"{path / MANIFEST} does not describe glbjax results")
     if manifest.get("format_version") != FORMAT_VERSION:
@@ -108,8 +109,8 @@ def load(folder: Folder) -> xr.Dataset:
             warnings.warn(f"the run in {path} has not ended: {what_is_missing(runs)}", stacklevel=2)
         return runs
     if not is_sound(path, manifest):
-        advice = "; running the study again rebuilds it" * ("layout" in manifest)
-        raise InputError(
-            f"{path / DATA} is missing, damaged or edited: it does not match the checksum in {MANIFEST}{advice}"
-        )
+        message = f"{path / DATA} is missing, damaged or edited: it does not match the checksum in {MANIFEST}"
+        if "layout" in manifest:
+            message += "; running the study again rebuilds it"
+        raise InputError(message)
     return xr.load_dataset(path / DATA, engine="h5netcdf")

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import inspect
 import json
 import platform
 from collections.abc import Mapping
@@ -12,29 +13,45 @@ from typing import Any
 import jax
 import numpy as np
 
+from glbjax._backend import keys
+
 _LIBRARIES = ("glbjax", "jax", "jaxlib", "equinox", "optax", "numpy", "xarray")
 _INLINE_ENTRIES = 10_000
 
 
-def describe(value: Any) -> Any:
-    """A configuration object as plain JSON data, in the form of a study file."""
+def describe(value: Any, public_only: bool = False) -> Any:
+    """A configuration object as plain JSON data, in the form of a study file.
+
+    With `public_only` it has only the fields whose names lack a leading underscore, as saved agents of format 1 do.
+    """
+    again = functools.partial(describe, public_only=public_only)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        names = [field.name for field in dataclasses.fields(value) if not field.name.startswith("_")]
-        return {"kind": _name(type(value)), **{name: describe(getattr(value, name)) for name in names}}
-    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
-        return describe(jax.random.key_data(value))
+        return {"kind": _name(type(value))} | {name: again(getattr(value, name)) for name in _deciding(value, public_only)}
     if isinstance(value, np.ndarray | np.generic | jax.Array):
-        array = np.asarray(value)
+        array = keys.to_numpy(value)
         if array.size <= _INLINE_ENTRIES:
-            return describe(array.tolist())
+            return again(array.tolist())
         return {"shape": array.shape, "dtype": str(array.dtype), "sha256": hashlib.sha256(array.tobytes()).hexdigest()}
     if isinstance(value, Mapping):
-        return {str(key): describe(entry) for key, entry in value.items()}
+        return {str(key): again(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):
-        return [describe(entry) for entry in value]
+        return [again(entry) for entry in value]
     if value is None or isinstance(value, str | int) or (isinstance(value, float) and np.isfinite(value)):
         return value
     return _name(value) if hasattr(value, "__qualname__") else repr(value)
+
+
+def _deciding(value: Any, public_only: bool) -> list[str]:
+    """The attributes that decide what an object does."""
+    fields = [field.name for field in dataclasses.fields(value)]
+    public = [name for name in fields if not name.startswith("_")]
+    if public_only:
+        return public
+    if not type(value).__module__.startswith("glbjax."):
+        return fields
+    # A built-in class works out its private fields from its keywords, each of which can be read back.
+    keywords = [name for name in inspect.signature(type(value).__init__).parameters if hasattr(value, name)]
+    return list(dict.fromkeys(public + keywords))
 
 
 def _name(definition: Any) -> str:

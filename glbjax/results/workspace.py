@@ -11,7 +11,7 @@ import xarray as xr
 
 from glbjax.errors import InputError
 from glbjax.results import files, folder
-from glbjax.results.assembly import Layout, Pairing, assemble, blocks_of
+from glbjax.results.assembly import Layout, PairingLayout, assemble, places
 from glbjax.results.store import DiskStore
 
 Shard = tuple[int, int]
@@ -20,19 +20,22 @@ WHOLE = (0, 1)
 
 FIGURES = ("regret.png", "radius.png", "refits.png")
 """What `glbjax run` draws. They belong to the results."""
-REPORT, REPORT_MARK = "report", ".glbjax-report"
-"""The folder that `glbjax report` writes, and the file that shows it to be one."""
+REPORT = "report"
+"""The folder that `glbjax report` writes."""
+REPORT_MARK = ".glbjax-report"
+"""The file that shows a folder to be such a report."""
 
 _MEANINGS = {
     "settings": "the horizon, the seed or another setting",
     "environment": "a value in the environment",
     "policy": "a value in the policy, or how it is tuned",
     "libraries": "the kind of device, or the version of glbjax or JAX",
-    "code": "a size or choice in the policy or the environment, or their code",
+    "metrics": "the list of metrics, or a value in one",
+    "code": "a size or choice in the policy or the environment, or their code or a metric's",
 }
 
 
-def _pairings(layout: Layout) -> dict[tuple[str, str], Pairing]:
+def _pairings(layout: Layout) -> dict[tuple[str, str], PairingLayout]:
     labels = itertools.product(layout["environments"], layout["policies"])
     every = zip(labels, itertools.chain.from_iterable(layout["pairings"]), strict=True)
     return {pair: pairing for pair, pairing in every if pairing is not None}
@@ -45,7 +48,7 @@ def _lost(old: Layout, new: Layout) -> str | None:
         if (env, policy) not in pairings:
             return f"they hold {policy!r} on {env!r}, which this run lacks"
         for name, meaning in _MEANINGS.items():
-            if before["inputs"].get(name) != pairings[env, policy]["inputs"][name]:
+            if name in before["inputs"] and before["inputs"][name] != pairings[env, policy]["inputs"][name]:
                 return f"for {policy!r} on {env!r}, {meaning} has changed"
     return f"they hold {old['seeds']:,} seeds, and this run has fewer" if old["seeds"] > new["seeds"] else None
 
@@ -59,8 +62,10 @@ class Workspace:
     """The folder `out` of a run. Shards of one study may work in it together, and nothing else."""
 
     def __init__(self, out: folder.Folder, supersede: bool = False) -> None:
-        self.path, self._supersede = Path(out).expanduser(), supersede
-        self.store, self._locks = DiskStore(self.path), self.path / ".locks"
+        self.path = Path(out).expanduser()
+        self.store = DiskStore(self.path)
+        self._supersede = supersede
+        self._locks = self.path / ".locks"
 
     def _turn(self) -> filelock.BaseFileLock:
         """Held while the manifest is read and then written."""
@@ -106,7 +111,8 @@ class Workspace:
         with contextlib.ExitStack() as stack:
             with self._turn():
                 old, other = self.check(layout)
-                same, running = old is not None and _same_study(old, layout), self._running()
+                same = old is not None and _same_study(old, layout)
+                running = self._running()
                 if running and (not same or name in running or not running[0].endswith(f"-of-{shard[1]}")):
                     raise InputError(
                         f"another run is working in {self.path}; wait for it to end, or choose another folder. Only "
@@ -127,12 +133,12 @@ class Workspace:
     def _lacks_blocks(self, old: Layout) -> bool:
         """Whether the finished Dataset is the only copy of some results."""
         sound = folder.is_sound(self.path, folder.read_manifest(self.path))
-        return sound and not all(key and self.store.read(key, number) for _, key, number, _ in blocks_of(old))
+        return sound and not all(key and self.store.read(key, number) for _, _, key, number in places(old))
 
     def _set_aside(self, old: Layout | None) -> None:
         """Copies the results, finished or not, into a results folder of their own."""
-        places = (self.path / "earlier" / str(number) for number in itertools.count(1))
-        place = next(place for place in places if not place.exists())
+        folders = (self.path / "earlier" / str(number) for number in itertools.count(1))
+        place = next(place for place in folders if not place.exists())
         if old is None or folder.is_sound(self.path, folder.read_manifest(self.path)):
             folder.save(folder.load(self.path), place)
         else:
@@ -152,7 +158,7 @@ class Workspace:
     def finish(self, layout: Layout) -> xr.Dataset | None:
         """Writes the Dataset and returns it, unless other shards still owe blocks."""
         with self._turn():
-            if not all(key and self.store.exists(key, number) for _, key, number, _ in blocks_of(layout)):
+            if not all(key and self.store.exists(key, number) for _, _, key, number in places(layout)):
                 return None
             manifest = folder.read_manifest(self.path)
             if folder.is_sound(self.path, manifest):

@@ -9,7 +9,8 @@ ROWS = 10**6
 """Rounds of a policy that may read its whole row buffer in each."""
 
 # Typical costs on one core, from docs/performance.md.
-_STEP_SECONDS, _ROW_SECONDS = 1e-6, 3e-8
+_STEP_SECONDS = 1e-6
+_ROW_SECONDS = 3e-8
 
 
 def duration(seconds: float) -> str:
@@ -20,14 +21,17 @@ def duration(seconds: float) -> str:
     return f"{seconds:.2g} seconds" if seconds < 10 else f"{seconds:.0f} seconds"
 
 
-def check_length(steps: float, reads_rows: bool, advice: str) -> None:
+def check_length(steps: float, advice: str, reads_rows: bool = False) -> None:
     """Refuses a run that would not end, with an estimate."""
     limit = ROWS if reads_rows else STEPS
-    if steps > limit:
-        seconds = steps * (_STEP_SECONDS + reads_rows * steps * _ROW_SECONDS / 2)
-        each = ", each reading all the earlier ones" * reads_rows
-        raise InputError(
-            f"about {steps:,.0f} rounds would be played one by one{each}. "
-            f"That takes roughly {duration(1000 * seconds)} of one core for every 1,000 seeds, and the limit is "
-            f"{limit:,} rounds. {advice}"
-        )
+    if steps <= limit:
+        return
+    seconds = steps * _STEP_SECONDS
+    manner = "one by one"
+    if reads_rows:
+        seconds += steps**2 / 2 * _ROW_SECONDS
+        manner += ", each reading all the earlier ones"
+    raise InputError(
+        f"about {steps:,.0f} rounds would be played {manner}. That takes roughly {duration(1000 * seconds)} of one "
+        f"core for every 1,000 seeds, and the limit is {limit:,} rounds. {advice}"
+    )

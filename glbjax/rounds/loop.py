@@ -1,118 +1,202 @@
 """The rounds of one seed."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
-from glbjax._backend import keys
-from glbjax._backend.summation import RunningSum
 from glbjax.core.arms import Arm, ArmSet
 from glbjax.core.environment import Environment
+from glbjax.core.metric import Metric, Step, measures
 from glbjax.core.policy import Policy
 from glbjax.core.records import Decision, Feedback, Observation
-from glbjax.errors import InputError
-from glbjax.rounds import steps
-from glbjax.rounds.steps import Counted, Learner, firm
+from glbjax.rounds import totals
+from glbjax.rounds.bandit import METRICS, REWARDS, Bandit, most_owed, rewards_known
+from glbjax.rounds.failures import Failures
+from glbjax.rounds.states import check_unchanged, firm, zeros
+from glbjax.rounds.steps import Counted, Learner
+
+STOPS = 32
+"""The most rounds that one call of `Run.advance` records, where a run is played in several calls."""
+
+
+class Setup(NamedTuple):
+    """What is run. It is a pytree, so new values of its real fields need no new compiled code."""
+
+    env: Environment
+    policy: Policy
+    metrics: dict[str, Metric]
+    """The standard ones and the user's."""
 
 
 class Plan(NamedTuple):
     """The choices of a run that its compiled code depends on."""
 
     horizon: int
-    coverage: bool = False
     decisions: int | None = None
     """In a run that jumps, how many a row buffer has room for; None round by round."""
     varying: tuple[bool, ...] = ()
-    """If a block mixes the points of a sweep: which leaves of the environment and the policy have a seed axis."""
+    """If a block mixes the points of a sweep: which leaves of the setup have a seed axis."""
+
+    @property
+    def jumps(self) -> bool:
+        return self.decisions is not None
 
 
-class Tally(NamedTuple):
-    played: Array
-    regret: RunningSum
-    failed_fits: Array
-    refits: Array
-    best_rounds: Array
-    escaped: Array | None
-    """Whether theta* has been outside the confidence set; None if that is not recorded."""
+class Circumstances(NamedTuple):
+    """What a `Step` holds that is not carried anyway."""
+
+    earlier_env_state: Any
+    regret: Array
+    refitted: Array
 
 
 class Carry(NamedTuple):
-    """All that passes from one round to the next. The number of the step stays outside, so that it is not batched."""
+    """All that passes from one step to the next. The number of the step stays outside, so that it is not batched."""
 
     state: Any
     env_state: Any
     pending: Feedback
-    """The last step's."""
+    """The feedback that is owed for the last step."""
     ring: Feedback | None
-    """Those of the last steps, if they can be owed for longer than one."""
-    tally: Tally
+    """That of the last few steps, if it can be owed for longer than one."""
+    circumstances: Circumstances | None
+    """Those of the last step, if a metric measures it."""
+    played: Array
+    """The rounds so far."""
+    failures: Failures
+    totals: totals.Totals
 
 
 class Record(NamedTuple):
-    """What is kept of a recorded round."""
+    """What is kept of a recorded step."""
 
     played: Array
-    regret: Array
     failed_fits: Array
-    refits: Array
+    readings: dict[str, Array]
+    """The value of each metric that the policy can give."""
     arm: Arm
     reward: Array
     env_state: Any
     diagnostics: dict[str, Array]
-    radius: Array | None
-    escaped: Array | None
-
-
-def final_rounds(horizon: int) -> int:
-    """The length of the last tenth of a run."""
-    return -(-horizon // 10)
+    before: Any = None
+    """In a run that jumps, how things stood before the step."""
 
 
 class Run:
     """Seed number `index` of a policy in an environment, a round to a step. It exists only while JAX traces."""
 
-    def __init__(self, env: Environment, policy: Policy, plan: Plan, seed: Array, index: Array) -> None:
-        self.streams, self.timing = steps.streams(seed, index), env._timing
-        self.instance = env.instance(self.streams[steps.INSTANCE])
-        self.problem = self.instance.problem(plan.horizon)
-        self.policy, self.horizon, self.coverage = policy, plan.horizon, plan.coverage
+    def __init__(self, setup: Setup, plan: Plan, seed: ArrayLike, index: ArrayLike) -> None:
+        self.policy = setup.policy
+        self.metrics = setup.metrics
+        self.bandit = Bandit(setup.env, plan.horizon, seed, index)
+        self.instance = self.bandit.instance
+        sets_tested = any(metric.tests_sets for metric in setup.metrics.values())
+        self.problem = dataclasses.replace(self.bandit.problem, sets_tested=sets_tested, jumps=plan.jumps)
+        if plan.decisions is not None:
+            self.problem = dataclasses.replace(self.problem, capacity=plan.decisions)
+        self.learner = Learner(self.policy, self.problem, self.bandit.streams)
 
-    @property
-    def learner(self) -> Learner:
-        return Learner(self.policy, self.problem, self.streams)
+    def start(self, reasons: dict[str, str] | None = None) -> Carry:
+        """The carry before round 1. `reasons` gets, for each metric that the policy cannot give, why not."""
+        state = self.learner.start()
+        env_state = self.bandit.first_state()
+        played = jnp.zeros((), int)
+        number = jnp.ones((), jnp.int32)
+        t = self._round(number, played)
+        observation = Observation(t=t, arms=self.bandit.arms(env_state, t))
+        blank = jax.eval_shape(lambda: self._play(state, env_state, observation, number)[1])
+        room = most_owed(self.problem)
+        carry = Carry(
+            state=state,
+            env_state=env_state,
+            pending=zeros(blank),
+            ring=None if room == 1 else zeros(blank, room),
+            circumstances=Circumstances(env_state, jnp.zeros(()), jnp.zeros((), bool)),
+            played=played,
+            failures=Failures.none(state),
+            totals={},
+        )
+        example = self._as_step(carry, number, observation.arms)
+        carry = carry._replace(totals=totals.start_totals(self.metrics, example, {} if reasons is None else reasons))
+        if not any(measures(self.metrics[name]) for name in carry.totals):
+            carry = carry._replace(circumstances=None)
+        return carry
 
-    def _confidence_set(self, state: Any) -> Any:
-        return self.policy.confidence_set(self.problem, state) if self.coverage else None
+    def advance(self, carry: Carry, edges: Array) -> tuple[Carry, Record]:
+        """Plays from step edges[0] + 1 on, and records each of the steps edges[1:]. One that repeats is padding."""
+        return lax.scan(self._stretch, carry, (edges[:-1], edges[1:]))
 
-    def _key(self, stream: int, t: Array) -> Array:
-        return keys.for_round(self.streams[stream], t)
+    def _stretch(self, carry: Carry, ends: tuple[Array, Array]) -> tuple[Carry, Record]:
+        done, last = ends
+        carry = lax.fori_loop(done + 1, last + 1, self._step, carry)
+        readings = lax.cond(last > done, lambda: self._readings(carry, last), lambda: self.blank_readings(carry))
+        record = Record(
+            played=carry.played,
+            failed_fits=carry.failures.failed_fits,
+            readings=readings,
+            arm=carry.pending.arm,
+            reward=carry.pending.reward,
+            env_state=carry.env_state,
+            diagnostics=firm(self.policy.diagnostics(carry.state)),
+        )
+        return carry, record
 
-    def first_env_state(self) -> Any:
-        return firm(self.instance.init(self.streams[steps.ENV_INIT]))
+    def _step(self, number: Array, carry: Carry) -> Carry:
+        updated = self._deliver(number, carry)
+        t = self._round(number, carry.played)
+        observation = Observation(t=t, arms=self.bandit.arms(carry.env_state, t))
+        selected, feedback = self._play(updated.state, carry.env_state, observation, number)
+        counted = updated.then(selected)
+        regret = self.instance.regret(self.problem, carry.env_state, observation, feedback.arm)
+        env_state = firm(self.instance.update(carry.env_state, feedback))
+        check_unchanged("the environment's update", carry.env_state, env_state)
 
-    def arms(self, env_state: Any, t: Array) -> ArmSet:
-        arms = self.instance.arms(env_state, t, self._key(steps.ARMS, t))
-        if not isinstance(arms, ArmSet):
-            raise InputError(f"the environment's arms() must return FiniteArms or Ball, got {type(arms).__name__}")
-        return arms
+        after = carry._replace(
+            state=counted.state,
+            env_state=env_state,
+            pending=feedback,
+            ring=_with_entry(carry.ring, number, feedback),
+            circumstances=Circumstances(carry.env_state, firm(jnp.asarray(regret, float)), counted.refitted),
+            played=carry.played + feedback.count.astype(int),
+        )
+        # What the metrics make of the step never reaches the policy.
+        step = self._as_step(after, number, observation.arms)
+        return after._replace(
+            circumstances=None if carry.circumstances is None else after.circumstances,
+            failures=carry.failures.after(step, number, counted.failed),
+            totals=totals.updated(self.metrics, carry.totals, step),
+        )
 
-    def start(self) -> Carry:
-        """The carry before round 1."""
-        state, env_state, zero = self.learner.start(), self.first_env_state(), jnp.zeros((), jnp.int32)
-        none = jnp.zeros((), int)
-        blank = jax.eval_shape(lambda: self._play(state, env_state, zero + 1, self._now(zero + 1, none))[1])
-        pending = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), blank)
-        room = self.timing.most_owed(self.horizon)
-        ring = None if room == 1 else jax.tree.map(lambda leaf: jnp.zeros((room, *leaf.shape), leaf.dtype), blank)
-        escaped = None if self._confidence_set(state) is None else jnp.zeros((), bool)
-        return Carry(state, env_state, pending, ring, Tally(none, RunningSum.zeros(), zero, zero, none, escaped))
+    def _deliver(self, number: Array, carry: Carry) -> Counted:
+        """The state once it has had the feedback that is due before this step."""
 
-    def _now(self, step: Array, played: Array) -> Array:
+        def deliver(owed: Array, before: Counted) -> Counted:
+            feedback = carry.pending
+            if carry.ring is not None:
+                feedback = jax.tree.map(lambda leaf: leaf[owed % len(leaf)], carry.ring)
+            return before.then(self.learner.update(before.state, feedback, owed))
+
+        # Feedback is delivered first, by a loop over what is due. A cond here, or an update after the choice,
+        # makes XLA copy the row buffer in every round.
+        delivered = rewards_known(self.problem, number - 1)
+        due = rewards_known(self.problem, number)
+        nothing = Counted(carry.state, jnp.zeros((), bool), jnp.zeros((), jnp.int32))
+        return lax.fori_loop(delivered + 1, due + 1, deliver, nothing)
+
+    def _play(self, state: Any, env_state: Any, observation: Observation, number: Array) -> tuple[Counted, Feedback]:
+        """The policy's state after its choice, and the feedback that is owed for it."""
+        after, decision = self.learner.select(state, observation, number)
+        reward, count = self._pull(after.state, env_state, observation, decision, self.bandit.key(REWARDS, number))
+        reward = jnp.asarray(reward, float)
+        return after, firm(Feedback(arm=decision.arm, reward=reward, count=count, t=observation.t, memo=decision.memo))
+
+    def _round(self, number: Array, played: Array) -> Array:
         """The round in which a step begins."""
-        return step
+        return number
 
     def _pull(
         self, state: Any, env_state: Any, observation: Observation, decision: Decision, key: Array
@@ -120,74 +204,41 @@ class Run:
         """The reward of a step, and the pulls that it sums."""
         return self.instance.pull(self.problem, env_state, observation, decision.arm, key), jnp.ones(())
 
-    def _play(self, state: Any, env_state: Any, step: Array, t: Array) -> tuple[Counted, Feedback, Array]:
-        """The policy's state after its choice, the feedback that is owed for it, and the regret of one pull."""
-        observation = Observation(t=t, arms=self.arms(env_state, t))
-        after, decision = self.learner.select(state, observation, step)
-        reward, count = self._pull(after.state, env_state, observation, decision, self._key(steps.REWARDS, step))
-        feedback = Feedback(arm=decision.arm, reward=jnp.asarray(reward, float), count=count, t=t, memo=decision.memo)
-        return after, firm(feedback), self.instance.regret(self.problem, env_state, observation, decision.arm)
-
-    def _deliver(self, step: Array, carry: Carry) -> Counted:
-        """The state once it has had the feedback that is due before this step."""
-
-        def deliver(owed: Array, before: Counted) -> Counted:
-            feedback = carry.pending
-            if carry.ring is not None:
-                feedback = jax.tree.map(lambda leaf: leaf[owed % len(leaf)], carry.ring)
-            after = self.learner.update(before.state, feedback, owed)
-            return Counted(after.state, before.solved | after.solved, before.failed + after.failed)
-
-        # Feedback is delivered first, by a loop over what is due. A cond here, or an update after the choice,
-        # makes XLA copy the row buffer in every round.
-        nothing = Counted(carry.state, jnp.zeros((), bool), jnp.zeros((), jnp.int32))
-        return lax.fori_loop(self.timing.known(step - 1) + 1, self.timing.known(step) + 1, deliver, nothing)
-
-    def _step(self, step: Array, carry: Carry) -> Carry:
-        updated, t = self._deliver(step, carry), self._now(step, carry.tally.played)
-        (state, solved, failed), feedback, regret = self._play(updated.state, carry.env_state, step, t)
-        env_state = firm(self.instance.update(carry.env_state, feedback))
-        steps.check_unchanged("the environment's update", carry.env_state, env_state)
-        ring = carry.ring
-        if ring is not None:
-            ring = jax.tree.map(
-                lambda old, new: lax.dynamic_update_index_in_dim(old, new, step % len(old), 0), ring, feedback
-            )
-
-        escaped = carry.tally.escaped
-        if escaped is not None:
-            # The set is tested out here, and the answer never reaches the policy.
-            escaped |= jnp.logical_not(self._confidence_set(state).contains(self.instance.theta(carry.env_state, t)))
-        sound = jnp.asarray(feedback.arm.valid) & jnp.isfinite(regret) & jnp.isfinite(feedback.reward)
-        count = feedback.count.astype(int)
-        late = jnp.clip(t + count - 1 - (self.horizon - final_rounds(self.horizon)), 0, count)
-        tally = Tally(
-            played=carry.tally.played + count,
-            regret=carry.tally.regret.add(regret * feedback.count),
-            failed_fits=carry.tally.failed_fits + jnp.maximum(failed + updated.failed, ~sound),
-            refits=carry.tally.refits + (solved | updated.solved),
-            best_rounds=carry.tally.best_rounds + jnp.where(regret == 0, late, 0),
-            escaped=escaped,
+    def _as_step(self, carry: Carry, number: Array, arms: ArmSet) -> Step:
+        """The last step, as a metric sees it."""
+        assert carry.circumstances is not None
+        return Step(
+            t=carry.pending.t,
+            count=carry.pending.count,
+            arms=arms,
+            decision=Decision(arm=carry.pending.arm, memo=carry.pending.memo),
+            reward=carry.pending.reward,
+            regret=carry.circumstances.regret,
+            refitted=carry.circumstances.refitted,
+            state=carry.state,
+            env_state=carry.env_state,
+            problem=self.problem,
+            key=self.bandit.key(METRICS, number),
+            _policy=self.policy,
+            _instance=self.instance,
+            _earlier_env_state=carry.circumstances.earlier_env_state,
         )
-        return Carry(state, env_state, feedback, ring, tally)
 
-    def advance(self, carry: Carry, edges: Array) -> tuple[Carry, Record]:
-        """Plays from step edges[0] + 1 on, and records each of the steps edges[1:], which may repeat."""
+    def _readings(self, carry: Carry, number: Array) -> dict[str, Array]:
+        step = None
+        if carry.circumstances is not None:
+            arms = self.bandit.arms(carry.circumstances.earlier_env_state, carry.pending.t)
+            step = self._as_step(carry, number, arms)
+        return {name: totals.reading(name, self.metrics[name], total, step) for name, total in carry.totals.items()}
 
-        def stretch(carry: Carry, ends: tuple[Array, Array]) -> tuple[Carry, Record]:
-            carry = lax.fori_loop(ends[0] + 1, ends[1] + 1, self._step, carry)
-            kept = self._confidence_set(carry.state)
-            return carry, Record(
-                played=carry.tally.played,
-                regret=carry.tally.regret.value,
-                failed_fits=carry.tally.failed_fits,
-                refits=carry.tally.refits,
-                arm=carry.pending.arm,
-                reward=carry.pending.reward,
-                env_state=carry.env_state,
-                diagnostics=firm(self.policy.diagnostics(carry.state)),
-                radius=None if kept is None else jnp.asarray(kept.radius, float),
-                escaped=carry.tally.escaped,
-            )
+    def blank_readings(self, carry: Carry) -> dict[str, Array]:
+        """Zeros in the shape of each metric's value."""
+        return zeros(jax.eval_shape(lambda: self._readings(carry, jnp.ones((), jnp.int32))))
 
-        return lax.scan(stretch, carry, (edges[:-1], edges[1:]))
+
+def _with_entry(ring: Feedback | None, number: Array, feedback: Feedback) -> Feedback | None:
+    if ring is None:
+        return None
+    return jax.tree.map(
+        lambda old, new: lax.dynamic_update_index_in_dim(old, new, number % len(old), 0), ring, feedback
+    )

@@ -1,75 +1,55 @@
-"""A policy's keys and its two steps, which the simulator and `gb.Agent` share."""
+"""A policy's two steps, with their keys. The loop and `gb.Agent` share them."""
 
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array
 
 from glbjax._backend import keys
 from glbjax.core.arms import Arm
 from glbjax.core.policy import Policy, estimates, is_estimate
-from glbjax.core.records import Decision, Feedback, Observation, Problem
+from glbjax.core.problem import Problem
+from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.errors import InputError
+from glbjax.rounds.bandit import POLICY_INIT, SELECT, UPDATE
+from glbjax.rounds.states import check_unchanged, firm
 from glbjax.solvers.estimate import Estimate
 
-# Stored results depend on these numbers: add streams, but never renumber them.
-INSTANCE, ENV_INIT, ARMS, REWARDS, POLICY_INIT, SELECT, UPDATE = range(7)
 
-
-def streams(seed: Array, index: Array) -> Array:
-    """One seed's keys. The policy has no part in them, so every policy meets the same instances, arms and noise."""
-    key = jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), index)
-    return jax.vmap(lambda stream: jax.random.fold_in(key, stream))(jnp.arange(UPDATE + 1))
-
-
-def firm(tree: Any) -> Any:
-    """Arrays with no weak types, so that a carry has the same type on the way in and out."""
-
-    def one(leaf: Any) -> Array:
-        leaf = jnp.asarray(leaf)
-        return lax.convert_element_type(leaf, leaf.dtype) if jax.typeof(leaf).weak_type else leaf
-
-    return jax.tree.map(one, tree)
+def _marked(node: Any) -> Any:
+    if not is_estimate(node):
+        return node
+    return Estimate(
+        theta=node.theta,
+        status=jnp.asarray(node.status, jnp.int32),
+        steps=jnp.asarray(node.steps, jnp.int32),
+        counted=jnp.ones_like(node.counted, bool),
+    )
 
 
 class Counted(NamedTuple):
-    """A state with its estimates marked as counted, whether any was new, and how many of the new ones failed."""
+    """A state whose estimates are marked as counted, and what the count found."""
 
     state: Any
-    solved: Array
+    refitted: Array
+    """Whether any estimate was new."""
     failed: Array
+    """How many solves failed."""
 
     @staticmethod
     def of(state: Any) -> "Counted":
-        solved, failed = jnp.zeros((), bool), jnp.zeros((), jnp.int32)
+        refitted = jnp.zeros((), bool)
+        failed = jnp.zeros((), jnp.int32)
         for estimate in estimates(state):
             new = jnp.logical_not(estimate.counted)
-            solved |= new.any()
+            refitted |= new.any()
             failed += (new & jnp.logical_not(estimate.converged)).sum(dtype=jnp.int32)
+        return Counted(firm(jax.tree.map(_marked, state, is_leaf=is_estimate)), refitted, failed)
 
-        def mark(node: Any) -> Any:
-            if not is_estimate(node):
-                return node
-            status, steps = jnp.asarray(node.status, jnp.int32), jnp.asarray(node.steps, jnp.int32)
-            return Estimate(theta=node.theta, status=status, steps=steps, counted=jnp.ones_like(node.counted, bool))
-
-        return Counted(firm(jax.tree.map(mark, state, is_leaf=is_estimate)), solved, failed)
-
-
-def check_unchanged(method: str, before: Any, after: Any) -> None:
-    def outline(tree: Any) -> dict[str, str]:
-        leaves = jax.tree_util.tree_leaves_with_path(tree)
-        return {f"state{jax.tree_util.keystr(path)}": f"{leaf.dtype}{list(leaf.shape)}" for path, leaf in leaves}
-
-    old, new = outline(before), outline(after)
-    for name in old | new:
-        if old.get(name) != new.get(name):
-            raise InputError(
-                f"{method} changed {name} from {old.get(name, 'absent')} to {new.get(name, 'absent')}; "
-                "a state must keep the structure, shapes and dtypes that init gave it"
-            )
+    def then(self, later: "Counted") -> "Counted":
+        """The later state, with both counts."""
+        return Counted(later.state, self.refitted | later.refitted, self.failed + later.failed)
 
 
 class Learner(NamedTuple):
@@ -83,14 +63,16 @@ class Learner(NamedTuple):
         return Counted.of(self.policy.init(self.problem, self.streams[POLICY_INIT])).state
 
     def select(self, state: Any, observation: Observation, step: Array) -> tuple[Counted, Decision]:
-        out = self.policy.select(self.problem, state, observation, keys.for_round(self.streams[SELECT], step))
-        if not (isinstance(out, tuple) and len(out) == 2 and isinstance(out[1], Decision)):
+        result = self.policy.select(self.problem, state, observation, keys.for_round(self.streams[SELECT], step))
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Decision)):
             raise InputError("select must return (state, Decision(arm=...))")
-        if not isinstance(out[1].arm, Arm):
+        new_state, decision = result
+        if not isinstance(decision.arm, Arm):
             raise InputError("Decision.arm must be an Arm, as arms.best, arms.argmax and arms.take return")
-        after = Counted.of(out[0])
+        after = Counted.of(new_state)
         check_unchanged("select", state, after.state)
-        return after, Decision(arm=firm(out[1].arm), memo=out[1].memo)
+        after = after._replace(failed=after.failed + jnp.logical_not(decision.arm.solved))
+        return after, Decision(arm=firm(decision.arm), memo=decision.memo)
 
     def update(self, state: Any, feedback: Feedback, step: Array) -> Counted:
         """Takes in the reward of that step, with the same key however late it comes."""

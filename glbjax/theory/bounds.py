@@ -43,8 +43,11 @@ def regret_bound(
     """
     problem = Seed(env, horizon, seed, index)
     require_constant(problem)
-    (form, proven), found = choose(problem, delta, sigma, strict), problem.constants()
-    n, d, g = problem.rounds, form.dim, np.asarray(problem.family.dispersion)
+    form, proven = choose(problem, delta, sigma, strict)
+    found = problem.constants()
+    n = problem.rounds
+    d = form.dim
+    g = np.asarray(problem.family.dispersion)
     warmup = proven.warmup if warmup is None else validation.real("warmup", warmup, minimum=0)
     if growth is None:
         factor = 1 + form.concordance
@@ -66,6 +69,7 @@ def switch_bound(env: Environment, *, horizon: Any, growth: float = 0.5, ridge: 
     That ignores the change in H when the fit moves, so it is a proof only for Gaussian rewards.
     """
     problem = Seed(env, horizon)
+    problem.require_prompt_rewards()
     check_whole_line(problem.family, "the bound on switches")
     growth = validation.real("growth", growth, minimum=0, strict=True)
     ridge = validation.real("ridge", ridge, minimum=0, strict=True)
@@ -80,12 +84,18 @@ def ofuglb_bound(env: Environment, *, horizon: Any, seed: int = 0, index: int = 
     It gives a shape to compare with, not a number that regret must stay under. The keywords are those of `constants`.
     """
     problem = Seed(env, horizon, seed, index)
+    problem.require_prompt_rewards()
     check_whole_line(problem.family, "OFUGLB")
-    family, found = problem.family.dominating_family, problem.constants()
-    n, d, reach, g = problem.rounds, problem.dim, problem.reach, np.asarray(family.dispersion)
+    family = problem.family.dominating_family
+    found = problem.constants()
+    n = problem.rounds
+    d = problem.dim
+    reach = problem.reach
+    g = np.asarray(family.dispersion)
     most = evaluate(family.largest_curvature, reach)
     # The paper's L_T for Bernoulli rewards, and otherwise a bound on the mean of the observed one.
-    lipschitz = n * (1 + reach / 2 if isinstance(family, Bernoulli) else (2 * reach * most + np.sqrt(g * most)) / g)
+    per_round = 1 + reach / 2 if isinstance(family, Bernoulli) else (2 * reach * most + np.sqrt(g * most)) / g
+    lipschitz = n * per_round
     logs = np.log(np.maximum(math.e, reach * lipschitz / d)) * np.log(np.maximum(math.e, most * reach * n / d))
     transient = d**2 * family.self_concordance * most * np.sqrt(g) * found.kappa
     return d * np.sqrt(g * n / found.kappa_star * logs) + transient

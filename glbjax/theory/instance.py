@@ -12,13 +12,12 @@ from jaxtyping import Array
 from glbjax import validation
 from glbjax._backend.precision import numerics
 from glbjax.confidence.thesis import evaluate
-from glbjax.core.arms import FiniteArms
 from glbjax.core.environment import Environment
-from glbjax.envs.stationary import Stationary
+from glbjax.core.records import Observation
 from glbjax.errors import InputError
 from glbjax.families.base import Family
 from glbjax.rounds import limits
-from glbjax.rounds.loop import Plan, Run
+from glbjax.rounds.bandit import Bandit
 
 _ROUND_LIMIT = 10**7
 _GRID = np.linspace(-1, 1, 1025)
@@ -29,7 +28,8 @@ def checked_rounds(horizon: Any) -> np.ndarray:
     if np.ndim(horizon) == 0:
         return np.array(validation.integer("horizon", horizon, minimum=1, maximum=limits.HORIZON), float)
     rounds = validation.array("horizon", horizon, ("entry",))
-    if (bad := (rounds < 1) | (rounds > limits.HORIZON) | (rounds != rounds.round())).any():
+    bad = (rounds < 1) | (rounds > limits.HORIZON) | (rounds != rounds.round())
+    if bad.any():
         raise InputError(f"horizon must hold whole rounds from 1 to {limits.HORIZON:,}, got {rounds[bad.argmax()]:g}")
     return rounds
 
@@ -64,34 +64,56 @@ class Seed:
         if not isinstance(env, Environment):
             raise InputError(f"expected one environment, got {type(env).__name__}")
         self.rounds = checked_rounds(horizon)
-        env.check(last := int(self.rounds.max()))
+        last = int(self.rounds.max())
+        env.check(last)
         seed = validation.integer("seed", seed, minimum=0, maximum=2**32 - 1)
         index = validation.integer("index", index, minimum=0, maximum=2**32 - 1)
         with numerics("float64"):
-            self._run = Run(env, None, Plan(last), jnp.uint32(seed), jnp.uint32(index))  # type: ignore[arg-type]
-        problem = self._run.problem
-        self.family, self.dim = problem.family, problem.dim
+            self._bandit = Bandit(env, last, np.uint32(seed), np.uint32(index))
+        if not self._bandit.instance.has_true_theta:
+            raise InputError(f"the theory is about a true theta*, and this {type(env).__name__} has none")
+        problem = self._bandit.problem
+        self.family = problem.family
+        self.dim = problem.dim
         self.arm_bound = float(np.asarray(problem.arm_bound))
         self.reach = float(np.asarray(problem.norm_bound)) * self.arm_bound
-        self.constant = isinstance(self._run.instance, Stationary) and problem.arms is not None
+        self.constant = self._bandit.instance.follows_fixed_model and problem.arms is not None
+
+    def require_prompt_rewards(self) -> None:
+        if self._bandit.problem.delayed:
+            raise InputError("the theorems assume that each reward is known before the next choice, and these are delayed")
 
     def _round(self, t: Array) -> Array:
-        """psi'' at the best arm, the least psi'', and the greatest gap."""
-        state = self._run.first_env_state()
-        arms, theta = self._run.arms(state, t), self._run.instance.theta(state, t)
-        z = arms.rows @ theta if isinstance(arms, FiniteArms) else jnp.linalg.norm(theta) * _GRID
-        family = self.family
-        return jnp.stack([family.curvature(z.max()), family.curvature(z).min(), family.gap(z.max(), z.min())])
+        """psi'' at the best arm, the least psi'', the greatest gap, and how far the regrets are from the model's."""
+        bandit = self._bandit
+        state = bandit.first_state()
+        arms = bandit.arms(state, t)
+        theta = bandit.instance.theta(state, t)
+        z = arms.rows @ theta if arms.finite else jnp.linalg.norm(theta) * _GRID
+        misfit = jnp.zeros(())
+        if arms.finite and not bandit.instance.follows_fixed_model:
+
+            def regret(index: Array) -> Array:
+                return bandit.instance.regret(bandit.problem, state, Observation(t=t, arms=arms), arms.take(index))
+
+            misfit = jnp.abs(jax.vmap(regret)(jnp.arange(len(z))) - self.family.gap(z.max(), z)).max()
+        curvature = self.family.curvature
+        return jnp.stack([curvature(z.max()), curvature(z).min(), self.family.gap(z.max(), z.min()), misfit])
 
     def constants(self) -> Constants:
         needed = np.ones_like(self.rounds, int) if self.constant else self.rounds.astype(int)
         if needed.max() > _ROUND_LIMIT:
             raise InputError(f"where the problem changes, the constants are computed for up to {_ROUND_LIMIT:,} rounds")
         with numerics("float64"):
-            if jax.tree.leaves(self._run.first_env_state()):
+            if jax.tree.leaves(self._bandit.first_state()):
                 raise InputError("this environment keeps a state, so its constants depend on the policy")
             t = jnp.arange(1, needed.max() + 1, dtype=jnp.int32)
-            best, least, gap = np.asarray(lax.map(self._round, t, batch_size=256)).T
+            best, least, gap, misfit = np.asarray(lax.map(self._round, t, batch_size=256)).T
+        if not (misfit <= 1e-6 * gap + 1e-9).all():
+            raise InputError(
+                "the constants are those of a generalized linear model, and this environment's means do not follow "
+                f"one: an arm's regret is {misfit.max():.3g} away from what theta gives"
+            )
         with np.errstate(divide="ignore"):
             return Constants(
                 kappa=worst_kappa(self.family, self.reach),

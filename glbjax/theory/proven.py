@@ -32,23 +32,32 @@ def spread(dim: int, horizon: Any, delta: float) -> Any:
 
 def choose(seed: Seed, delta: float, sigma: float | None, strict: bool) -> tuple[Standard, Parameters]:
     delta = validation.probability("delta", delta)
-    form, n = Standard.of(seed.family, seed.dim, seed.reach, sigma), seed.rounds
-    d, big_m, padded = form.dim, form.concordance, form.padded_bound
+    form = Standard.of(seed.family, seed.dim, seed.reach, sigma)
+    n = seed.rounds
+    d = form.dim
+    big_m = form.concordance
+    padded = form.padded_bound
     ridge = form.ridge(n, delta)
     radius = 2 * np.sqrt(ridge) * padded  # (4.10)
     scale = np.sqrt(2) * radius
     inflation = 1 + 4 * (scale * big_m) ** 2 * d * (1 + np.log(n / delta)) / ridge
     iota = 64 * form.curvature * (big_m * inflation * spread(d, n, delta) * radius) ** 2
     iota += (1 + 2 * big_m * padded) ** 2 + form.curvature
-    reach = form.bound + validation.flag("strict", strict) * (2 * padded + 4 * big_m * padded**2)
+    reach = form.bound
+    if validation.flag("strict", strict):
+        reach = reach + 2 * padded + 4 * big_m * padded**2
     with np.errstate(over="ignore"):
         warmup = np.ceil(1.5 * iota**2 * d * np.asarray(seed.family.dispersion) * worst_kappa(seed.family, reach))
     return form, Parameters(ridge * seed.arm_bound**2, radius, scale, warmup)
 
 
 def require_constant(seed: Seed) -> None:
+    seed.require_prompt_rewards()
     if not seed.constant:
-        raise InputError("the thesis's theorems need a theta* and an arm set that stay the same in every round")
+        raise InputError(
+            "the thesis's theorems need a theta* and an arm set that stay the same in every round, and rewards that "
+            "follow the model"
+        )
 
 
 def parameters(
@@ -81,7 +90,8 @@ def proven_policy(
 
     If the proven warm-up exceeds the horizon, it warns, and the policy warms up for the whole run.
     """
-    seed = Seed(env, horizon := validation.integer("horizon", horizon, minimum=1))
+    horizon = validation.integer("horizon", horizon, minimum=1)
+    seed = Seed(env, horizon)
     require_constant(seed)
     proven = choose(seed, delta, sigma, strict)[1]
     if proven.warmup >= horizon:

@@ -1,0 +1,156 @@
+"""One policy in one environment: checked, sized, and played a block of seeds at a time."""
+
+import copy
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from glbjax._backend import machine
+from glbjax._backend.compiling import tracing
+from glbjax._backend.precision import numerics
+from glbjax.core.environment import Environment
+from glbjax.core.metric import Metric
+from glbjax.core.policy import Policy
+from glbjax.engine import segments
+from glbjax.engine.programs import Built, Programs, shared_programs
+from glbjax.engine.segments import Segment
+from glbjax.engine.settings import Settings
+from glbjax.errors import Refusal
+from glbjax.metrics import standard
+from glbjax.rounds import limits
+from glbjax.rounds.planning import Prepared
+
+
+def _bytes(tree: Any) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+class Pairing:
+    """Building one refuses what cannot run, before the simulation compiles.
+
+    Attributes:
+        env: The environment, as it was given. So are `policy` and the user's `metrics`.
+        prepared: The outcome of the checks, from which `setup`, `plan` and `precision` come.
+        shapes: For each metric that the policy can give, the shape of one value.
+        keeps_rows: Whether the policy keeps a row for every step.
+        block_size: The seeds that are computed together.
+        portion_size: The seeds that are stored together. It is less only where the points of a sweep share a block.
+        block_bytes: A generous estimate of a block's memory.
+        signature: Pairings with equal signatures share their compiled code.
+        rounds: The rounds to record. `ordered` sets it, with `seeds` and `key`.
+        seeds: How many seeds are wanted.
+        key: What its portions are stored under.
+    """
+
+    def __init__(
+        self,
+        env: Environment,
+        policy: Policy,
+        settings: Settings,
+        metrics: dict[str, Metric] | None = None,
+        programs: Programs | None = None,
+    ) -> None:
+        self.env = env
+        self.policy = policy
+        self.metrics = metrics or {}
+        self.settings = settings
+        self.programs = programs or shared_programs(machine.hardware())
+
+        self.prepared = Prepared(
+            env,
+            policy,
+            self.metrics | standard.COVERAGE if settings.coverage else self.metrics,
+            horizon=settings.horizon,
+            precision=settings.precision,
+            seed=settings.seed,
+            no_jumps=None if settings.jump else "jump is False",
+        )
+        self.survey = self.prepared.survey
+        self.setup = self.prepared.setup
+        self.plan = self.prepared.plan
+        self.precision = self.prepared.precision
+        if settings.coverage and not self.survey.has_true_theta:
+            raise Refusal("coverage tests whether the sets hold theta*, and this environment has no true theta")
+        machine.require(4 * _bytes(self.survey.arms), "one seed's arms")
+
+        with numerics(self.precision), tracing():
+            outline = self.programs.outline.trace(self.setup, self.plan).out_info
+        self._carry, records = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), outline)
+        self.shapes = {name: values.shape[1:] for name, values in records.readings.items()}
+        self.keeps_rows = self.prepared.check_rows(self._carry.state)
+        self._choose_sizes(2 * _bytes(self._carry) + 2 * _bytes(records))
+
+        leaves, structure = jax.tree.flatten(self.setup)
+        types = tuple((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
+        self.signature: Any = (structure, types, self.plan, self.precision, self.block_size)
+        self.rounds = np.array([settings.horizon])
+        self.seeds = self.portion_size
+        self.key = ""
+
+    @property
+    def n_arms(self) -> int:
+        """The number of arms, or 1 if they cannot be listed."""
+        return self.survey.arms.rows.shape[0] if self.survey.arms.finite else 1
+
+    @property
+    def caveat(self) -> str | None:
+        """What the policy's paper assumes and this problem lacks."""
+        scope = self.policy.paper_scope
+        return None if scope is None else scope.caveat(self.survey.problem)
+
+    def _choose_sizes(self, carried_bytes: int) -> None:
+        hardware = self.settings.hardware or machine.hardware()
+        dim = self.survey.problem.dim
+        usual = hardware.block_size(self.n_arms, dim, self.keeps_rows, self.policy.uneven_work)
+        self.block_size = self.settings.block_size or usual
+        self.portion_size = self.block_size
+        if self.settings.share_batch:
+            self.portion_size = math.gcd(self.block_size, hardware.portion_size)
+        # Beside two copies of what is carried, XLA holds a few of the solver's operands.
+        copies = 16 if self.policy.uneven_work else 6
+        operands = copies * self.n_arms * (dim + 2) + 8 * dim**2
+        self.block_bytes = self.block_size * (carried_bytes + operands * np.dtype(self.precision).itemsize)
+
+    def ordered(self, rounds: np.ndarray, seeds: int, key: str) -> "Pairing":
+        """The pairing, to be played for its first `seeds` seeds, recorded at `rounds` and stored under `key`."""
+        other = copy.copy(self)
+        other.rounds = rounds
+        other.seeds = seeds
+        other.key = key
+        return other
+
+    def indices(self, portion: int) -> np.ndarray:
+        """The seeds of a portion. The last one runs past the seeds that are wanted, so that all have one size."""
+        first = self.settings.first_seed + portion * self.portion_size
+        return np.arange(first, first + self.portion_size).astype(np.uint32)
+
+    def _arguments(self, indices: np.ndarray, device: Any) -> tuple[Any, ...]:
+        with numerics(self.precision):
+            return jax.device_put((self.setup, np.uint32(self.settings.seed), indices), device)
+
+    def _built(self, device: Any) -> tuple[Built, float]:
+        def build() -> Built:
+            arguments = self._arguments(np.zeros(self.block_size, np.uint32), device)
+            return self.programs.build(self.precision, self.plan, arguments, self._carry, device)
+
+        return self.programs.get((self.signature, device), build)
+
+    def compile(self, device: Any) -> float:
+        """Compiles for a device, and returns the seconds; 0 if that was done before."""
+        _, seconds = self._built(device)
+        return seconds
+
+    def segments(self, indices: np.ndarray, stops: np.ndarray, device: Any) -> Iterator[Segment]:
+        """Plays a block to the horizon. It records the rounds `stops`, or every decision if it jumps."""
+        built, _ = self._built(device)
+        arguments = self._arguments(indices, device)
+        carry, _ = built.start(*arguments)
+        advance = functools.partial(built.advance, *arguments)
+        if self.plan.decisions is None:
+            return segments.by_rounds(advance, carry, stops)
+        most = self.plan.decisions if self.keeps_rows else limits.STEPS
+        return segments.by_jumps(advance, carry, self.plan.horizon, most, type(self.policy).__name__)

@@ -1,0 +1,67 @@
+"""Plays a block in calls that are short enough for a progress bar and for Ctrl-C.
+
+Where the calls end depends on the clock, but the results do not: every call runs the same program.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from glbjax.errors import InputError
+from glbjax.rounds.loop import STOPS, Carry, Record
+
+_SEGMENT_SECONDS = 0.25
+
+Advance = Callable[[Carry, np.ndarray], tuple[tuple[Carry, Record], float]]
+"""`Run.advance` for a block, compiled. It also gives the seconds that it took."""
+
+
+class Segment(NamedTuple):
+    """One call's worth of a block."""
+
+    rounds: int
+    """How far it took the slowest seed."""
+    stops: np.ndarray
+    """The steps that it recorded."""
+    records: Record
+    """Arrays of shape (seeds, STOPS, ...). Past the recorded steps they hold padding."""
+    carry: Carry
+
+
+def by_rounds(advance: Advance, carry: Carry, stops: np.ndarray) -> Iterator[Segment]:
+    """Plays up to the last of `stops`, and records each of them."""
+    t = 0
+    pace = 4
+    while len(stops):
+        next_stops = stops[:STOPS]
+        end = min(t + pace, int(next_stops[-1]))
+        recorded = next_stops[next_stops <= end]
+        edges = np.full(STOPS + 1, end, np.int32)
+        edges[0] = t
+        edges[1 : 1 + len(recorded)] = recorded
+        (carry, records), seconds = advance(carry, edges)
+        yield Segment(end - t, recorded, records, carry)
+
+        affordable = (end - t) * _SEGMENT_SECONDS / max(seconds, 1e-6)
+        pace = max(1, int(min(affordable, 4 * pace)))
+        t = end
+        stops = stops[len(recorded) :]
+
+
+def by_jumps(advance: Advance, carry: Carry, horizon: int, most_decisions: int, name: str) -> Iterator[Segment]:
+    """Plays until every seed has reached the horizon, and records each decision."""
+    t = 0
+    decisions = 0
+    while t < horizon:
+        if decisions >= most_decisions:
+            raise InputError(
+                f"{name} made more than {most_decisions:,} decisions, which is all that this jumped run has room for; "
+                "pass jump=False"
+            )
+        edges = np.arange(decisions, decisions + STOPS + 1, dtype=np.int32)
+        (carry, records), _ = advance(carry, edges)
+        slowest = int(np.asarray(carry.played).min())
+        yield Segment(slowest - t, edges[1:], records, carry)
+        t = slowest
+        decisions += STOPS

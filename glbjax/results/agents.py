@@ -1,0 +1,70 @@
+"""The file of a saved agent: a .npz archive with a JSON header, and each array under its path in the state."""
+
+import io
+import json
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from glbjax._backend import keys
+from glbjax.errors import InputError
+from glbjax.results import files
+
+FORMAT = "glbjax agent"
+FORMAT_VERSION = 2
+"""Version 1 lacks each arm's `solved`, and describes the policy and the family by their public fields only."""
+
+
+def named(prefix: str, tree: Any) -> dict[str, np.ndarray]:
+    """The arrays of a pytree, by their paths."""
+    leaves = jax.tree_util.tree_leaves_with_path(tree)
+    return {prefix + jax.tree_util.keystr(path): keys.to_numpy(leaf) for path, leaf in leaves}
+
+
+class SavedAgent(NamedTuple):
+    path: Path
+    header: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+    def filled(self, prefix: str, like: Any, *leading: int) -> Any:
+        """A pytree like the given one, with the file's arrays, which have any `leading` axes in front."""
+
+        def one(path: Any, leaf: Any) -> Any:
+            name = prefix + jax.tree_util.keystr(path)
+            shape = (*leading, *keys.to_numpy(leaf).shape)
+            if name not in self.arrays and name.endswith(".solved") and self.header["format_version"] == 1:
+                return np.ones(shape, bool)
+            if name not in self.arrays or self.arrays[name].shape != shape:
+                raise InputError(f"{self.path} holds another kind of state than this policy keeps")
+            return keys.from_numpy(self.arrays[name], leaf)
+
+        return jax.tree_util.tree_map_with_path(one, like)
+
+
+def write(path: Path, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+    """It replaces only another such file."""
+    if path.exists() and path.stat().st_size > 0:
+        read(path)
+    data = io.BytesIO()
+    text = json.dumps({"format": FORMAT, "format_version": FORMAT_VERSION, **header})
+    np.savez_compressed(data, allow_pickle=False, header=text, **arrays)
+    files.write(path, data.getbuffer())
+
+
+def read(path: Path) -> SavedAgent:
+    data = io.BytesIO(path.read_bytes())
+    try:
+        arrays = dict(np.lib.npyio.NpzFile(data))
+        header = json.loads(arrays["header"].item())
+        known = header["format"] == FORMAT
+    except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, TypeError, EOFError):
+        known = False
+    if not known:
+        raise InputError(f"{path} is not a saved agent, or is damaged")
+    if header["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{path} was written by a later version of glbjax")
+    return SavedAgent(path, header, arrays)

@@ -1,0 +1,79 @@
+"""The metrics of one seed: their totals, and the values that are read from them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from glbjax import validation
+from glbjax.core.metric import Metric, Step, measures
+from glbjax.errors import InputError, Refusal
+from glbjax.metrics import standard
+from glbjax.rounds.states import check_unchanged, firm
+
+Totals = dict[str, Any]
+"""By the metric's name. One that the policy cannot give is absent."""
+
+
+def start_totals(metrics: Mapping[str, Metric], example: Step, reasons: dict[str, str]) -> Totals:
+    """The totals before round 1. Each metric is tried on the example, and `reasons` gets why one cannot be given."""
+    totals = {}
+    for name, metric in metrics.items():
+        try:
+            totals[name] = _first_total(name, metric, example)
+        except Refusal as refusal:
+            reasons[name] = str(refusal)
+        except Exception as error:
+            _refuse_misspelling(name, error)
+            if name in standard.ALWAYS | standard.COVERAGE or not _asks_for_what_is_absent(error):
+                error.add_note(f"while tracing the metric {name!r}")
+                raise
+            reasons[name] = f"{type(error).__name__}: {error}"
+    return totals
+
+
+def _asks_for_what_is_absent(error: Exception) -> bool:
+    """Whether it is what `step.state.history` or `step.diagnostics["x"]` raises for a policy with another state."""
+    return isinstance(error, LookupError | AttributeError | TypeError) and not isinstance(
+        error, jax.errors.JAXTypeError | jax.errors.JAXIndexError
+    )
+
+
+def _refuse_misspelling(name: str, error: Exception) -> None:
+    if isinstance(error, AttributeError) and isinstance(error.obj, Step):
+        known = [part for part in dir(error.obj) if not part.startswith("_")]
+        advice = validation.suggestion(error.name, known)
+        raise InputError(f"metric {name!r} reads step.{error.name}, which does not exist. {advice}") from None
+
+
+def _first_total(name: str, metric: Metric, example: Step) -> Any:
+    total = firm(metric.init(example.problem))
+    after = jax.eval_shape(lambda: firm(metric.update(total, example)))
+    if jax.tree.structure(total) == jax.tree.structure(after):
+        total = jax.tree.map(_widened, total, after)
+    check_unchanged(f"the update of metric {name!r}", total, after, "total")
+    jax.eval_shape(lambda: reading(name, metric, total, example))
+    return total
+
+
+def _widened(first: Array, later: jax.ShapeDtypeStruct) -> Array:
+    """Lets a total start from a plain 0."""
+    if first.ndim == 0 and jnp.issubdtype(first.dtype, jnp.number):
+        return jnp.full(later.shape, first, later.dtype)
+    return first
+
+
+def updated(metrics: Mapping[str, Metric], totals: Totals, step: Step) -> Totals:
+    return {name: firm(metrics[name].update(total, step)) for name, total in totals.items()}
+
+
+def reading(name: str, metric: Metric, total: Any, step: Step | None) -> Array:
+    """A metric's value. Only one that overrides `measure` needs the step."""
+    value = metric.measure(total, step) if step is not None and measures(metric) else metric.read(total)
+    if value is None:
+        raise Refusal("it gave None")
+    if isinstance(value, Mapping | str):
+        raise InputError(f"metric {name!r} must give a number or an array, got {type(value).__name__}")
+    return firm(jnp.asarray(value))
