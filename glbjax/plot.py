@@ -1,8 +1,8 @@
 """Figures. Each function returns matplotlib axes, and accepts `ax=`."""
 
-from glbjax.analysis.curves import radius, refits, regret
+from glbjax.analysis.curves import curve, radius, refits, regret
 from glbjax.analysis.outcomes import cost, distribution
 from glbjax.analysis.sets import confidence_set
 from glbjax.analysis.swept import heatmap, sweep
 
-__all__ = ["confidence_set", "cost", "distribution", "heatmap", "radius", "refits", "regret", "sweep"]
+__all__ = ["confidence_set", "cost", "curve", "distribution", "heatmap", "radius", "refits", "regret", "sweep"]

@@ -2,6 +2,7 @@
 
 import csv
 import html
+import json
 import os
 import re
 import shutil
@@ -15,7 +16,7 @@ from scipy import stats
 
 import glbjax as gb
 from glbjax.cli import main
-from glbjax.report import findings
+from glbjax.report import findings, page
 
 ENV = gb.envs.FixedArms([[1.0], [0.0]], [1.0], gb.families.Gaussian())
 LABELS = ["<b>", "=1+1", "a_b & 5%", "$x", "../up", "[\\z{"]
@@ -56,6 +57,98 @@ def test_tail_stuck_slope_and_ties():
         gb.differences(runs, baseline="2")
 
 
+ODD = "../<b>$\\frac{$"
+
+
+@pytest.fixture
+def measured():
+    """Two environments and three policies. The second policy gives no `ODD`, and "pair" is padded to three entries."""
+    rng = np.random.default_rng(0)
+    shape = (2, 3, 8, 4)
+    runs = synthetic(rng.random(shape).cumsum(-1), t=(1, 10, 100, 1000))
+    dims = runs.regret.dims
+    runs["seconds"] = runs["compile_seconds"] = (dims[:2], np.ones(shape[:2]))
+    runs[ODD] = (dims, rng.normal(size=shape))
+    runs[ODD][:, 1] = np.nan
+    runs["pulls"] = ((*dims, "arm"), rng.integers(0, 9, (*shape, 40)))
+    runs["pair"] = ((*dims, "pair_1"), rng.random((*shape, 3)) + np.array([0, 0, np.nan]))
+    runs["last"] = (dims[:3], np.ones(shape[:3]))
+    runs["never"] = runs.regret * np.nan
+    metrics = {name: {"kind": "<i>Mine"} for name in (ODD, "pulls", "pair", "last", "never")}
+    return runs.assign_attrs(configuration=json.dumps({"metrics": metrics}), versions="{}", device="cpu")
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def test_a_curve_is_the_mean_and_its_band(measured):
+    axes = gb.plot.curve(measured, ODD, level=0.9)
+    values = measured[ODD].values[1, 2]
+    assert len(axes) == 2 and legend(axes[1]) == ["0", "2"] and axes[1].get_ylabel() == ODD
+    np.testing.assert_allclose(axes[1].lines[1].get_xydata(), np.c_[measured.t, values.mean(0)])
+    band = axes[1].collections[1].get_paths()[0].vertices
+    heights = band[band[:, 0] == 10, 1]
+    np.testing.assert_allclose(
+        [heights.min(), heights.max()], stats.ttest_1samp(values[:, 1], 0).confidence_interval(0.9)
+    )
+    assert axes[1].lines[1].get_color() == gb.plot.regret(measured)[1].lines[2].get_color()
+
+
+def test_a_curve_of_a_selection(measured):
+    ax = gb.plot.curve(measured.sel(arm=3, environment="1", policy="2"), "pulls", band="quantile")
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), measured.pulls.values[1, 2, :, :, 3].mean(0))
+    ax = gb.plot.curve(measured.assign(high=measured.regret > 1).isel(environment=0, seed=0), "high")
+    np.testing.assert_array_equal(ax.lines[0].get_ydata(), measured.regret[0, 0, 0] > 1)
+
+
+def test_a_logarithmic_curve_hides_no_value(measured):
+    one = measured.isel(environment=0)
+    assert gb.plot.curve(one, "regret", log=True).get_yscale() == "log"
+    assert gb.plot.curve(one.assign(zero=0 * one.regret), "zero", log=True).get_yscale() == "linear"
+    ax = gb.plot.curve(one, ODD, log=True)
+    assert ax.get_yscale() == "symlog" and ax.get_ylim()[0] < one[ODD].mean("seed").min() < 0
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_gap_in_a_curve_is_explained(measured, bad):
+    measured[ODD][0, 0, 5, 2] = bad
+    measured[ODD][0, 2, :, 0] = bad
+    measured[ODD][1] = np.nan
+    first, second = gb.plot.curve(measured, ODD)
+    assert legend(first) == ["0 (not finite in 1 of the seeds)", "2"]
+    assert not second.lines and second.texts[0].get_text() == "no policy has values here"
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("puls", "unknown variable 'puls'. Did you mean 'pulls'?"),
+        ("pulls", "gb.plot.curve(runs.sel(arm=0), 'pulls')"),
+        ("spaced", "runs.sel({'a b_1': 0, 'a b_2': 0})"),
+        ("last", "not recorded over the rounds"),
+        ("never", "none of these policies gives it"),
+        ("averaged", "lacks the dimension 'seed'"),
+    ],
+)
+def test_what_is_no_curve_is_refused(measured, name, message):
+    measured["spaced"] = measured.regret.expand_dims({"a b_1": 2, "a b_2": 2})
+    measured["averaged"] = measured.regret.mean("seed")
+    with pytest.raises(ValueError, match=re.escape(message)):
+        gb.plot.curve(measured, name)
+
+
+def test_the_report_draws_each_metric_or_says_why_not(measured, tmp_path):
+    one = measured.isel(environment=0)
+    text = page.write(one, tmp_path / "report", "title").read_text(encoding="utf-8")
+    drawn = {path.name for path in tmp_path.rglob("metric*")}
+    assert drawn == {"metric-1.pdf", "metric-3-0.pdf", "metric-3-1.pdf"}
+    assert "<b>" not in text and "<i>" not in text and f"the metric {ODD}." in html.unescape(text)
+    assert re.findall(r"Not drawn: '(\w+)'", html.unescape(text)) == ["pulls", "last", "never"]
+    page.write(one.drop_vars([ODD, "pair"]), tmp_path / "report", "title")
+    assert not list(tmp_path.rglob("metric*"))
+
+
 @pytest.fixture(scope="module")
 def runs():
     policies = gb.sweep({LABELS[0]: Leaning()}, scale=[0.1, 0.4, 1.6], best=[0, 1])
@@ -89,9 +182,9 @@ def report(runs, tmp_path_factory):
 
 
 def test_the_report_is_whole_and_labels_stay_text(report, runs):
-    page = (report / "index.html").read_text(encoding="utf-8")
-    assert "<b>" not in page and all(html.escape(label) in page for label in LABELS) and "1 fits failed" in page
-    links = {link for link in re.findall(r'(?:href|src)="([^"]*)"', page) if not link.startswith("data:")}
+    text = (report / "index.html").read_text(encoding="utf-8")
+    assert "<b>" not in text and all(html.escape(label) in text for label in LABELS) and "1 fits failed" in text
+    links = {link for link in re.findall(r'(?:href|src)="([^"]*)"', text) if not link.startswith("data:")}
     assert links == {path.name for path in report.glob("[!.]*")} - {"index.html"} and "heatmap-1.pdf" in links
     assert [path.name for path in report.parents[1].iterdir()] == ["results"]
     rows = list(csv.DictReader((report / "summary.csv").read_text(encoding="utf-8-sig").splitlines()))

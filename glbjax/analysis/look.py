@@ -1,11 +1,13 @@
 """What the figures share: panels, colours, legends and titles. Users' labels are never read as formulas."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from glbjax.analysis.wording import counted
 from glbjax.errors import InputError
 
 # Okabe and Ito's palette, less its yellow, which vanishes on white. Dashes tell the curves apart without colour.
@@ -21,7 +23,9 @@ _INSIDE = 5
 def style(i: int, marked: bool = False) -> dict[str, Any]:
     """The look of curve number i."""
     line = {"color": _COLOURS[i % len(_COLOURS)], "linestyle": _DASHES[i % len(_DASHES)], "linewidth": 1.8}
-    return line | ({"marker": _MARKERS[i % len(_MARKERS)], "markersize": 5} if marked else {})
+    if marked:
+        line |= {"marker": _MARKERS[i % len(_MARKERS)], "markersize": 5}
+    return line
 
 
 def panels(ax: Any, count: int, what: str = "environment", *, entries: Sequence[str] = (), rows: int = 0) -> np.ndarray:
@@ -40,39 +44,59 @@ def panels(ax: Any, count: int, what: str = "environment", *, entries: Sequence[
             from matplotlib import pyplot  # importing it picks a backend, which importing glbjax should not
 
             ax = pyplot.figure()
-        beside = _INSIDE < len(entries) <= STYLES
-        columns = min(count, 2 if beside or count == 4 else 3)
-        width = 6.4 + beside * (0.8 + 0.07 * min(40, max(map(len, entries), default=0)))
-        height = max(4.4, 1.2 + 0.28 * rows, beside * (1 + 0.2 * sum(1 + len(entry) // 40 for entry in entries)))
-        ax.set_size_inches(width * columns, height * -(-count // columns))
-        ax.set_layout_engine("constrained")
-        ax = [ax.add_subplot(-(-count // columns), columns, 1 + i) for i in range(count)]
+        ax = _fill(ax, count, entries, rows)
     axes = np.array(ax, dtype=object).ravel()
     if len(axes) != count:
         raise InputError(f"{count} {what}(s) need as many axes, got {len(axes)}; select with runs.sel(...)")
     return axes
 
 
+def _fill(figure: Any, count: int, entries: Sequence[str], named_rows: int) -> list[Any]:
+    """Sizes an empty figure, in inches, and adds `count` panels to it."""
+    width = 6.4
+    height = max(4.4, 1.2 + 0.28 * named_rows)
+    legend_beside = _INSIDE < len(entries) <= STYLES
+    if legend_beside:
+        longest = min(40, max(map(len, entries)))
+        legend_lines = sum(1 + len(entry) // 40 for entry in entries)
+        width += 0.8 + 0.07 * longest
+        height = max(height, 1 + 0.2 * legend_lines)
+    most_columns = 2 if legend_beside or count == 4 else 3
+    columns = min(count, most_columns)
+    rows = math.ceil(count / columns)
+    figure.set_size_inches(width * columns, height * rows)
+    figure.set_layout_engine("constrained")
+    return [figure.add_subplot(rows, columns, 1 + i) for i in range(count)]
+
+
 def returned(axes: np.ndarray) -> Any:
+    """What a plot returns: its one panel, or the array of them."""
     return axes[0] if len(axes) == 1 else axes
 
 
 def wrapped(label: Any, width: int = 40) -> str:
+    """The label on at most three lines of `width` characters."""
     return textwrap.fill(str(label), width, max_lines=3, placeholder="…")
 
 
 def add_legend(ax: Any, handles: list[Any], labels: list[str], beside: bool = False) -> None:
-    """A $ starts no formula, and a leading _ hides nothing. Past `STYLES` curves a legend could not tell them apart."""
+    """Adds a legend of plain text, in which a $ starts no formula and a leading _ hides nothing.
+
+    With more than `STYLES` curves a legend could not tell them apart, so it only counts them.
+    """
     if len(labels) > STYLES:
-        handles, labels = [ax.plot([], [], " ")[0]], [f"{len(labels):,} curves; select fewer for a legend"]
+        handles = ax.plot([], [], " ")
+        labels = [f"{len(labels):,} curves; select fewer for a legend"]
     place: dict[str, Any] = {}
     if beside or len(labels) > _INSIDE:
         place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "fontsize": "small"}
-    for text in ax.legend(handles, list(map(wrapped, labels)), frameon=False, handlelength=3, **place).get_texts():
+    legend = ax.legend(handles, list(map(wrapped, labels)), frameon=False, handlelength=3, **place)
+    for text in legend.get_texts():
         text.set_parse_math(False)
 
 
 def name_ticks(axis: Any, labels: Sequence[Any]) -> None:
+    """Puts the labels, as plain text, at 0, 1, 2 and so on."""
     axis.set_ticks(range(len(labels)), list(map(wrapped, labels)), parse_math=False)
 
 
@@ -89,13 +113,18 @@ def finish(ax: Any, title: str, caption: str, x: str, y: str) -> None:
 
 def count_of(seeds: Sequence[int]) -> str:
     """The seeds behind the curves of a panel, which differ in a partial folder."""
-    least, most = min(seeds, default=0), max(seeds, default=0)
-    return f"{least:,} to {most:,} seeds" if least < most else f"{most:,} seed{'s' * (most != 1)}"
+    least = min(seeds, default=0)
+    most = max(seeds, default=0)
+    if least < most:
+        return f"{least:,} to {most:,} seeds"
+    return counted(most, "seed")
 
 
 def flagged(label: str, failed_fits: np.ndarray) -> str:
-    failing = np.count_nonzero(failed_fits)
-    return f"{label} (failed fits in {failing:,} of the seeds)" if failing else label
+    """A policy's label, with the number of seeds in which a fit failed, if there are any."""
+    if failing := np.count_nonzero(failed_fits):
+        return f"{label} (failed fits in {failing:,} of the seeds)"
+    return label
 
 
 def log_axis(ax: Any, which: str, values: np.ndarray) -> None:

@@ -14,7 +14,7 @@ _ROW_LIMIT = 100
 
 
 def final_regret(runs: xr.Dataset) -> str:
-    """The name of an axis."""
+    """The label of an axis that shows the regret at the last recorded round."""
     return f"regret after {runs.t.values[-1]:,} rounds"
 
 
@@ -31,7 +31,9 @@ def distribution(runs: xr.Dataset, *, ax: Any = None) -> Any:
         )
     axes = look.panels(ax, runs.sizes["environment"], rows=runs.sizes["policy"])
     for i, panel in enumerate(axes):
-        row = [pairing for pairing in pairings(runs, i) if pairing.played.any()] or list(pairings(runs, i))
+        row = [pairing for pairing in pairings(runs, i) if pairing.played.any()]
+        if not row:
+            row = list(pairings(runs, i))
         finals = [pairing.values("regret")[:, -1] for pairing in row]
         drawn = panel.boxplot(
             finals,
@@ -47,15 +49,25 @@ def distribution(runs: xr.Dataset, *, ax: Any = None) -> Any:
         )
         for pairing, box in zip(row, drawn["boxes"], strict=True):
             box.set_facecolor((look.style(pairing.place[1])["color"], 0.55))
-        look.name_ticks(panel.yaxis, [look.flagged(p.policy, p.values("failed_fits")) for p in row])
+        labels = [look.flagged(pairing.policy, pairing.values("failed_fits")) for pairing in row]
+        look.name_ticks(panel.yaxis, labels)
         panel.set_ylim(len(row) - 0.5, -0.5)
-        sound = [values for values in finals if len(values) and np.median(values) > 0]
-        if sound and max(map(np.max, sound)) > 30 * (least := min(map(np.median, sound))):
-            panel.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(least)), linscale=0.5)
-            panel.set_xlim(0, 1.3 * max(map(np.max, sound)))
+        _scale_for_long_tails(panel, finals)
         caption = f"{look.count_of(list(map(len, finals)))}; box: middle 50%; whiskers: 90%; diamond: mean"
         look.finish(panel, str(runs.environment.values[i]), caption, final_regret(runs), "")
     return look.returned(axes)
+
+
+def _scale_for_long_tails(ax: Any, finals: list[np.ndarray]) -> None:
+    """Makes the horizontal axis logarithmic if the worst seed would squeeze the boxes."""
+    positive = [values for values in finals if len(values) and np.median(values) > 0]
+    if not positive:
+        return
+    worst = max(map(np.max, positive))
+    least_median = min(map(np.median, positive))
+    if worst > 30 * least_median:
+        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(least_median)), linscale=0.5)
+        ax.set_xlim(0, 1.3 * worst)
 
 
 def cost(runs: xr.Dataset, *, ax: Any = None, level: float = 0.95) -> Any:
@@ -63,19 +75,24 @@ def cost(runs: xr.Dataset, *, ax: Any = None, level: float = 0.95) -> Any:
 
     The bars are confidence intervals at `level`. Compiling is left out.
     """
-    runs, level = whole(runs), validation.probability("level", level)
+    runs = whole(runs)
+    level = validation.probability("level", level)
     axes = look.panels(ax, runs.sizes["environment"], entries=list(map(str, runs.policy.values)))
     for i, panel in enumerate(axes):
-        marks, labels, seeds = [], [], []
+        marks = []
+        labels = []
+        seeds = []
         for j, pairing in enumerate(pairings(runs, i)):
-            if pairing.played.any():
-                mean, low, high = mean_interval(pairing.values("regret")[:, -1], level)
-                # The seeds that a partial folder lacks are charged at the pace of the others.
-                seconds, style = runs.seconds.values[i, j] / pairing.played.mean(), look.style(j, marked=True)
-                panel.vlines(seconds, low, high, color=style["color"], linewidth=1)
-                marks += panel.plot(seconds, mean, **style | {"linestyle": "none", "markersize": 7})
-                labels.append(look.flagged(pairing.policy, pairing.values("failed_fits")))
-                seeds.append(int(pairing.played.sum()))
+            if not pairing.played.any():
+                continue
+            mean, low, high = mean_interval(pairing.values("regret")[:, -1], level)
+            # The seeds that a partial folder lacks are charged at the pace of the others.
+            seconds = runs.seconds.values[i, j] / pairing.played.mean()
+            style = look.style(j, marked=True) | {"linestyle": "none", "markersize": 7}
+            panel.vlines(seconds, low, high, color=style["color"], linewidth=1)
+            marks += panel.plot(seconds, mean, **style)
+            labels.append(look.flagged(pairing.policy, pairing.values("failed_fits")))
+            seeds.append(int(pairing.played.sum()))
         if marks:
             look.add_legend(panel, marks, labels, beside=True)
             times = np.concatenate([mark.get_xdata() for mark in marks])

@@ -29,20 +29,24 @@ def confidence_set(
     named = dict(sets) if isinstance(sets, Mapping) else {"confidence set": sets}
     if not named or not all(isinstance(one, LikelihoodRatioSet) and one.center.shape == (2,) for one in named.values()):
         raise InputError("expected sets from gb.confidence.likelihood_ratio on two features, or a mapping of them")
-    if theta is not None and (theta := validation.array("theta", theta, ("feature",))).shape != (2,):
-        raise InputError(f"theta must have 2 entries, got {len(theta)}")
+    if theta is not None:
+        theta = validation.array("theta", theta, ("feature",))
+        if len(theta) != 2:
+            raise InputError(f"theta must have 2 entries, got {len(theta)}")
     ax = panels(ax, 1, "plot")[0]
 
     angles = np.linspace(0, 2 * np.pi, _DIRECTIONS + 1)
     circle = np.c_[np.cos(angles), np.sin(angles)]
-    handles, labels = [], [str(label) for label in named]
+    handles = []
+    labels = [str(label) for label in named]
     for i, one in enumerate(named.values()):
         # A convex set is traced out by its farthest point in each direction, however thin it is.
         outline = one._farthest(circle)[1].T
         handles += ax.plot(*outline, **style(i))
         ax.fill(*outline, color=handles[-1].get_color(), alpha=0.12, linewidth=0)
         centre = ax.plot(*one.center, "o", color="0.3", markersize=4)
-    handles, labels = handles + centre, [*labels, "estimate"]
+    handles += centre
+    labels.append("estimate")
     if theta is not None:
         handles += ax.plot(*theta, "*", color="black", markersize=12)
         labels.append("theta*")

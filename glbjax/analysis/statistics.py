@@ -11,22 +11,30 @@ from glbjax import validation
 from glbjax.errors import InputError
 from glbjax.results.assembly import dimensions_of
 
-_DIMENSIONS = ("environment", "policy", "seed", "t")
+DIMENSIONS = ("environment", "policy", "seed", "t")
 STUCK = 0.1
 """A run is stuck if less than this share of its last tenth of rounds is on a best arm."""
 
 
 def whole(runs: xr.Dataset) -> xr.Dataset:
     """The runs with every dimension in place and in order, also after a selection such as `sel(policy=...)`."""
-    if not isinstance(runs, xr.Dataset) or "regret" not in runs or not set(_DIMENSIONS) <= set(runs.coords):
+    if not isinstance(runs, xr.Dataset) or "regret" not in runs or not set(DIMENSIONS) <= set(runs.coords):
         raise InputError("expected the Dataset that gb.simulate or gb.load returns, or a selection from it")
-    for name in (name for name in _DIMENSIONS if name not in runs.dims):
-        # Only the curves have rounds, and only those and the counts have seeds.
-        apart = [one for one in runs.data_vars if name in _DIMENSIONS[2:] and name not in dimensions_of(str(one))]
-        runs = runs.drop_vars(apart).expand_dims(name).assign({one: runs[one].variable for one in apart})
+    for dimension in DIMENSIONS:
+        if dimension not in runs.dims:
+            runs = _restored(runs, dimension)
     if runs.regret.size == 0:
         raise InputError("the selection holds no runs")
-    return runs.transpose(*_DIMENSIONS, ...)
+    return runs.transpose(*DIMENSIONS, ...)
+
+
+def _restored(runs: xr.Dataset, dimension: str) -> xr.Dataset:
+    """The runs with a dimension that a selection dropped, in the variables that had it."""
+    without = []
+    if dimension in ("seed", "t"):
+        without = [name for name in runs.data_vars if dimension not in dimensions_of(str(name))]
+    unchanged = {name: runs[name].variable for name in without}
+    return runs.drop_vars(without).expand_dims(dimension).assign(unchanged)
 
 
 class Pairing(NamedTuple):
@@ -34,6 +42,7 @@ class Pairing(NamedTuple):
 
     runs: xr.Dataset
     place: tuple[int, int]
+    """The positions of the environment and of the policy."""
 
     @property
     def policy(self) -> str:
@@ -54,6 +63,7 @@ class Pairing(NamedTuple):
 
 
 def pairings(runs: xr.Dataset, environment: int) -> Iterator[Pairing]:
+    """Each policy in the environment at that position."""
     return (Pairing(runs, (environment, policy)) for policy in range(runs.sizes["policy"]))
 
 
@@ -61,10 +71,15 @@ def mean_interval(values: np.ndarray, level: float) -> tuple[np.ndarray, np.ndar
     """The mean over the first axis, and the ends of Student's interval for it. One value has no interval: NaN."""
     from scipy import special  # slow to import
 
-    n = len(values)
-    mean = values.mean(axis=0) if n else np.full(values.shape[1:], np.nan)[()]
-    half = np.nan if n < 2 else special.stdtrit(n - 1, (1 + level) / 2) * values.std(axis=0, ddof=1) / np.sqrt(n)
-    return mean, mean - half, mean + half
+    count = len(values)
+    if count == 0:
+        unknown = np.full(values.shape[1:], np.nan)[()]
+        return unknown, unknown, unknown
+    mean = values.mean(axis=0)
+    half_width = np.nan
+    if count > 1:
+        half_width = special.stdtrit(count - 1, (1 + level) / 2) * values.std(axis=0, ddof=1) / np.sqrt(count)
+    return mean, mean - half_width, mean + half_width
 
 
 def _tail_mean(values: np.ndarray, quantile: float) -> float:
@@ -74,7 +89,7 @@ def _tail_mean(values: np.ndarray, quantile: float) -> float:
 
 
 def _slope(rounds: np.ndarray, regret: np.ndarray) -> float:
-    """Of log regret against log rounds, between the last round and the recorded one nearest to a tenth of it."""
+    """The slope of log regret against log rounds, from the recorded round nearest to a tenth of the last."""
     if len(rounds) < 2:
         return np.nan
     first = np.abs(np.log(10 * rounds[:-1] / rounds[-1])).argmin()
@@ -85,26 +100,35 @@ def _slope(rounds: np.ndarray, regret: np.ndarray) -> float:
 
 def _summary_row(pairing: Pairing, level: float, quantile: float) -> dict[str, Any]:
     def values(name: str) -> np.ndarray:
+        """The variable, with one seed of NaN if none was played."""
         found = pairing.values(name)
-        return found if len(found) else np.full((1, *found.shape[1:]), np.nan)
+        if not len(found):
+            return np.full((1, *found.shape[1:]), np.nan)
+        return found
 
-    regret, share = values("regret"), values("best_arm_share")
+    regret = values("regret")
+    share = values("best_arm_share")
     final = regret[:, -1]
-    return {
+    mean, low, high = mean_interval(final, level)
+    row = {
         "seeds": int(pairing.played.sum()),
-        **dict(zip(("mean", "ci_low", "ci_high"), mean_interval(final, level), strict=True)),
+        "mean": mean,
+        "ci_low": low,
+        "ci_high": high,
         "median": np.median(final),
         f"q{100 * quantile:g}": np.quantile(final, quantile),
         "tail_mean": _tail_mean(final, quantile),
         "stuck": np.nan if np.isnan(share).any() else (share < STUCK).mean(),
         "slope": _slope(pairing.runs.variables["t"].values, regret.mean(axis=0)),
         "failed_fits": int(pairing.values("failed_fits").sum()),
-        **({"escaped": values("escaped").mean()} if "escaped" in pairing.runs else {}),
     }
+    if "escaped" in pairing.runs:
+        row["escaped"] = values("escaped").mean()
+    return row
 
 
 def _frame(runs: xr.Dataset, rows: list[dict[str, Any]]) -> pd.DataFrame:
-    index = pd.MultiIndex.from_product([runs.environment.values, runs.policy.values], names=_DIMENSIONS[:2])
+    index = pd.MultiIndex.from_product([runs.environment.values, runs.policy.values], names=DIMENSIONS[:2])
     return pd.DataFrame(rows, index)
 
 
@@ -124,7 +148,8 @@ def summary(runs: xr.Dataset, *, level: float = 0.95, quantile: float = 0.95) ->
         (of log mean regret against log rounds, over the last factor of ten) and `failed_fits` (summed over the seeds).
         Runs with `coverage` add `escaped`, the share of seeds in which theta* ever left the confidence set.
     """
-    level, quantile = validation.probability("level", level), validation.probability("quantile", quantile)
+    level = validation.probability("level", level)
+    quantile = validation.probability("quantile", quantile)
     runs = whole(runs)
     every = (pairing for i in range(runs.sizes["environment"]) for pairing in pairings(runs, i))
     return _frame(runs, [_summary_row(pairing, level, quantile) for pairing in every])
@@ -133,24 +158,36 @@ def summary(runs: xr.Dataset, *, level: float = 0.95, quantile: float = 0.95) ->
 def _difference_row(own: Pairing, other: Pairing, level: float) -> dict[str, Any]:
     final = own.runs.variables["regret"].values[..., -1]
     gaps = (final[own.place] - final[other.place])[own.played & other.played]
+    mean, low, high = mean_interval(gaps, level)
+    wins = (1 - np.sign(gaps)) / 2  # a tie is half a win
     return {
         "baseline": other.policy,
         "seeds": len(gaps),
-        **dict(zip(("mean", "ci_low", "ci_high"), mean_interval(gaps, level), strict=True)),
-        "chance_better": mean_interval((1 - np.sign(gaps)) / 2, level)[0],
+        "mean": mean,
+        "ci_low": low,
+        "ci_high": high,
+        "chance_better": mean_interval(wins, level)[0],
     }
 
 
 def shared_seeds(row: list[Pairing]) -> np.ndarray:
     """The seeds that every policy has played, apart from those that have played none."""
-    return np.logical_and.reduce([one.played for one in row if one.played.any()] or [row[0].played])
+    played = [pairing.played for pairing in row if pairing.played.any()]
+    if not played:
+        return row[0].played
+    return np.logical_and.reduce(played)
 
 
 def _leader(row: list[Pairing]) -> Pairing:
     """The policy of least mean regret. Means over different seeds would compare different problems."""
-    shared, final = shared_seeds(row), row[0].runs.variables["regret"].values[..., -1]
-    seeds = [one.played & shared if shared.any() else one.played for one in row]
-    means = [final[one.place][own].mean() if own.any() else np.inf for one, own in zip(row, seeds, strict=True)]
+    shared = shared_seeds(row)
+    final = row[0].runs.variables["regret"].values[..., -1]
+    means = []
+    for pairing in row:
+        seeds = pairing.played
+        if shared.any():
+            seeds = seeds & shared
+        means.append(final[pairing.place][seeds].mean() if seeds.any() else np.inf)
     return row[np.nan_to_num(means, nan=np.inf).argmin()]
 
 
@@ -166,7 +203,8 @@ def differences(runs: xr.Dataset, *, baseline: str | None = None, level: float =
         The columns `baseline`, `seeds`, `mean` (negative where the policy is better), `ci_low` and `ci_high` (Student's
         paired interval), and `chance_better`: the share of seeds in which it has less regret, with ties as half.
     """
-    level, runs = validation.probability("level", level), whole(runs)
+    level = validation.probability("level", level)
+    runs = whole(runs)
     labels = [str(label) for label in runs.policy.values]
     if baseline is not None:
         validation.choice("baseline", baseline, labels)

@@ -13,8 +13,12 @@ _NAMED = 5
 
 
 def _some(items: Iterable[str]) -> str:
+    """The first few items, and the number of the rest."""
     items = list(items)
-    return "; ".join(items[:_NAMED]) + f"; and {len(items) - _NAMED:,} more" * (len(items) > _NAMED)
+    text = "; ".join(items[:_NAMED])
+    if len(items) > _NAMED:
+        text += f"; and {len(items) - _NAMED:,} more"
+    return text
 
 
 def cautions(runs: xr.Dataset) -> list[str]:
@@ -24,7 +28,7 @@ def cautions(runs: xr.Dataset) -> list[str]:
         found.append(f"The run has not ended: {what_is_missing(runs)}. Only the seeds that are there are shown.")
     if failed := int(runs.failed_fits.sum()):
         found.append(f"{failed:,} fits failed or were not finite. Those runs are kept, and listed under Failed fits.")
-    if edges := [f"{c['policy']} on {c['environment']}" for c in tunings(runs) if c["edges"]]:
+    if edges := [f"{choice['policy']} on {choice['environment']}" for choice in tunings(runs) if choice["edges"]]:
         found.append(f"Tuning chose a value at the edge of its grid, so a better one may lie beyond: {_some(edges)}.")
     if runs.sizes["seed"] < 30:
         found.append("With under 30 seeds, the rare runs that go badly may be absent, and the intervals too narrow.")
@@ -41,7 +45,8 @@ def ranking(rows: pd.DataFrame, gaps: pd.DataFrame) -> list[str]:
     if others.empty:
         return [f"{best} has a mean regret of {lead}."]
     found = [f"{best} has the least mean regret, {lead}."]
-    if len(tied := others[~(others.ci_low > 0)]):
+    tied = others[~(others.ci_low > 0)]  # also where there is no interval
+    if len(tied):
         return [*found, f"These seeds do not tell it from: {_some(tied.index)}."]
     second = others.iloc[0]
     return [
@@ -54,7 +59,7 @@ def ranking(rows: pd.DataFrame, gaps: pd.DataFrame) -> list[str]:
 def _in_one(runs: xr.Dataset) -> list[str]:
     """The findings for runs with one environment. A partial folder is ranked on the seeds that its policies share."""
     row = list(pairings(runs, 0))
-    shared, absent = shared_seeds(row), [one.policy for one in row if not one.played.any()]
+    shared = shared_seeds(row)
     if not shared.any():
         return ["The policies have no seed in common yet, so they are not ranked."]
     runs = runs.isel(seed=shared)
@@ -62,11 +67,15 @@ def _in_one(runs: xr.Dataset) -> list[str]:
     found = ranking(rows, differences(runs).droplevel(0))
     if not shared.all():
         found.insert(0, f"This is on the {shared.sum():,} seeds that the policies share.")
-    if len(stuck := rows.stuck[rows.stuck >= 0.01].sort_values(ascending=False)):
+    stuck = rows.stuck[rows.stuck >= 0.01].sort_values(ascending=False)
+    if len(stuck):
         shares = _some(f"{policy} in {share(value)}" for policy, value in stuck.items())
         found.append(f"Runs that end stuck on a wrong arm: {shares}.")
-    return found + [f"Not played here: {_some(absent)}."] * bool(absent)
+    if absent := [pairing.policy for pairing in row if not pairing.played.any()]:
+        found.append(f"Not played here: {_some(absent)}.")
+    return found
 
 
 def by_environment(runs: xr.Dataset) -> dict[str, list[str]]:
+    """The findings in each environment, by its label."""
     return {str(env): _in_one(runs.isel(environment=[i])) for i, env in enumerate(runs.environment.values)}

@@ -26,20 +26,34 @@ WORDS = ("environment", "policy", "baseline", "chosen", "values", "at the grid's
 
 
 def number(value: float) -> str:
+    """A number rounded for reading, to at least three significant digits."""
     if pd.isna(value):
         return "n/a"
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.1f}" if abs(value) >= 10 else f"{value:.3g}"
+    if abs(value) >= 1000:
+        return f"{value:,.0f}"
+    if abs(value) >= 10:
+        return f"{value:.1f}"
+    return f"{value:.3g}"
 
 
 def share(value: float) -> str:
-    return "n/a" if pd.isna(value) else f"{value:.2%}" if 0 < value < 0.01 else f"{value:.1%}"
+    """A fraction as a percentage."""
+    if pd.isna(value):
+        return "n/a"
+    if 0 < value < 0.01:
+        return f"{value:.2%}"
+    return f"{value:.1%}"
 
 
 def interval(row: Any) -> str:
-    return "no interval" if pd.isna(row.ci_low) else f"{number(row.ci_low)} to {number(row.ci_high)}"
+    """A row's `ci_low` and `ci_high`, rounded for reading."""
+    if pd.isna(row.ci_low):
+        return "no interval"
+    return f"{number(row.ci_low)} to {number(row.ci_high)}"
 
 
 def settings_text(values: dict[str, Any]) -> str:
+    """Keywords and their values, such as "scale=0.5, ridge=1"."""
     return ", ".join(
         f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}" for key, value in values.items()
     )
@@ -47,14 +61,17 @@ def settings_text(values: dict[str, Any]) -> str:
 
 def tunings(runs: xr.Dataset) -> list[dict[str, Any]]:
     """The record of each tuned pairing that the runs still hold."""
-    envs, policies = set(runs.environment.values), set(runs.policy.values)
+    envs = set(runs.environment.values)
+    policies = set(runs.policy.values)
     every = json.loads(runs.attrs.get("tuning", "[]"))
     return [choice for choice in every if choice["environment"] in envs and choice["policy"] in policies]
 
 
 def unskipped(runs: xr.Dataset, table: pd.DataFrame) -> pd.DataFrame:
     """A table of all the pairings, less those that were skipped, with their labels as columns."""
-    return (table[~runs.skipped.values.ravel()] if "skipped" in runs else table).reset_index()
+    if "skipped" in runs:
+        table = table[~runs.skipped.values.ravel()]
+    return table.reset_index()
 
 
 def exact(runs: xr.Dataset) -> dict[str, pd.DataFrame]:
@@ -64,21 +81,29 @@ def exact(runs: xr.Dataset) -> dict[str, pd.DataFrame]:
     if runs.sizes["policy"] > 1:
         found["differences"] = unskipped(runs, differences(runs))
     trials = [
-        {"environment": choice["environment"], "policy": choice["policy"], "values": settings_text(point["values"])}
-        | {"seeds": choice["seeds"], "mean": point["mean"], "failed_fits": point["failed_fits"]}
-        | {"chosen": point["values"] == choice["chosen"]}
+        {
+            "environment": choice["environment"],
+            "policy": choice["policy"],
+            "values": settings_text(point["values"]),
+            "seeds": choice["seeds"],
+            "mean": point["mean"],
+            "failed_fits": point["failed_fits"],
+            "chosen": point["values"] == choice["chosen"],
+        }
         for choice in tunings(runs)
         for point in choice["points"]
     ]
-    return found | ({"tuning": pd.DataFrame(trials)} if trials else {})
+    if trials:
+        found["tuning"] = pd.DataFrame(trials)
+    return found
 
 
 def rounded_summary(rows: pd.DataFrame, brief: bool = False) -> pd.DataFrame:
-    """`gb.summary` for reading."""
-    columns = {
-        "environment": rows.environment,
-        "policy": rows.policy,
-        **({"seeds": rows.seeds.map("{:,}".format)} if rows.seeds.nunique() > 1 else {}),
+    """The table of `gb.summary`, rounded for reading. A `brief` one fits a terminal."""
+    columns = {"environment": rows.environment, "policy": rows.policy}
+    if rows.seeds.nunique() > 1:
+        columns["seeds"] = rows.seeds.map("{:,}".format)
+    columns |= {
         "mean": rows["mean"].map(number),
         "95% interval": list(map(interval, rows.itertuples())),
         "median": rows["median"].map(number),
@@ -97,6 +122,7 @@ def rounded_summary(rows: pd.DataFrame, brief: bool = False) -> pd.DataFrame:
 
 
 def rounded_differences(rows: pd.DataFrame) -> pd.DataFrame:
+    """The table of `gb.differences`, rounded for reading, without the baselines' own rows."""
     rows = rows[rows.policy != rows.baseline]
     columns = {
         "more regret": rows["mean"].map(number),
@@ -109,17 +135,22 @@ def rounded_differences(rows: pd.DataFrame) -> pd.DataFrame:
 def rounded_tuning(runs: xr.Dataset) -> pd.DataFrame:
     """A row for each tuned pairing."""
     rows = [
-        {"environment": choice["environment"], "policy": choice["policy"], "chosen": settings_text(choice["chosen"])}
-        | {"points": len(choice["points"]), "seeds": choice["seeds"]}
-        | {"failed fits": sum(point["failed_fits"] for point in choice["points"])}
-        | {"at the grid's edge": ", ".join(choice["edges"]) or "no"}
+        {
+            "environment": choice["environment"],
+            "policy": choice["policy"],
+            "chosen": settings_text(choice["chosen"]),
+            "points": len(choice["points"]),
+            "seeds": choice["seeds"],
+            "failed fits": sum(point["failed_fits"] for point in choice["points"]),
+            "at the grid's edge": ", ".join(choice["edges"]) or "no",
+        }
         for choice in tunings(runs)
     ]
     return pd.DataFrame(rows).astype(str)
 
 
 def as_csv(table: pd.DataFrame) -> bytes:
-    """A spreadsheet would run a cell that starts like a formula, so such a label gets an apostrophe."""
+    """The table as a CSV file. A label that starts like a formula gets an apostrophe, or a spreadsheet would run it."""
 
     def inert(cell: Any) -> Any:
         return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
