@@ -100,6 +100,16 @@ def test_out_overwrites_nothing(study, name, capsys):
             "blank.npy",
             "feature 0 (counting from 0); every entry must be finite (arms is from blank.npy)",
         ),
+        ('"Uniform"', '"Uniform"\n[metrics.m]\nkind = "Puls"', "[metrics.m]: unknown metric kind 'Puls'. Did you mean"),
+        ('"Uniform"', '"Uniform"\n[metrics.m]\nkind = "Pulls"\narm = 1', "unknown Pulls key 'arm'"),
+        ('"Uniform"', '"Uniform"\n[metrics.m]\nkind = "pathlib:Path"', "not a subclass of glbjax.protocol.Metric"),
+        ('"Uniform"', '"Uniform"\n[metrics]\nm = "Pulls"', "[metrics.NAME]"),
+        ("seeds = 20", 'seeds = 20\nmetrics = ["Pulls"]', "[metrics.NAME]"),
+        ('[policies."[bold]$x"]\nkind = "Uniform"', "", "[policies.LABEL]"),
+        ("[environments.main]", "[[environments]]", "[environments.LABEL]"),
+        ('"FixedArms"', '"Delayed"', "Delayed wraps another environment: give delay and batch in"),
+        pytest.param("1e2", "9" * 5000, "thousands of digits", id="long"),
+        pytest.param("[1, 0.5]", "[" * 5000 + "]" * 5000, "nested too deeply", id="deep"),
         ("arms.npy", "absent.npy", "absent.npy: No such file"),
         ("arms.npy", "pickled.npy", "not a .npy file of numbers"),
         ("arms.npy", "study.toml", "not a .npy file of numbers"),
@@ -123,6 +133,72 @@ def test_list(capsys):
     assert main(["list"]) == 0
     words = capsys.readouterr().out.split()
     assert {"quickstart", "evill-2024", *gb.policies.__all__, *gb.envs.__all__, *gb.families.__all__} <= set(words)
+    assert set(gb.metrics.__all__) <= set(words)
+
+
+OWN_CODE = """\
+import jax.numpy as jnp
+import glbjax as gb
+from glbjax.core.metric import Metric
+
+class Rounds(Metric):
+    unit: float = 1.0
+
+    def init(self, problem):
+        return jnp.zeros(())
+
+    def update(self, total, step):
+        return total + step.count
+
+    def read(self, total):
+        return self.unit * total
+
+class Same(gb.protocol.Environment):
+    env: gb.protocol.Environment
+
+    def instance(self, key):
+        return self.env.instance(key)
+"""
+METRICS = """
+[metrics.pulls]
+kind = "Pulls"
+
+[metrics."half rounds"]
+kind = "own_study_code:Rounds"
+unit = 0.5
+"""
+
+
+def test_the_metrics_of_a_study_are_read(study):
+    assert "metrics" not in reader.read(study)
+    (study.parent / "own_study_code.py").write_text(OWN_CODE)
+    study.write_text(STUDY + METRICS)
+    metrics = reader.read(study)["metrics"]
+    assert isinstance(metrics["pulls"], gb.metrics.Pulls) and metrics["half rounds"].unit == 0.5
+    study.write_text(STUDY + METRICS.replace("0.5", "{ sweep = [1, 2] }"))
+    with pytest.raises(ValueError, match="a metric's keywords cannot be swept"):
+        reader.read(study)
+
+
+def test_the_metrics_of_a_study_are_recorded_and_drawn(study):
+    (study.parent / "own_study_code.py").write_text(OWN_CODE)
+    study.write_text(STUDY + METRICS)
+    out = study.parent / "out"
+    assert run(study) == 0 and main(["report", str(out)]) == 0
+    runs = gb.load(out)
+    assert (runs["half rounds"] == runs.t / 2).all() and (runs["pulls"].sum("arm") == runs.t).all()
+    drawn = {path.name for path in (out / "report").glob("metric*")}
+    assert drawn == {"metric-1-0.pdf", "metric-1-1.pdf", "metric-2.pdf"}
+
+
+def test_a_wrapper_of_ones_own_takes_an_environment(study):
+    (study.parent / "own_study_code.py").write_text(OWN_CODE)
+    wrapper = '[environments.main]\nkind = "own_study_code:Same"\ndelay = 3\n[environments.main.env]'
+    study.write_text(STUDY.replace("[environments.main]", wrapper).replace("= 0.5 }", "= { sweep = [1, 2] } }"))
+    envs = reader.read(study)["env"]
+    assert list(envs) == ["main[sigma=1]", "main[sigma=2]"]
+    outer = envs["main[sigma=2]"]
+    assert outer.delay == 3 and type(outer.env).__name__ == "Same" and outer.env.env.family.sigma == 2
 
 
 def test_the_study_in_the_docs_reads(study):

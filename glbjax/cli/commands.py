@@ -160,7 +160,7 @@ def report(folder: Path, /, *, out: Path | None = None) -> None:
 
 
 def list_all() -> None:
-    """List the bundled studies, and the policies, environments and families with their keywords and uses."""
+    """List the bundled studies, and the policies, environments, families and metrics with their keywords and uses."""
     from glbjax.cli import listing
 
     listing.show()

@@ -7,17 +7,19 @@ from glbjax.experiments.study.catalogue import KINDS, bundled_studies
 from glbjax.experiments.sweeps import keywords
 from glbjax.policies import table
 
-_TITLES = {"policy": "Policies", "environment": "Environments", "family": "Families"}
+_TITLES = {"policy": "Policies", "environment": "Environments", "family": "Families", "metric": "Metrics"}
 
 
 def show() -> None:
+    """Prints the bundled studies, the kinds that a study can name, and where each policy runs."""
     print("Studies")
     for name, path in bundled_studies().items():
-        print(f"  {name:<21}{reader.parse(path)['description']}")
+        print(f"  {name:<21}{reader.parse(path).description}")
     for role, title in _TITLES.items():
         print(f"\n{title}")
         for name, kind in KINDS[role].items():
-            print(f"  {name:<21}{(inspect.getdoc(kind) or '').splitlines()[0]}")
+            first_line = (inspect.getdoc(kind) or "").partition("\n")[0]
+            print(f"  {name:<21}{first_line}")
             if keywords(kind):
                 print(f"  {'':<21}keywords: {', '.join(keywords(kind))}")
     rows = [table.COLUMNS, *table.rows()]

@@ -7,6 +7,7 @@ from typing import Any
 import xarray as xr
 
 from glbjax.analysis.statistics import summary
+from glbjax.analysis.wording import counted
 from glbjax.errors import InputError
 from glbjax.experiments import forecast
 from glbjax.experiments.experiment import Experiment
@@ -20,6 +21,7 @@ from glbjax.rounds.limits import duration
 def run(
     study: str, out: Path | None, shard: str | None, scheduler: str | None, supersede: bool, dry_run: bool, **sizes: Any
 ) -> None:
+    """Does the work of `glbjax run`. `sizes` are the flags that override the file's settings."""
     if out is None and not dry_run:
         raise InputError("give a folder for the results with --out")
     part = WHOLE if shard is None else _shard(shard)
@@ -30,7 +32,8 @@ def run(
             return
         runs = experiment.run(shard=part)
     assert out is not None
-    out, played = out.expanduser(), f"Played {experiment.played:,} block{'s' * (experiment.played != 1)}"
+    out = out.expanduser()
+    played = f"Played {counted(experiment.played, 'block')}"
     if runs is None:
         print(f"{played}. The last shard to end writes the results to {out}")
         return
@@ -40,7 +43,7 @@ def run(
 
 
 def save_curves(runs: xr.Dataset, out: Path) -> list[str]:
-    """Returns the names of the files."""
+    """Writes the standard curves as images, and returns the names of the files."""
     images = {f"{drawing.name}.png": drawing.render("png")[0] for drawing in figures.over_rounds(runs)}
     for name, image in images.items():
         files.write(out / name, image)
@@ -48,17 +51,19 @@ def save_curves(runs: xr.Dataset, out: Path) -> list[str]:
 
 
 def _shard(text: str) -> Shard:
-    found = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text)
-    if not found or int(found[1]) > int(found[2]) or not 1 <= int(found[2]) <= 10_000:
-        raise InputError(f"--shard must be I/N, such as 2/8, with I from 0 to N and N from 1 to 10,000; got {text!r}")
-    return int(found[1]) % int(found[2]), int(found[2])
+    """The part, counted from 0, and the number of parts. Part N of N is part 0, so either way of counting works."""
+    if found := re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", text):
+        part = int(found[1])
+        parts = int(found[2])
+        if part <= parts and 1 <= parts <= 10_000:
+            return part % parts, parts
+    raise InputError(f"--shard must be I/N, such as 2/8, with I from 0 to N and N from 1 to 10,000; got {text!r}")
 
 
 def table(runs: xr.Dataset) -> str:
     """The summary, for a terminal."""
-    seeds = runs.sizes["seed"]
     parts = [
-        f"Regret after {runs.t.values[-1]:,} rounds, over {seeds:,} seed{'s' * (seeds > 1)}",
+        f"Regret after {runs.t.values[-1]:,} rounds, over {counted(runs.sizes['seed'], 'seed')}",
         tables.rounded_summary(tables.unskipped(runs, summary(runs)), brief=True).to_string(index=False),
     ]
     if tables.tunings(runs):
@@ -67,8 +72,12 @@ def table(runs: xr.Dataset) -> str:
 
 
 def _describe(experiment: Experiment, shard: Shard) -> None:
-    work, horizon = forecast.work(experiment, shard), experiment.settings.horizon
-    trials = f", and {len(experiment.trials()):,} to tune them" * bool(experiment.trials())
+    """Prints the work that is left, with its memory and time, for --dry-run."""
+    work = forecast.work(experiment, shard)
+    horizon = experiment.settings.horizon
+    trials = ""
+    if experiment.trials():
+        trials = f", and {len(experiment.trials()):,} to tune them"
     print(f"pairings  {len(experiment.cells):,}, of {experiment.seeds:,} seeds and {horizon:,} rounds{trials}")
     rounds = horizon * sum(unit.series.job.width for unit in work.left)
     print(f"work      {len(work.left):,} of {work.blocks:,} blocks, {rounds:,} seed-rounds", flush=True)

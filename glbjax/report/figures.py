@@ -105,7 +105,7 @@ def of_metrics(runs: xr.Dataset) -> tuple[list[Drawing], list[str]]:
             own.append(Drawing(stem, f"The mean of the metric {name}{entry}.{note}", draw))
         drawings += own
         if not own:
-            reasons.append(f"Not drawn: {reason}.")
+            reasons.append(f"Not drawn: {reason}.{note}")
     return drawings, reasons
 
 

@@ -7,8 +7,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from glbjax import envs, families, policies, validation
+from glbjax import envs, families, metrics, policies, validation
+from glbjax.core.metric import Metric
 from glbjax.errors import InputError
+from glbjax.experiments.sweeps import keywords
 from glbjax.protocol import Environment, Family, Policy
 
 BUNDLED = Path(__file__).with_name("bundled")
@@ -18,15 +20,28 @@ def _kinds(namespace: ModuleType) -> dict[str, type]:
     return {name: getattr(namespace, name) for name in namespace.__all__}
 
 
-KINDS = {"environment": _kinds(envs), "family": _kinds(families), "policy": _kinds(policies)}
-_BASES = {"environment": Environment, "family": Family, "policy": Policy}
+KINDS = {"environment": _kinds(envs), "family": _kinds(families), "policy": _kinds(policies), "metric": _kinds(metrics)}
+"""For each role, the built-in classes by name."""
+_BASES = {"environment": Environment, "family": Family, "policy": Policy, "metric": Metric}
+
+
+def is_wrapper(kind: type) -> bool:
+    """Whether a class of environment is built around another, which it takes as `env`."""
+    return "env" in keywords(kind)
+
+
+def wrappers() -> list[type]:
+    """The built-in wrappers, innermost first: one that `glbjax.envs` lists earlier goes around a later one."""
+    return [kind for kind in reversed(KINDS["environment"].values()) if is_wrapper(kind)]
 
 
 def bundled_studies() -> dict[str, Path]:
+    """The file of each study that comes with the package, by name."""
     return {path.stem: path for path in sorted(BUNDLED.glob("*.toml"))}
 
 
 def is_import_path(name: Any) -> bool:
+    """Whether a value names the user's own code, as "module:name" or "module.name" does."""
     return isinstance(name, str) and (":" in name or "." in name)
 
 
@@ -35,7 +50,8 @@ def imported(path: str, folder: Path) -> Any:
     module, colon, name = path.partition(":")
     if colon and module.endswith(".py"):
         raise InputError(f'name a module, not a file: "{Path(module).stem}:{name}", beside the study or installed')
-    sys.path.insert(0, place := str(folder.resolve()))
+    place = str(folder.resolve())
+    sys.path.insert(0, place)
     importlib.invalidate_caches()
     try:
         return pkgutil.resolve_name(path.strip())

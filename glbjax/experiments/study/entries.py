@@ -1,4 +1,4 @@
-"""Builds the environments or the policies that one table of a study file describes."""
+"""Builds the environments, the policies or the metric that one table of a study file describes."""
 
 import inspect
 import math
@@ -7,85 +7,134 @@ from pathlib import Path
 from typing import Any
 
 from glbjax import validation
-from glbjax.envs import Delayed, Drifting, GivenMeans
+from glbjax.envs import GivenMeans
 from glbjax.errors import InputError
 from glbjax.experiments.choosing import Candidates
-from glbjax.experiments.study import values
-from glbjax.experiments.study.catalogue import KINDS, find_kind, imported, is_import_path
+from glbjax.experiments.study import schema, values
+from glbjax.experiments.study.catalogue import KINDS, find_kind, imported, is_import_path, is_wrapper, wrappers
 from glbjax.experiments.sweeps import keywords, name_of, points
 
-SETTINGS = (
-    *("horizon", "seeds", "seed", "precision", "block_size", "record", "record_refits", "coverage", "jump"),
-    *("share_batch", "skip_refused", "tune_seeds"),
-)
 
-_WRAPPERS = (Drifting, Delayed)
-"""Their keywords may stand in any environment's table."""
+def _kind_of(role: str, table: dict[str, Any], folder: Path) -> type:
+    """The class that a table names."""
+    if "kind" not in table:
+        # TOML reads [policies.a0.5] as a table "5" within the table "a0".
+        if any(values.names_kind(value) for key, value in table.items() if key not in ("family", "env")):
+            advice = 'A label that holds a dot needs quotes, as in "a0.5"'
+        else:
+            advice = validation.suggestion("", KINDS[role])
+        raise InputError(f"kind is missing from the keys {list(table)}. {advice}")
+    if values.grid_kind(table["kind"]):
+        raise InputError(f"kind cannot be swept or tuned; give each {role} a table of its own")
+    kind = find_kind(role, table["kind"], folder)
+    if kind in wrappers() and not values.names_kind(table.get("env")):
+        own = " and ".join(key for key in keywords(kind) if key != "env")
+        raise InputError(
+            f"{kind.__name__} wraps another environment: give {own} in that environment's table, or name it with "
+            'env = { kind = "...", ... }'
+        )
+    return kind
+
+
+def _takes_whole_numbers(parameter: inspect.Parameter | None) -> bool:
+    if parameter is None:
+        return False
+    declared = str(parameter.annotation)
+    return "int" in declared and "float" not in declared
+
+
+def _popped(arguments: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
+    """Removes those of the keys that are there, and returns them with their values."""
+    return {key: arguments.pop(key) for key in keys if key in arguments}
 
 
 class Entry:
-    """A kind and its keywords, of which some may be grids. Those of a family count as its environment's."""
+    """One table of a study file: a kind and its keywords, of which some may be grids.
+
+    An environment's table may also hold the keywords of the built-in wrappers, such as `delay`. A sweep over a keyword
+    of its family, or of the environment that it wraps, counts as its own.
+
+    Attributes:
+        kind: The class.
+        fixed: The keywords that have one value.
+        grids: Under "sweep" and under "tune", the values of each such keyword.
+    """
 
     def __init__(self, role: str, table: dict[str, Any], folder: Path) -> None:
-        if "kind" not in table:
-            dotted = any(isinstance(one, dict) and "kind" in one for key, one in table.items() if key != "family")
-            advice = 'A label that holds a dot needs quotes, as in "a0.5"'
-            advice = advice if dotted else validation.suggestion("", KINDS[role])
-            raise InputError(f"kind is missing from the keys {list(table)}. {advice}")
-        if values.grid_kind(table["kind"]):
-            raise InputError(f"kind cannot be swept or tuned; give each {role} a table of its own")
-        self.kind, self._folder = find_kind(role, table["kind"], folder), folder
+        self.kind = _kind_of(role, table, folder)
         self.fixed: dict[str, Any] = {}
         self.grids: dict[str, dict[str, list[Any]]] = {kind: {} for kind in values.GRIDS}
-        self._family: Entry | None = None
+        self._role = role
+        self._folder = folder
+        self._parts: dict[str, Entry] = {}
+        """The entries of its family and of the environment that it wraps, by keyword."""
+        self._wrapper_keys: dict[type, list[str]] = {}
+        """The keys that belong to each wrapper, innermost first."""
         given = {key: value for key, value in table.items() if key != "kind"}
         self._files = [f"{key} is from {value['file']}" for key, value in given.items() if values.names_file(value)]
 
-        if self.kind in _WRAPPERS:
-            own = " and ".join(list(keywords(self.kind))[1:])
-            raise InputError(f"in a study file, {self.kind.__name__} is no kind: give {own} to another environment")
         accepted = keywords(self.kind)
-        self._wrappers = {kind: [key for key in keywords(kind) if key not in ("env", *accepted)] for kind in _WRAPPERS}
-        self._wrappers = self._wrappers if role == "environment" else {}
-        accepted |= {key: keywords(kind)[key] for kind, keys in self._wrappers.items() for key in keys}
+        required = [key for key, parameter in accepted.items() if parameter.default is parameter.empty]
+        if role == "environment":
+            for wrapper in wrappers():
+                own = {key: one for key, one in keywords(wrapper).items() if key != "env" and key not in accepted}
+                self._wrapper_keys[wrapper] = list(own)
+                accepted |= own
         for key, value in given.items():
             self._check_key(key, value, accepted)
             self._take(key, value, accepted.get(key))
-        if missing := [key for key, slot in accepted.items() if slot.default is slot.empty and key not in given]:
+        if missing := [key for key in required if key not in given]:
             raise InputError(f"{self.kind.__name__} needs {' and '.join(missing)}")
+        if role == "metric" and any(self.grids.values()):
+            raise InputError("a metric's keywords cannot be swept or tuned; give each version a table of its own")
         if role != "policy" and self.grids["tune"]:
             raise InputError("only a policy's keywords can be tuned; use sweep")
 
     def _check_key(self, key: str, value: Any, accepted: dict[str, inspect.Parameter]) -> None:
+        """Refuses a key that the constructor does not take, and says where it belongs."""
         if isinstance(value, str) and value.endswith(".npy"):
             raise InputError(f'to read an array, write {key} = {{ file = "{value}" }}')
         if key in accepted or inspect.getfullargspec(self.kind).varkw:
             return
-        if key in SETTINGS:
+        if key in schema.SETTINGS:
             raise InputError(f"{key} belongs at the top of the file, before the first table")
         if "family" in accepted and any(key in keywords(family) for family in KINDS["family"].values()):
             raise InputError(f'{key} belongs to a family: write family = {{ kind = "...", {key} = ... }}')
         validation.choice(f"{self.kind.__name__} key", key, accepted)
 
-    def _take(self, key: str, value: Any, slot: inspect.Parameter | None) -> None:
+    def _take(self, key: str, value: Any, parameter: inspect.Parameter | None) -> None:
+        """Keeps a key's value as a grid, as a part or as a fixed keyword."""
         if grid := values.grid_kind(value):
-            declared = str(slot and slot.annotation)
-            listed = values.listed(key, value[grid], whole="int" in declared and "float" not in declared)
-            self.grids[grid][key] = [self._value(key, one) for one in listed]
-        elif key == "family":
-            self._family = self._family_entry(value)
-            self.grids["sweep"] |= self._family.grids["sweep"]
+            listed = values.listed(key, value[grid], whole=_takes_whole_numbers(parameter))
+            self._add_grid(grid, key, [self._value(key, one) for one in listed])
+        elif part := self._part(key, value):
+            self._parts[key] = part
+            for own_key, listed in part.grids["sweep"].items():
+                self._add_grid("sweep", own_key, listed)
         else:
             self.fixed[key] = self._value(key, value)
 
-    def _family_entry(self, value: Any) -> "Entry":
-        return Entry("family", value if isinstance(value, dict) else {"kind": value}, self._folder)
+    def _add_grid(self, grid: str, key: str, listed: list[Any]) -> None:
+        if key in self.grids[grid]:
+            raise InputError(f"{key} is swept twice, here and in a table within this one; sweep only one of them")
+        self.grids[grid][key] = listed
+
+    def _part(self, key: str, value: Any) -> "Entry | None":
+        """The entry of a family or of a wrapped environment; None for any other keyword."""
+        if key == "family":
+            table = value if isinstance(value, dict) else {"kind": value}
+            return Entry("family", table, self._folder)
+        if key == "env" and self._role == "environment" and is_wrapper(self.kind) and values.names_kind(value):
+            return Entry("environment", value, self._folder)
+        return None
 
     def _value(self, key: str, value: Any) -> Any:
-        if key == "family":
-            if (family := self._family_entry(value)).grids["sweep"]:
-                raise InputError("a sweep over families cannot hold another sweep; list each family")
-            return family.build({})
+        """What the constructor gets for one value in the file."""
+        if part := self._part(key, value):
+            if part.grids["sweep"]:
+                plural = "families" if key == "family" else "environments"
+                raise InputError(f"a sweep over {plural} cannot hold another sweep; list each {part._role}")
+            return part.build({})
         if key in ("sampler", "rewards") and is_import_path(value):
             return imported(value, self._folder)
         if key == "rewards" and self.kind is GivenMeans:
@@ -94,21 +143,24 @@ class Entry:
 
     def build(self, point: dict[str, Any]) -> Any:
         """The object, at one point of the grids."""
-        arguments = self.fixed | point
-        if self._family is not None:
-            arguments["family"] = self._family.build({key: arguments.pop(key) for key in self._family.grids["sweep"]})
-        outer = {
-            kind: {key: arguments.pop(key) for key in keys if key in arguments} for kind, keys in self._wrappers.items()
-        }
+        arguments = dict(point)
+        parts = {key: part.build(_popped(arguments, part.grids["sweep"])) for key, part in self._parts.items()}
+        arguments = self.fixed | arguments | parts
+        wrapping = {wrapper: _popped(arguments, keys) for wrapper, keys in self._wrapper_keys.items()}
         try:
             built = self.kind(**arguments)
-            for kind, own in outer.items():
-                built = kind(built, **own) if own else built
-            return built
+            for wrapper, own in wrapping.items():
+                if own:
+                    built = wrapper(env=built, **own)
         except (ValueError, TypeError) as error:  # the constructor may be the user's
-            raise InputError(f"{error} ({', '.join(self._files)})" if self._files else str(error)) from None
+            message = str(error)
+            if self._files:
+                message += f" ({', '.join(self._files)})"
+            raise InputError(message) from None
+        return built
 
     def size(self, grid: str) -> int:
+        """The number of points to "sweep" or to "tune"."""
         return math.prod(map(len, self.grids[grid].values()))
 
     def swept(self, name: str) -> dict[str, dict[str, Any]]:
@@ -125,9 +177,10 @@ class Entry:
 
 def policy_entries(table: dict[str, Any], envs: Iterable[str], folder: Path) -> dict[str, Entry]:
     """The entry that each environment meets: the policy's table, under those of its `environments` that apply."""
-    table, envs = dict(table), list(envs)
-    overrides = table.pop("environments", {})
-    if not isinstance(overrides, dict) or not all(isinstance(one, dict) for one in overrides.values()):
+    table = dict(table)
+    envs = list(envs)
+    overrides = schema.as_form(table.pop("environments", {}), schema.Tables)
+    if overrides is None:
         raise InputError("the keywords for one environment go in a table [policies.LABEL.environments.ITS_LABEL]")
     for label, override in overrides.items():
         validation.choice("environment", label, dict.fromkeys([*map(name_of, envs), *envs]))
@@ -135,9 +188,13 @@ def policy_entries(table: dict[str, Any], envs: Iterable[str], folder: Path) -> 
             if key == "kind" or "sweep" in (values.grid_kind(value), values.grid_kind(table.get(key))):
                 raise InputError(f"{key} cannot differ for {label!r}: all environments share the kind and the sweeps")
 
-    applying = {env: tuple(label for label in dict.fromkeys([name_of(env), env]) if label in overrides) for env in envs}
-    entries = {}
-    for labels in dict.fromkeys(applying.values()):
-        own = {key: value for label in labels for key, value in overrides[label].items()}
-        entries[labels] = Entry("policy", table | own, folder)
-    return {env: entries[labels] for env, labels in applying.items()}
+    entries: dict[tuple[str, ...], Entry] = {}
+    found = {}
+    for env in envs:
+        # The keywords for one point of a sweep go over those for the whole sweep.
+        labels = tuple(label for label in dict.fromkeys([name_of(env), env]) if label in overrides)
+        if labels not in entries:
+            own = {key: value for label in labels for key, value in overrides[label].items()}
+            entries[labels] = Entry("policy", table | own, folder)
+        found[env] = entries[labels]
+    return found

@@ -9,48 +9,54 @@ import numpy as np
 from glbjax import validation
 from glbjax.errors import InputError
 from glbjax.experiments.experiment import check_pairings
-from glbjax.experiments.study import values
+from glbjax.experiments.study import schema, values
 from glbjax.experiments.study.catalogue import bundled_studies
-from glbjax.experiments.study.entries import SETTINGS, Entry, policy_entries
+from glbjax.experiments.study.entries import Entry, policy_entries
 from glbjax.experiments.study.values import within
 
 SIZE_LIMIT = 10_000_000
 """The most bytes in a study file. Large arrays belong in .npy files."""
 
-_KEYS = (*SETTINGS, "description", "environments", "policies")
-
 
 def find(study: str) -> Path:
     """The file of that name if there is one, else the bundled study."""
-    path, bundled = Path(study).expanduser(), bundled_studies()
+    path = Path(study).expanduser()
     if path.is_file():
         return path
+    bundled = bundled_studies()
     if study not in bundled:
         raise InputError(f"{study!r} is neither a file nor a bundled study. {validation.suggestion(study, bundled)}")
     return bundled[study]
 
 
-def parse(path: Path) -> dict[str, Any]:
+def parse(path: Path) -> schema.Study:
+    """The file's content, with its shape checked. It builds nothing, and imports none of the user's code."""
     if path.stat().st_size > SIZE_LIMIT:
         raise InputError(f'a study file may hold {SIZE_LIMIT:,} bytes; give large arrays as {{ file = "arms.npy" }}')
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError("this is not UTF-8 text, which TOML requires; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"this is not valid TOML: {error}") from None
+    except ValueError:  # Python's own limit on the digits of an integer
+        raise InputError("a whole number in this file has thousands of digits, which is too many to read") from None
+    except RecursionError:
+        raise InputError("the arrays or tables in this file are nested too deeply to read") from None
+    return schema.as_study(document)
 
 
 def read(path: Path, **overrides: Any) -> dict[str, Any]:
     """The keywords for an `Experiment`. Overrides that are None leave the file's values."""
     with within(path):
-        table = parse(path)
-        for key in table:
-            validation.choice("key", key, _KEYS)
-        arguments = {key: values.plain(table[key], path.parent) for key in SETTINGS if key in table}
+        study = parse(path)
+        folder = path.parent
+        arguments = {key: values.plain(value, folder) for key, value in study.settings().items()}
         arguments |= {key: value for key, value in overrides.items() if value is not None}
-        arguments["env"] = _environments(_section(table, "environments", "environment"), path.parent)
-        arguments["policy"] = _policies(_section(table, "policies", "policy"), list(arguments["env"]), path.parent)
+        arguments["env"] = _environments(study.environments, folder)
+        arguments["policy"] = _policies(study.policies, list(arguments["env"]), folder)
+        if study.metrics:
+            arguments["metrics"] = _metrics(study.metrics, folder)
         for key in ("horizon", "seeds"):
             if key not in arguments:
                 raise InputError(f"{key} is missing; put it at the top of the file, or pass --{key}")
@@ -60,20 +66,14 @@ def read(path: Path, **overrides: Any) -> dict[str, Any]:
     return arguments
 
 
-def _section(table: dict[str, Any], name: str, role: str) -> dict[str, Any]:
-    entries = table.get(name)
-    if not isinstance(entries, dict) or not entries or not all(isinstance(entry, dict) for entry in entries.values()):
-        raise InputError(f'each {role} needs a table of its own, [{name}.LABEL], that starts with kind = "..."')
-    return entries
-
-
 def _add(built: dict[str, Any], label: str, value: Any) -> None:
     if label in built:
         raise InputError(f"the label {label!r} is given twice, once as a point of a sweep")
     built[label] = value
 
 
-def _environments(tables: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _environments(tables: schema.Tables, folder: Path) -> dict[str, Any]:
+    """The environments by label, with one for each point of a sweep."""
     built: dict[str, Any] = {}
     for name, table in tables.items():
         with within(f"[environments.{name}]"):
@@ -85,16 +85,30 @@ def _environments(tables: dict[str, Any], folder: Path) -> dict[str, Any]:
     return built
 
 
-def _policies(tables: dict[str, Any], envs: list[str], folder: Path) -> dict[str, Any]:
+def _policies(tables: schema.Tables, envs: list[str], folder: Path) -> dict[str, Any]:
+    """The policies by label. One that differs between the environments is a mapping from their labels."""
     built: dict[str, Any] = {}
     pairings = 0
     for name, table in tables.items():
         with within(f"[policies.{name}]"):
             entries = policy_entries(table, envs, folder)
             swept = entries[envs[0]].swept(name)
-            check_pairings(pairings := pairings + len(swept) * sum(entry.size("tune") for entry in entries.values()))
+            pairings += len(swept) * sum(entry.size("tune") for entry in entries.values())
+            check_pairings(pairings)
             for label, point in swept.items():
                 versions = {entry: entry.policy(label, point) for entry in dict.fromkeys(entries.values())}
-                own = {env: versions[entry] for env, entry in entries.items()}
-                _add(built, label, own if len(versions) > 1 else own[envs[0]])
+                by_environment = {env: versions[entry] for env, entry in entries.items()}
+                if len(versions) > 1:
+                    _add(built, label, by_environment)
+                else:
+                    _add(built, label, by_environment[envs[0]])
+    return built
+
+
+def _metrics(tables: schema.Tables, folder: Path) -> dict[str, Any]:
+    """The metrics by name."""
+    built = {}
+    for name, table in tables.items():
+        with within(f"[metrics.{name}]"):
+            built[name] = Entry("metric", table, folder).build({})
     return built

@@ -9,6 +9,7 @@ import numpy as np
 
 from glbjax import validation
 from glbjax.errors import InputError
+from glbjax.experiments.study import schema
 from glbjax.experiments.sweeps import POINT_LIMIT
 
 GRIDS = ("sweep", "tune")
@@ -24,12 +25,21 @@ def within(place: Any) -> Iterator[None]:
 
 
 def names_file(value: Any) -> bool:
-    return isinstance(value, dict) and list(value) == ["file"] and isinstance(value["file"], str)
+    """Whether the value is { file = "..." }."""
+    return schema.as_form(value, schema.ArrayFile) is not None
+
+
+def names_kind(value: Any) -> bool:
+    """Whether the value is a table that describes an object."""
+    return isinstance(value, dict) and "kind" in value
 
 
 def grid_kind(value: Any) -> str | None:
-    """ "sweep" or "tune" if the value asks for that."""
-    return next((kind for kind in GRIDS if isinstance(value, dict) and list(value) == [kind]), None)
+    """The word "sweep" or "tune" if the value is such a grid, and None if it is not."""
+    for kind in GRIDS:
+        if isinstance(value, dict) and list(value) == [kind]:
+            return kind
+    return None
 
 
 def plain(value: Any, folder: Path) -> Any:
@@ -51,17 +61,20 @@ def plain(value: Any, folder: Path) -> Any:
         raise InputError(f"{path} is not a .npy file of numbers, as numpy.save writes ({error})") from None
 
 
-def listed(key: str, grid: Any, whole: bool) -> list[Any]:
+def listed(key: str, given: Any, whole: bool) -> list[Any]:
     """A grid's values: a list, or { from, to, points } spaced evenly in the logarithm. `whole` rounds those."""
-    if isinstance(grid, list) and grid:
-        return grid
-    if not isinstance(grid, dict) or set(grid) != {"from", "to", "points"}:
+    grid = schema.as_form(given, schema.Grid)
+    if grid is None:
         raise InputError(
             f"{key} needs a list of values, or a logarithmic grid such as {{ from = 0.1, to = 10, points = 9 }}, "
-            f"got {grid!r}"
+            f"got {given!r}"
         )
-    low, high = (validation.real(f"{key}'s {end!r}", grid[end], minimum=0, strict=True) for end in ("from", "to"))
-    count = validation.integer(f"{key}'s points", grid["points"], minimum=2, maximum=POINT_LIMIT)
+    if isinstance(grid, list):
+        return grid
+    first = validation.real(f"{key}'s 'from'", grid.first, minimum=0, strict=True)
+    last = validation.real(f"{key}'s 'to'", grid.last, minimum=0, strict=True)
+    count = validation.integer(f"{key}'s points", grid.points, minimum=2, maximum=POINT_LIMIT)
+    exact = np.geomspace(first, last, count).tolist()
     # Six digits let a value be selected as it is printed.
-    values = [round(value) if whole else float(f"{value:.6g}") for value in np.geomspace(low, high, count).tolist()]
-    return list(dict.fromkeys(values))
+    rounded = [round(value) if whole else float(f"{value:.6g}") for value in exact]
+    return list(dict.fromkeys(rounded))
