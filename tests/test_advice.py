@@ -1,5 +1,7 @@
 """`compare` and `replay`."""
 
+import inspect
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,7 +9,13 @@ from helpers import Leaning, final
 from scipy.special import expit
 
 import glbjax as gb
+from glbjax.applied import outputs
+from glbjax.applied.simulation import ENVIRONMENT, STUDY, Simulation
+from glbjax.applied.tables import items as loading
+from glbjax.applied.tables.model import Model
 from glbjax.cli import main
+from glbjax.experiments.study import reader
+from glbjax.results.provenance import describe
 
 FLAGS = ["--reward", "Clicks", "--trials", "views", "--family", "BERNOULLI"]
 
@@ -43,6 +51,28 @@ def test_from_a_file_to_a_ranking_and_a_study_that_repeats_it(tmp_path, capsys):
     assert main(["run", str(out / "study.toml"), "--out", str(tmp_path / "again")]) == 0
     np.testing.assert_array_equal(final(gb.load(tmp_path / "again")), final(gb.load(out)))
     assert main([*command, "--horizon", "300"]) == 2 and "never overwritten" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("family", "truth"), [("Bernoulli", "observed"), ("Poisson", "posterior"), ("Gaussian", "fitted")]
+)
+def test_the_study_file_describes_the_objects_that_are_played(family, truth, tmp_path):
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"id": np.repeat(range(8), 20), "views": 1000})
+    log["size"] = log.id % 4
+    log["clicks"] = rng.binomial(1000, rng.gamma(10, 0.002, len(log)) + 0.01 * log.id)
+    data = loading.load(log, item="id", reward="clicks", trials="views", family=family)
+    feedback = {"delay": 2, "jump_every": 50}
+    simulation = Simulation(data, Model(data), truth=truth, feedback=feedback, horizon=None, seeds=None, seed=3)
+    outputs.write(tmp_path, simulation.study_files())
+    read = reader.read(tmp_path / STUDY)
+    assert describe(read.pop("env")) == describe({ENVIRONMENT: simulation.environment()})
+    assert describe(read.pop("policy")) == describe(simulation.policies())
+    assert read == simulation.settings
+
+
+def test_compare_has_no_private_keyword():
+    assert not [name for name in inspect.signature(gb.compare).parameters if name.startswith("_")]
 
 
 def synthetic_log(rows, uniform, means=(0.3, 0.1)):

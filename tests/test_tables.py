@@ -7,7 +7,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from scipy.special import expit
 
-from glbjax.applied.tables import items, reading
+from glbjax.applied.tables import items, numbers, reading
 from glbjax.applied.tables.model import LEVEL, Model
 
 CLEAN = "name,clicks,views,price,colour\na,12,1500,1.5,red\nb,30,2100,2.25,blue\nc,7,900,0.5,red\nd,21,1200,3,blué\n"
@@ -80,6 +80,29 @@ def test_an_unclear_decimal_mark_is_not_guessed(tmp_path):
     assert load(tmp_path, text, decimal=",").encoding.to_units[1, 1] == pytest.approx(1 / 1.125)
 
 
+@pytest.mark.parametrize(
+    ("text", "with_point", "with_comma"),
+    [
+        ("1,250", 1250, 1.25),
+        ("0,250", np.nan, 0.25),
+        ("12,50", np.nan, 12.5),
+        ("1.000.000", np.nan, 1e6),
+        ("+1,000.50", 1000.5, np.nan),
+        ("\u22121\u202f250,5", np.nan, -1250.5),
+        ("1'250.", 1250, np.nan),
+        ("1,5E-3", np.nan, 0.0015),
+        ("007", 7, 7),
+        ("1 2", np.nan, np.nan),
+        ("1e1,000", np.nan, np.nan),
+        ("1_000", np.nan, np.nan),
+        ("inf", np.nan, np.nan),
+    ],
+)
+def test_numbers_under_each_decimal_mark(text, with_point, with_comma):
+    found = [numbers.parse(pd.Series([text], dtype=object), mark)[0] for mark in ".,"]
+    np.testing.assert_array_equal(found, [with_point, with_comma])
+
+
 def test_rows_are_dropped_on_request_and_counted(tmp_path):
     found = load(tmp_path, CLEAN.replace("2.25", "?"), drop_invalid=True)
     assert found.reward.tolist() == [12, 7, 21] and "less 1 with an invalid value" in found.notes[0]
@@ -134,6 +157,17 @@ def test_the_coefficients_match_statsmodels(family):
     assert model.explained == pytest.approx(1 - theirs.deviance / theirs.null_deviance)
     assert model.dispersion == pytest.approx(theirs.pearson_chi2 / theirs.df_resid)
     assert "as following from earlier columns: 'twice'" in " ".join(data.notes)
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "poisson"])
+def test_the_deviance_of_items_with_no_clicks_or_only_clicks(family):
+    frame = pd.DataFrame({"clicks": [0, 3, 0, 6, 10], "views": 10, "size": [0.0, 1, 2, 3, 4]})
+    if family == "bernoulli":
+        theirs = smf.glm("clicks + I(views - clicks) ~ size", frame, family=sm.families.Binomial()).fit()
+    else:
+        theirs = smf.glm("clicks ~ size", frame, family=sm.families.Poisson()).fit()
+    model = Model(items.load(frame, **COLUMNS | {"family": family}))
+    assert model.explained == pytest.approx(1 - theirs.deviance / theirs.null_deviance)
 
 
 def test_a_poor_fit_is_warned_of_and_its_posterior_is_calibrated():

@@ -14,7 +14,8 @@ _BETA_ITEMS = 100
 
 def candidates(model: Model, arms: np.ndarray) -> dict[str, dict[str, Any]]:
     """Tables of a study file, by label. Each has a grid of scales, whose middle is a fair guess."""
-    family, (n_items, dim) = model.family, arms.shape
+    family = model.family
+    n_items, dim = arms.shape
 
     def grid(kind: str, middle: float, step: float, **fixed: float) -> dict[str, Any]:
         values = [float(f"{middle * step**power:.2g}") for power in range(-2, 3)]
@@ -26,13 +27,17 @@ def candidates(model: Model, arms: np.ndarray) -> dict[str, dict[str, Any]]:
         found["Beta-TS (no features)"] = grid("BetaTS", 0.5, 1.7)
     if dim == 1:
         return found
-    # A Gaussian's coefficients are in the reward's units, so the prior on them must be too.
-    size = model.pooled**2 + model.noise + model.observed.var()
-    ridge = {"ridge": float(f"{1 / size:.2g}")} if isinstance(family, Gaussian) else {}
-    wide = 1.0 if isinstance(family, Gaussian) else model.noise**0.5
+    if isinstance(family, Gaussian):
+        # A Gaussian's coefficients are in the reward's units, so the prior on them must be too.
+        size = model.pooled**2 + model.noise + model.observed.var()
+        ridge = {"ridge": float(f"{1 / size:.2g}")}
+        scale = 1.0
+    else:
+        ridge = {}
+        scale = model.noise**0.5
     return found | {
-        "sGLM-PHE": grid("SGLMPHE", wide, 2.5, **ridge),
+        "sGLM-PHE": grid("SGLMPHE", scale, 2.5, **ridge),
         "GLM-FPL": grid("GLMFPL", model.reward_spread, 2.5, **ridge),
-        "GLM-TSL": grid("GLMTSL", wide, 2.5, **ridge),
+        "GLM-TSL": grid("GLMTSL", scale, 2.5, **ridge),
         "epsilon-greedy": grid("EpsilonGreedy", 0.06, 3, **ridge),
     }

@@ -6,7 +6,8 @@ from pathlib import Path
 from glbjax.errors import InputError
 from glbjax.results import files, folder
 
-SUMMARY, RANKING = "summary.txt", "ranking.csv"
+SUMMARY = "summary.txt"
+RANKING = "ranking.csv"
 
 
 def check_same(out: Path, content: dict[str, bytes], *others: str) -> None:
@@ -20,12 +21,14 @@ def check_same(out: Path, content: dict[str, bytes], *others: str) -> None:
 
 
 def write(out: Path, content: dict[str, bytes]) -> None:
+    """Writes each file, given by its name within the folder."""
     for name, data in content.items():
         files.write(out / name, data)
 
 
 def account(out: Path) -> str:
     """What `compare` printed of the results in this folder; empty if they are another run's."""
-    path, replaced = out / SUMMARY, (out / "earlier").exists()
-    ours = (out / RANKING).is_file() and path.is_file() and not replaced
-    return path.read_text(encoding="utf-8", errors="replace") if ours else ""
+    replaced = (out / "earlier").exists()
+    if replaced or not (out / RANKING).is_file() or not (out / SUMMARY).is_file():
+        return ""
+    return (out / SUMMARY).read_text(encoding="utf-8", errors="replace")

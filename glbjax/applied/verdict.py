@@ -12,6 +12,7 @@ from glbjax.core.policy import Policy
 from glbjax.report.tables import interval, number, tunings
 
 PER = 10_000
+"""Rewards are reported per this many impressions."""
 
 _FEEDBACK = {
     "delay": "rewards come {:,} rounds late",
@@ -22,18 +23,22 @@ _FEEDBACK = {
 
 
 def no_difference(chance: float) -> str:
+    """The outcome for items that the data do not tell apart, with that p-value."""
     return (
         f"The data show no difference between the items (p = {chance:.2g}, where one below {LEVEL:g} would). "
         "Any policy would do as well as an even split, as far as they tell, so there is no winner."
     )
 
 
-def plan(truth: str, as_fitted: bool, sizes: dict[str, int], feedback: dict[str, Any]) -> str:
-    collapsed = " The items differ from the fit by no more than chance, so that posterior is the fit itself."
+def method(truth: str, as_fitted: bool, sizes: dict[str, Any], feedback: dict[str, Any]) -> str:
+    """What is about to be simulated. `as_fitted` says that the posterior came out as the fit itself."""
+    text = f"The truth: {truth}."
+    if as_fitted:
+        text += " The items differ from the fit by no more than chance, so that posterior is the fit itself."
     conditions = "".join(f"; {_FEEDBACK[key].format(value)}" for key, value in feedback.items())
     return (
-        f"The truth: {truth}.{collapsed * as_fitted}\nEach policy plays {sizes['horizon']:,} impressions on "
-        f"{sizes['seeds']:,} seeds, after tuning on {sizes['tune_seeds']:,} others{conditions}."
+        f"{text}\nEach policy plays {sizes['horizon']:,} impressions on {sizes['seeds']:,} seeds, after tuning on "
+        f"{sizes['tune_seeds']:,} others{conditions}."
     )
 
 
@@ -44,11 +49,14 @@ def call(policy: Policy) -> str:
 
 
 def unranked() -> pd.DataFrame:
+    """A ranking with no rows."""
     return pd.DataFrame(columns=["lost", "ci_low", "ci_high", "tied", "settings"]).rename_axis("policy")
 
 
 def ranking(runs: xr.Dataset, policies: dict[str, Policy]) -> pd.DataFrame:
-    rows, gaps = summary(runs).droplevel(0), differences(runs).droplevel(0)
+    """The table that `Comparison.ranking` describes."""
+    rows = summary(runs).droplevel(0)
+    gaps = differences(runs).droplevel(0)
     table = rows[["mean", "ci_low", "ci_high"]].rename(columns={"mean": "lost"}) * PER / int(runs.t[-1])
     table["tied"] = ~(gaps.ci_low > 0) & table.lost.notna()
     table["settings"] = [call(policies[label]) for label in table.index]
@@ -56,15 +64,19 @@ def ranking(runs: xr.Dataset, policies: dict[str, Policy]) -> pd.DataFrame:
 
 
 def words(table: pd.DataFrame, runs: xr.Dataset, unit: str) -> str:
+    """The ranking as text, and who won. `unit` is the name of the reward."""
     shown = {"lost": table.lost.map(number), "95% interval": list(map(interval, table.itertuples()))}
     rounded = pd.DataFrame(shown | {"settings": table.settings}).reset_index().to_string(index=False)
-    best, tied = table.iloc[0], list(table.index[table.tied])
+    best = table.iloc[0]
+    tied = list(table.index[table.tied])
     if len(tied) > 1:
         found = f"It is a tie: these seeds do not tell {best.name} from {', '.join(tied[1:])}. {best.name} is"
     else:
         found = f"The winner is {best.name}:"
     found += f" gb.policies.{best.settings}. It loses {number(best.lost)} {unit!r} per {PER:,} impressions"
-    found += "." if best.name == EVEN else f", where an even split loses {number(table.lost[EVEN])}."
+    if best.name != EVEN:
+        found += f", where an even split loses {number(table.lost[EVEN])}"
+    found += "."
     if edges := [choice["policy"] for choice in tunings(runs) if choice["edges"]]:
         found += f"\nThe best scale lay at the edge of its grid for {', '.join(edges)}; the study file can widen it."
     if failed := int(runs.failed_fits.sum()):

@@ -10,7 +10,7 @@ SIZE = 500_000_000
 
 
 def enable() -> None:
-    """In the user's cache folder, unless JAX's own settings name another or turn the cache off."""
+    """Turns the cache on in the user's cache folder, unless JAX's own settings name another or turn it off."""
     import filelock
     import jax
 

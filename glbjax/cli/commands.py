@@ -1,6 +1,10 @@
 """The commands and their flags. Each imports its work only when it runs, so that `--help` answers at once."""
 
+import contextlib
 import csv
+import logging
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -41,10 +45,24 @@ def run(
 
 
 def _names(text: str | None) -> list[str] | None:
-    """A list with commas between its names. One that holds a comma goes in double quotes."""
+    """The names in a list with commas between them. One that holds a comma goes in double quotes."""
     if text is None:
         return None
     return [name for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row if name.strip()]
+
+
+@contextlib.contextmanager
+def _printing(logger: logging.Logger) -> Iterator[None]:
+    """Prints what the logger is told, for as long as the block runs."""
+    handler = logging.StreamHandler(sys.stdout)
+    level = logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+        logger.removeHandler(handler)
 
 
 def compare(
@@ -94,11 +112,15 @@ def compare(
         drop_invalid: Leave out rows with a blank or impossible value, instead of refusing them.
     """
     keywords: dict[str, Any] = locals() | {"features": _names(features), "categorical": _names(categorical)}
-    from glbjax.applied.compare import STUDY, compare
+    from glbjax.applied.compare import LOGGER, compare
+    from glbjax.applied.simulation import STUDY
 
-    found = compare(**keywords, _say=lambda text: print(text, flush=True))
-    more = f", report/index.html, the results, and {STUDY}, which `glbjax run` repeats" * (found.runs is not None)
-    print(f"\n{out} holds this summary{more}")
+    with _printing(LOGGER):
+        found = compare(**keywords)
+    written = "this summary"
+    if found.runs is not None:
+        written += f", report/index.html, the results, and {STUDY}, which `glbjax run` repeats"
+    print(f"\n{out} holds {written}")
 
 
 def replay(

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from glbjax.analysis.wording import counted
 from glbjax.applied.tables.table import folded
 from glbjax.errors import InputError
 
@@ -12,14 +13,21 @@ COLUMN_LIMIT = 100
 
 
 class Encoding(NamedTuple):
+    """The items as arms, and the sentences that tell the user how they were made."""
+
     arms: pd.DataFrame
+    """A row for each item, and a column for each coefficient."""
     to_units: np.ndarray
-    """Takes the coefficients of `arms` to those of the user's own columns."""
+    """The matrix that takes the coefficients of `arms` to those of the user's own columns."""
     notes: list[str]
 
 
 def listed(names: list[str]) -> str:
-    return ", ".join(map(repr, names[:8])) + f" and {len(names) - 8:,} more" * (len(names) > 8)
+    """The first few names, quoted, and the number of the rest."""
+    text = ", ".join(map(repr, names[:8]))
+    if len(names) > 8:
+        text += f" and {len(names) - 8:,} more"
+    return text
 
 
 def _categories(values: pd.Series) -> pd.Categorical:
@@ -30,47 +38,59 @@ def _categories(values: pd.Series) -> pd.Categorical:
 
 def _independent(columns: np.ndarray) -> list[int]:
     """The columns that do not follow from those before them."""
-    kept, basis = [], np.zeros((len(columns), 0))
+    kept = []
+    basis = np.zeros((len(columns), 0))
     for number, column in enumerate(columns.T):
         rest = column - basis @ (basis.T @ column)
-        rest -= basis @ (basis.T @ rest)
-        if (length := np.linalg.norm(rest)) > 1e-6 * np.linalg.norm(column):
+        rest -= basis @ (basis.T @ rest)  # a second pass removes what rounding left
+        length = np.linalg.norm(rest)
+        if length > 1e-6 * np.linalg.norm(column):
             kept.append(number)
             basis = np.c_[basis, rest / length]
     return kept
 
 
 def encode(features: pd.DataFrame, seen: np.ndarray) -> Encoding:
-    """The features have a row for each item. Only the items that were `seen` can tell coefficients apart."""
+    """Encodes a table with a row for each item. Only the items that were `seen` can tell coefficients apart."""
     numeric = [name for name in features if pd.api.types.is_float_dtype(features[name])]
     categories = {name: _categories(features[name]) for name in features if name not in numeric}
     widths = {name: len(values.categories) - 1 for name, values in categories.items()}
-    if (width := 1 + len(numeric) + sum(widths.values())) > COLUMN_LIMIT:
+    width = 1 + len(numeric) + sum(widths.values())
+    if width > COLUMN_LIMIT:
         widest = max(widths, key=widths.__getitem__, default=None)
         cause = f", of which {widest!r} makes {widths[widest]:,}" if widest else ""
         raise InputError(f"the features make {width:,} columns{cause}, and the limit is {COLUMN_LIMIT}; name fewer")
 
-    names, columns, scaled = ["intercept"], [np.ones(len(features))], [False]
+    names = ["intercept"]
+    columns = [np.ones(len(features))]
+    scaled = [False]
     for name in features:
         if name in numeric:
-            own = {name: features[name].to_numpy()}
-        else:
-            own = {f"{name}={level}": 1.0 * (categories[name] == level) for level in categories[name].categories[1:]}
-        names, columns, scaled = [*names, *own], [*columns, *own.values()], scaled + [name in numeric] * len(own)
+            names.append(name)
+            columns.append(features[name].to_numpy())
+            scaled.append(True)
+            continue
+        for level in categories[name].categories[1:]:
+            names.append(f"{name}={level}")
+            columns.append((categories[name] == level).astype(float))
+            scaled.append(False)
     raw = np.column_stack(columns)
     varies = np.array(scaled) & (np.ptp(raw, axis=0) > 0)
-    center, spread = np.where(varies, raw.mean(axis=0), 0), np.where(varies, raw.std(axis=0), 1)
+    center = np.where(varies, raw.mean(axis=0), 0)
+    spread = np.where(varies, raw.std(axis=0), 1)
     arms = (raw - center) / spread
     kept = _independent(arms[seen])
     to_units = np.diag(1 / spread[kept])
     to_units[0] -= (center / spread)[kept]
 
-    notes = [f"Scaled to mean 0 and variance 1: {listed(numeric)}."] * bool(numeric)
+    notes = []
+    if numeric:
+        notes.append(f"Scaled to mean 0 and variance 1: {listed(numeric)}.")
     notes += [
         f"Encoded {name!r} as {len(values.categories)} categories, measured against {values.categories[0]!r}."
         for name, values in categories.items()
     ]
     if lost := [name for number, name in enumerate(names) if number not in kept]:
         notes.append(f"Left out, as constant or as following from earlier columns: {listed(lost)}.")
-    notes.append(f"With an intercept, the model has {len(kept)} coefficient{'s' * (len(kept) > 1)}.")
+    notes.append(f"With an intercept, the model has {counted(len(kept), 'coefficient')}.")
     return Encoding(pd.DataFrame(arms[:, kept], features.index, [names[i] for i in kept]), to_units, notes)

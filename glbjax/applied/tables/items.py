@@ -10,7 +10,7 @@ from glbjax import validation
 from glbjax.applied.tables import encoding, numbers, reading
 from glbjax.applied.tables.encoding import Encoding, listed
 from glbjax.applied.tables.reading import Source
-from glbjax.applied.tables.table import Table, folded
+from glbjax.applied.tables.table import UserTable, folded
 from glbjax.errors import InputError
 
 ITEM_LIMIT = 2000
@@ -20,19 +20,20 @@ Names = str | Sequence[str] | None
 
 
 class Items(NamedTuple):
-    """The arrays have an entry for each row that is kept."""
+    """A table or a log, ready to fit. The arrays have an entry for each row that is kept."""
 
     family: str
     reward_name: str
     encoding: Encoding
     item: np.ndarray
-    """Its position among the items."""
+    """The position of the row's item among the items."""
     reward: np.ndarray
     trials: np.ndarray
     propensity: np.ndarray | None
     notes: list[str]
 
     def per_item(self, values: np.ndarray | None) -> np.ndarray:
+        """The sum of the rows' values for each item; for None, the number of its rows."""
         return np.bincount(self.item, values, len(self.encoding.arms))
 
 
@@ -42,24 +43,33 @@ def _family(name: str) -> str:
 
 
 def _names(given: Names) -> list[str]:
-    return [given] if isinstance(given, str) else [] if given is None else list(given)
+    if given is None:
+        return []
+    if isinstance(given, str):
+        return [given]
+    return list(given)
 
 
-def _rewards(table: Table, family: str, reward: int, trials: int | None) -> tuple[np.ndarray, np.ndarray]:
-    y, n = table.numbers(reward), np.ones(len(table)) if trials is None else table.numbers(trials)
-    if len(y) > 2 and y[-1] != 0 and np.isclose(y[-1], np.nansum(y[:-1])) and table.mentions(-1, "total"):
-        table.reject(np.arange(len(y)) == len(y) - 1, reward, "is the total of the rows above, not an item")
+def _rewards(table: UserTable, family: str, reward: int, trials: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's reward and trials, from the columns at these positions. Impossible rows are rejected."""
+    rewards = table.numbers(reward)
+    counts = np.ones(len(table)) if trials is None else table.numbers(trials)
+    ends_in_sum = len(rewards) > 2 and rewards[-1] != 0 and np.isclose(rewards[-1], np.nansum(rewards[:-1]))
+    if ends_in_sum and table.mentions(-1, "total"):
+        last_row = np.arange(len(table)) == len(table) - 1
+        table.reject(last_row, reward, "is the total of the rows above, not an item")
     if trials is not None:
-        table.reject(n < 0, trials, "is negative")
-        table.reject((n % 1 != 0) & (family != "Poisson"), trials, "is not a whole number of trials")
-        table.reject((n == 0) & (y != 0), reward, f"cannot come from 0 {table.names[trials]!r}")
+        table.reject(counts < 0, trials, "is negative")
+        if family != "Poisson":  # whose exposure need not be whole
+            table.reject(counts % 1 != 0, trials, "is not a whole number of trials")
+        table.reject((counts == 0) & (rewards != 0), reward, f"cannot come from 0 {table.names[trials]!r}")
     if family == "Bernoulli" and trials is None:
-        table.reject((y != 0) & (y != 1), reward, "is neither 0 nor 1; counts of clicks need --trials")
+        table.reject((rewards != 0) & (rewards != 1), reward, "is neither 0 nor 1; counts of clicks need --trials")
     elif family != "Gaussian":
-        table.reject((y < 0) | (y % 1 != 0), reward, "is not a count")
+        table.reject((rewards < 0) | (rewards % 1 != 0), reward, "is not a count")
     if family == "Bernoulli" and trials is not None:
-        table.reject(y > n, reward, f"is more than the row's {table.names[trials]!r}")
-    return y, n
+        table.reject(rewards > counts, reward, f"is more than the row's {table.names[trials]!r}")
+    return rewards, counts
 
 
 def _first_rows(codes: np.ndarray) -> np.ndarray:
@@ -72,14 +82,18 @@ def _first_rows(codes: np.ndarray) -> np.ndarray:
 class _Features:
     """The feature columns of one table, in which `codes` says which item each row describes."""
 
-    def __init__(self, table: Table, codes: np.ndarray, categorical: set[str]) -> None:
-        self.table, self.codes, self.categorical = table, codes, categorical
+    def __init__(self, table: UserTable, codes: np.ndarray, categorical: set[str]) -> None:
+        self.table = table
+        self.codes = codes
+        self.categorical = categorical
         self.values: dict[int, np.ndarray] = {}
+        """By the column's position, its value in each row."""
 
     def _is_numeric(self, position: int) -> bool:
         return folded(self.table.names[position]) not in self.categorical and self.table.is_numeric(position)
 
     def add(self, position: int) -> None:
+        """Makes the column a feature."""
         if self._is_numeric(position):
             self.values[position] = self.table.numbers(position, "; a column of categories needs --categorical")
         else:
@@ -88,70 +102,111 @@ class _Features:
 
     def add_others(self, taken: set[int | None]) -> list[str]:
         """Adds each column that can be a feature, and says which cannot."""
-        left, kept = dict[str, list[str]](), ~self.table.dropped
-        for position in (one for one in self.table.named() if one not in taken):
-            (codes, texts), numeric = self.table.column(position), self._is_numeric(position)
-            # A blank or a stray word is not variation: `add` refuses it.
-            filled = numbers.look_numeric(texts) | (numbers.truths(texts) >= 0) if numeric else (texts != "").to_numpy()
-            usable = kept & filled[codes]
-            spellings = (
-                pd.to_numeric(texts, errors="coerce").astype(object).fillna(texts) if numeric else texts.map(folded)
-            )
-            values, items = pd.factorize(spellings)[0][codes[usable]], self.codes[usable]
-            if not usable.any():
-                reason = "empty"
-            elif (values != values[_first_rows(items)]).any():
-                reason = "varying within an item"
-            elif not numeric and len(np.unique(values)) == len(np.unique(items)) > 1:
-                reason = "a name for each item"
+        kept = ~self.table.dropped
+        unused: dict[str, list[str]] = {}
+        for position in self.table.named():
+            if position in taken:
+                continue
+            if reason := self._why_no_feature(position, kept):
+                unused.setdefault(reason, []).append(self.table.names[position])
             else:
                 self.add(position)
-                continue
-            left.setdefault(reason, []).append(self.table.names[position])
-        return [f"Not used, as {reason}: {listed(names)}." for reason, names in left.items()]
+        return [f"Not used, as {reason}: {listed(names)}." for reason, names in unused.items()]
+
+    def _why_no_feature(self, position: int, kept: np.ndarray) -> str | None:
+        """Why the `kept` rows of a column do not describe the items; None if they do."""
+        codes, texts = self.table.column(position)
+        numeric = self._is_numeric(position)
+        # A blank or a stray word is not variation: `add` refuses it.
+        if numeric:
+            filled = numbers.look_numeric(texts) | (numbers.truths(texts) >= 0)
+            meanings = pd.to_numeric(texts, errors="coerce").astype(object).fillna(texts)
+        else:
+            filled = (texts != "").to_numpy()
+            meanings = texts.map(folded)
+        usable = kept & filled[codes]
+        if not usable.any():
+            return "empty"
+        values = pd.factorize(meanings)[0][codes[usable]]
+        items = self.codes[usable]
+        if (values != values[_first_rows(items)]).any():
+            return "varying within an item"
+        if not numeric and len(np.unique(values)) == len(np.unique(items)) > 1:
+            return "a name for each item"
+        return None
 
     def frame(self, labels: pd.Series) -> pd.DataFrame:
         """A row for each item that is left."""
-        table, kept = self.table, np.flatnonzero(~self.table.dropped)
+        table = self.table
+        kept = np.flatnonzero(~table.dropped)
         first = kept[_first_rows(self.codes[kept])]
         for position, values in self.values.items():
             if values.dtype == object:
                 codes, texts = table.column(position)
                 values = pd.factorize(texts.map(folded))[0][codes]
-            if (differs := values[kept] != values[first]).any():
-                row, other = kept[differs.argmax()], first[differs.argmax()]
+            differs = values[kept] != values[first]
+            if differs.any():
+                row = kept[differs.argmax()]
+                other = first[differs.argmax()]
                 raise InputError(
                     f"{table.place(row, position)}: {table.shown(row, position)} differs from the same item's "
                     f"{table.shown(other, position)} in row {table.rows[other]}; a feature must describe the item"
                 )
         own = kept[first == kept]
+        # Looking each name up again refuses one that two columns share.
         columns = {table.names[table.find(table.names[i])]: values[own] for i, values in self.values.items()}
         return pd.DataFrame(columns, pd.Index(labels.to_numpy()[self.codes[own]], name="item"))
 
 
-def _check_left(table: Table) -> None:
+def _check_left(table: UserTable) -> None:
     if table.dropped.all():
         raise InputError(f"every row of {table.name} has an invalid value")
 
 
-def _identities(table: Table, item: int | None) -> tuple[np.ndarray, pd.Series]:
+def _identities(table: UserTable, item: int | None) -> tuple[np.ndarray, pd.Series]:
     """Each row's item, and the items' labels."""
-    codes, labels = (np.arange(len(table)), pd.Series(table.rows)) if item is None else table.labels(item)
+    if item is None:
+        codes = np.arange(len(table))
+        labels = pd.Series(table.rows)
+        advice = "; if each row is an impression, name its item's column with --item"
+    else:
+        codes, labels = table.labels(item)
+        advice = ""
     if len(labels) > ITEM_LIMIT:
-        advice = "; if each row is an impression, name its item's column with --item" * (item is None)
         raise InputError(f"{table.name} has {len(labels):,} items, and the limit is {ITEM_LIMIT:,}{advice}")
     keys = labels.map(folded)
-    if item is not None and (again := keys.duplicated()).any():
-        both = " and ".join(map(repr, labels[keys == keys[again].iloc[0]][:2]))
+    repeated = keys[keys.duplicated()]
+    if item is not None and len(repeated):
+        both = " and ".join(map(repr, labels[keys == repeated.iloc[0]][:2]))
         raise InputError(
             f"{table.name} has the items {both}; spell them alike if they are one, and apart if they are not"
         )
     return codes, labels
 
 
-def _count(table: Table) -> str:
-    dropped = f", less {table.dropped.sum():,} with an invalid value" * bool(table.dropped.any())
-    return f"Read {len(table):,} rows of {table.name}{dropped}."
+def _rows_read(table: UserTable) -> str:
+    text = f"Read {len(table):,} rows of {table.name}"
+    if table.dropped.any():
+        text += f", less {table.dropped.sum():,} with an invalid value"
+    return f"{text}."
+
+
+def _positions(table: UserTable, *names: str | None) -> list[int | None]:
+    """The position of each column that is named. No column may serve twice."""
+    positions = [None if name is None else table.find(name) for name in names]
+    found = [position for position in positions if position is not None]
+    if len(set(found)) < len(found):
+        raise InputError("one column is named for two purposes")
+    return positions
+
+
+def _add_named(parts: list[_Features], names: list[str], reward: str) -> None:
+    """Adds each named column from the first table that has it."""
+    for name in dict.fromkeys(names):
+        part = next((part for part in parts if part.table.has(name)), parts[0])
+        if part.table.has(reward) and part.table.find(name) == part.table.find(reward):
+            raise InputError(f"{name!r} is the reward, so it cannot be a feature")
+        part.add(part.table.find(name))
 
 
 def load(
@@ -168,56 +223,68 @@ def load(
     decimal: str | None = None,
     drop_invalid: bool = False,
 ) -> Items:
-    """The keywords are those of `gb.compare` and `gb.replay`."""
+    """Reads and checks a table, and encodes its items. The keywords are those of `gb.compare` and `gb.replay`."""
     family = _family(family)
     if items is not None and item is None:
         raise InputError("a table of items needs --item, the column that names them in both tables")
     log = reading.read(source, reward, decimal=decimal, drop_invalid=drop_invalid)
-    roles = [None if name is None else log.find(name) for name in (reward, trials, item, propensity)]
-    if len(taken := {*roles} - {None}) < len(roles) - roles.count(None):
-        raise InputError("one column is named for two purposes")
-    codes, labels = _identities(log, roles[2])
-    y, n = _rewards(log, family, log.find(reward), roles[1])
-    chance = None if roles[3] is None else log.numbers(roles[3])
-    if chance is not None and roles[3] is not None:
-        log.reject((chance <= 0) | (chance > 1), roles[3], "is not a probability above 0")
+    taken = _positions(log, reward, trials, item, propensity)
+    _, trials_column, item_column, propensity_column = taken
+    reward_column = log.find(reward)
+    codes, labels = _identities(log, item_column)
+    rewards, counts = _rewards(log, family, reward_column, trials_column)
+    chances = None
+    if propensity_column is not None:
+        chances = log.numbers(propensity_column)
+        log.reject((chances <= 0) | (chances > 1), propensity_column, "is not a probability above 0")
 
+    # The items are described by the second table if there is one, and otherwise by the log.
     forced = set(map(folded, _names(categorical)))
-    described, all_labels = _Features(log, codes, forced), labels
-    parts, notes = [described], []
+    logged = _Features(log, codes, forced)
+    described = logged
+    all_labels = labels
+    parts = [logged]
     if items is not None and item is not None:
         catalogue = reading.read(items, item, decimal=decimal, drop_invalid=drop_invalid)
-        own_codes, all_labels = _identities(catalogue, catalogue.find(item))
-        described, taken = _Features(catalogue, own_codes, forced), {catalogue.find(item)}
-        taken |= {catalogue.find(name) for name in (reward, trials) if name and catalogue.has(name)}
-        parts.insert(0, described)
-    for name in dict.fromkeys(_names(features) + _names(categorical)):
-        part = next((part for part in parts if part.table.has(name)), described)
-        if part.table.has(reward) and part.table.find(name) == part.table.find(reward):
-            raise InputError(f"{name!r} is the reward, so it cannot be a feature")
-        part.add(part.table.find(name))
+        catalogue_codes, all_labels = _identities(catalogue, catalogue.find(item))
+        described = _Features(catalogue, catalogue_codes, forced)
+        parts = [described, logged]
+        taken = [catalogue.find(name) for name in (item, reward, trials) if name and catalogue.has(name)]
+    _add_named(parts, _names(features) + _names(categorical), reward)
+    feature_notes = []
     if features is None:
-        notes += described.add_others(taken | {*described.values})
-        notes += [
+        feature_notes = described.add_others({*taken, *described.values})
+        feature_notes.append(
             "Every other column is a feature. Only what is known before an item is shown should be: see --features."
-        ]
+        )
 
     _check_left(described.table)
     frame = described.frame(all_labels)
-    position = frame.index.get_indexer(labels)[codes] if item is not None else np.cumsum(~log.dropped) - 1
-    if described.table is not log and roles[2] is not None:
-        log.reject(position < 0, roles[2], f"is not among the items of {described.table.name}")
+    position = np.cumsum(~log.dropped) - 1 if item is None else frame.index.get_indexer(labels)[codes]
+    if described is not logged and item_column is not None:
+        log.reject(position < 0, item_column, f"is not among the items of {described.table.name}")
         _check_left(log)
-        if parts[1].values:
-            frame = frame.join(parts[1].frame(labels), how="inner")
+        if logged.values:
+            frame = frame.join(logged.frame(labels), how="inner")
             position = frame.index.get_indexer(labels)[codes]
     kept = ~log.dropped
-    seen = np.bincount(position[kept], n[kept], len(frame)) > 0
+    seen = np.bincount(position[kept], counts[kept], len(frame)) > 0
     if seen.sum() < 2:
         raise InputError(f"{log.name} has data on {seen.sum()} item(s), and there must be at least 2 to choose from")
     encoded = encoding.encode(frame, seen)
-    unseen = f", of which {(~seen).sum():,} have no data" * (not seen.all())
-    notes = [*(_count(part.table) for part in parts[::-1]), f"There are {len(frame):,} items{unseen}.", *notes]
-    chance = None if chance is None else chance[kept]
-    name = log.names[log.find(reward)]
-    return Items(family, name, encoded, position[kept], y[kept], n[kept], chance, notes + encoded.notes)
+
+    notes = [_rows_read(part.table) for part in reversed(parts)]
+    if seen.all():
+        notes.append(f"There are {len(frame):,} items.")
+    else:
+        notes.append(f"There are {len(frame):,} items, of which {(~seen).sum():,} have no data.")
+    return Items(
+        family=family,
+        reward_name=log.names[reward_column],
+        encoding=encoded,
+        item=position[kept],
+        reward=rewards[kept],
+        trials=counts[kept],
+        propensity=None if chances is None else chances[kept],
+        notes=notes + feature_notes + encoded.notes,
+    )

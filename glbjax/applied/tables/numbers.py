@@ -1,22 +1,49 @@
 """Numbers as people write them: with either decimal mark, and with or without groups of thousands."""
 
+import decimal
+
+import babel.numbers
 import numpy as np
 import pandas as pd
 
 MARKS = (".", ",")
+_LOCALES = {".": "en_US", ",": "de_DE"}
+"""For each decimal mark, a locale that writes it."""
 _SPACES = " \u00a0\u202f'\u2019"
+"""What may separate groups of thousands under either mark."""
+_NINES = str.maketrans("12345678", "9" * 8)
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _NUMBERLIKE = rf"[-+\u2212]?[$€£]?\s*[-+]?[\d.,{_SPACES}]*\d\.?(?:[eE][-+]?\d+)?\s*[%$€£]?"
 
 
 def parse(texts: pd.Series, mark: str) -> np.ndarray:
-    """NaN for a text that is no number under that decimal mark."""
-    groups = ("," if mark == "." else ".") + _SPACES
-    whole = rf"(?:[1-9][0-9]{{0,2}}(?:[{groups}][0-9]{{3}})+|[0-9]*)"
-    texts = texts.str.replace("\u2212", "-")
-    valid = texts.where(texts.str.fullmatch(rf"[-+]?{whole}(?:[{mark}][0-9]*)?(?:[eE][-+]?[0-9]+)?"), "")
-    plain = valid.str.translate(str.maketrans(mark, ".", groups))
+    """The texts as numbers, with NaN for one that is no number under that decimal mark.
+
+    Babel judges how a number is written. It would take minutes over the millions of values in a log, so it sees each
+    pattern of digits once, such as 9,999.99, and pandas converts the texts whose pattern it accepts.
+    """
+    locale = _LOCALES[mark]
+    group = babel.numbers.get_group_symbol(locale)
+    texts = texts.str.translate(str.maketrans(_SPACES + "\u2212", group * len(_SPACES) + "-"))
+    # Only a leading zero bears on whether a number is well written.
+    patterns = texts.str.translate(_NINES).str.replace("(?<=[0-9.,])0", "9", regex=True)
+    accepted = [pattern for pattern in patterns.unique() if _is_well_written(pattern, mark)]
+    plain = texts.where(patterns.isin(accepted), "").str.translate(str.maketrans(mark, ".", group))
     return np.array(pd.to_numeric(plain, errors="coerce"), float)
+
+
+def _is_well_written(text: str, mark: str) -> bool:
+    """Whether the text is a finite number with any groups of thousands in their places."""
+    # Babel's strict reading takes only what it would write itself, which has no plus, exponent or final mark.
+    digits, _, exponent = text.lower().partition("e")
+    digits = digits.removeprefix("+").removesuffix(mark)
+    if exponent and not exponent.lstrip("+-").isdecimal():
+        return False
+    try:
+        with decimal.localcontext(prec=len(text) + 10):  # Babel adds decimals as it checks
+            return babel.numbers.parse_decimal(digits, _LOCALES[mark], strict=True).is_finite()
+    except (babel.numbers.NumberFormatError, ArithmeticError):
+        return False
 
 
 def truths(texts: pd.Series) -> np.ndarray:
@@ -31,5 +58,8 @@ def look_numeric(texts: pd.Series) -> np.ndarray:
 
 def evident_mark(texts: pd.Series) -> str | None:
     """The decimal mark under which more of the texts are numbers; None if they do not tell."""
-    point, comma = (np.isfinite(parse(texts, mark)).sum() for mark in MARKS)
-    return None if point == comma else MARKS[int(comma > point)]
+    with_point = np.isfinite(parse(texts, ".")).sum()
+    with_comma = np.isfinite(parse(texts, ",")).sum()
+    if with_point == with_comma:
+        return None
+    return "." if with_point > with_comma else ","
