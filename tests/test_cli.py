@@ -79,6 +79,8 @@ def test_out_overwrites_nothing(study, name, capsys):
         ("1e2", '"100"', "horizon must be a whole number, got '100'"),
         ("seeds = 20", "seeds = 2_000_000_000", "GB of memory"),
         ("seeds = 20", "seeds = 1,024", "not valid TOML"),
+        ("seeds = 20", "seeds =\u00a020", "That line starts 'seeds =\\xa020'"),
+        ('"Uniform"', '"Uniform."', "Did you mean 'Uniform'?"),
         ('"Uniform"', '"sglm-phe"', "Did you mean 'SGLMPHE'?"),
         ('"Uniform"', '"EVILL"\nscal = 1', "unknown EVILL key 'scal'. Did you mean 'scale'?"),
         ('"Uniform"', '"EVILL"\nscale = -1', "[policies.[bold]$x]: scale must be at least 0"),

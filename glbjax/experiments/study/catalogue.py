@@ -42,7 +42,7 @@ def bundled_studies() -> dict[str, Path]:
 
 def is_import_path(name: Any) -> bool:
     """Whether a value names the user's own code, as "module:name" or "module.name" does."""
-    return isinstance(name, str) and (":" in name or "." in name)
+    return isinstance(name, str) and (":" in name or "." in name.rstrip("."))
 
 
 def imported(path: str, folder: Path) -> Any:

@@ -1,5 +1,6 @@
 """Reads a study file into the arguments of an experiment."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -34,16 +35,26 @@ def parse(path: Path) -> schema.Study:
     if path.stat().st_size > SIZE_LIMIT:
         raise InputError(f'a study file may hold {SIZE_LIMIT:,} bytes; give large arrays as {{ file = "arms.npy" }}')
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        document = tomllib.loads(text)
     except UnicodeDecodeError:
         raise InputError("this is not UTF-8 text, which TOML requires; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise InputError(f"this is not valid TOML: {error}") from None
+        raise InputError(f"this is not valid TOML: {error}{_quoted_line(text, error)}") from None
     except ValueError:  # Python's own limit on the digits of an integer
         raise InputError("a whole number in this file has thousands of digits, which is too many to read") from None
     except RecursionError:
         raise InputError("the arrays or tables in this file are nested too deeply to read") from None
     return schema.as_study(document)
+
+
+def _quoted_line(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """A sentence with the line that the error names, in which an invisible character shows; empty if it names none."""
+    found = re.search(r"\(at line (\d+),", str(error))
+    if found is None:
+        return ""
+    line = text.split("\n")[int(found[1]) - 1]
+    return f". That line starts {line[:100]!r}"
 
 
 def read(path: Path, **overrides: Any) -> dict[str, Any]:
