@@ -19,6 +19,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 benchmarks: $(VENV)/.run
 	$(BIN)/python -m pip install --quiet --editable ".[benchmarks]"

@@ -13,7 +13,7 @@ from scipy.special import expit
 
 import glbjax as gb
 from glbjax._backend import machine
-from glbjax.engine.job import Job
+from glbjax.engine.pairing import Pairing
 from glbjax.engine.settings import Settings
 
 NORM_BOUND, DELTA = 4.0, 0.05
@@ -49,14 +49,14 @@ def _policy(bandit):
     return getattr(gb.policies, bandit.policy)(**{"warmup": 0} if bandit.policy == "SGLMPHE" else {})
 
 
-def compiled_job(bandit, policy=None, block_size=None):
+def compiled_pairing(bandit, policy=None, block_size=None):
     """Checks, traces and compiles what `gb.simulate` will run."""
-    job = Job(
+    pairing = Pairing(
         bandit.env(), policy or _policy(bandit), Settings.checked(bandit.horizon, 0, "float32", block_size, jump=False)
     )
     for device in machine.devices():
-        job.compile(device)
-    return job
+        pairing.compile(device)
+    return pairing
 
 
 def glbjax(bandit, seeds):

@@ -11,7 +11,7 @@ def _serve(cores):
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     import contenders  # JAX counts the cores when it starts
 
-    contenders.compiled_job(bandit := contenders.Bandit("SGLMPHE", 5, 20, 2000))
+    contenders.compiled_pairing(bandit := contenders.Bandit("SGLMPHE", 5, 20, 2000))
     play = contenders.glbjax(bandit, 1024)
     for _ in sys.stdin:
         began = time.perf_counter()

@@ -24,13 +24,13 @@ def _records(way, bandit, seeds, cores):
     bandit, compiling = contenders.Bandit(*bandit), 0.0
     for count in seeds:
         if count is None:
-            width = machine.block_width(machine.platform() == "cpu", bandit.n_arms, bandit.dim, bandit.changing, False)
+            width = machine.hardware().block_size(bandit.n_arms, bandit.dim, bandit.changing, False)
             count = width * len(machine.workers(1, 0, ""))
         if way not in ("glbjax", "plain_vmap"):
             getattr(contenders, way)(bandit._replace(horizon=3), 1)()  # for its imports
         began = time.perf_counter()
         if way == "glbjax" and not compiling:
-            contenders.compiled_job(bandit)
+            contenders.compiled_pairing(bandit)
         play, times = getattr(contenders, way)(bandit, count), []
         compiling = time.perf_counter() - began if way == "plain_vmap" or not compiling else compiling
         # A first run also pays for imports, so only a long one is not repeated.

@@ -5,7 +5,7 @@ import warnings
 
 import jax
 import numpy as np
-from contenders import Bandit, compiled_job
+from contenders import Bandit, compiled_pairing
 
 import glbjax as gb
 from glbjax.engine.programs import shared_programs
@@ -20,24 +20,24 @@ def fixed(kind):
         jax.clear_caches()
         shared_programs.cache_clear()
         began = time.perf_counter()
-        job = compiled_job(Bandit(kind, 2 if kind == "OFULog" else 5, 20, 10_000), getattr(gb.policies, kind)())
+        pairing = compiled_pairing(Bandit(kind, 2 if kind == "OFULog" else 5, 20, 10_000), getattr(gb.policies, kind)())
         compiling = min(compiling, time.perf_counter() - began)
     while sum(times) < 0.5:
-        times.append(clocked(job, np.array([300]))[1][-1])
-    return compiling, min(times) / 300 / job.width
+        times.append(clocked(pairing, np.array([300]))[1][-1])
+    return compiling, min(times) / 300 / pairing.block_size
 
 
-def clocked(job, stops):
+def clocked(pairing, stops):
     """The rounds that a block has played, and the seconds, after each call."""
-    began, segments = time.perf_counter(), job.segments(job.indices(0), stops, jax.devices()[0])
+    began, segments = time.perf_counter(), pairing.segments(pairing.indices(0), stops, jax.devices()[0])
     rounds, clock = np.transpose([(segment.rounds, time.perf_counter() - began) for segment in segments])
     return rounds.cumsum(), clock
 
 
 def changing(kind):
     """The least seconds of a seed's round in the first 10,000 rounds of a run, and in the last of 100,000."""
-    job = compiled_job(Bandit(kind, 5, 20, 100_000, True), getattr(gb.policies, kind)(), 8)
-    ends = np.interp(np.arange(0, 100_001, 1000), *clocked(job, np.arange(10, 100_001, 10)))
+    pairing = compiled_pairing(Bandit(kind, 5, 20, 100_000, True), getattr(gb.policies, kind)(), 8)
+    ends = np.interp(np.arange(0, 100_001, 1000), *clocked(pairing, np.arange(10, 100_001, 10)))
     return np.diff(ends).reshape(10, 10).min(axis=1)[[0, -1]] / 8000
 
 

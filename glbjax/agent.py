@@ -208,7 +208,9 @@ class Agent:
         header = saved.header
         for name, own in self._identity(header["format_version"]).items():
             if header["identity"][name] != own:
-                raise InputError(f"{saved.path} is from an agent with other {name} settings: {header['identity'][name]}")
+                raise InputError(
+                    f"{saved.path} is from an agent with other {name} settings: {header['identity'][name]}"
+                )
 
         owed = {}
         if header["owed"]:

@@ -22,8 +22,8 @@ def no_compiling(monkeypatch):
     def fail(*_):
         pytest.fail("the simulation began to compile")
 
-    monkeypatch.setattr("glbjax.engine.job.Job.compile", fail)
-    monkeypatch.setattr("glbjax.engine.job.Job.segments", fail)
+    monkeypatch.setattr("glbjax.engine.pairing.Pairing.compile", fail)
+    monkeypatch.setattr("glbjax.engine.pairing.Pairing.segments", fail)
 
 
 @pytest.fixture(autouse=True)

@@ -15,8 +15,8 @@ from scipy import stats
 
 import glbjax as gb
 from glbjax.families import samplers
-from glbjax.policies.ofu_log import ridge_and_radius
 from glbjax.policies.parts.constants import Constants
+from glbjax.policies.parts.faury import ridge_and_radius
 from glbjax.protocol import Feedback, FiniteArms, Observation, Problem
 
 ROUNDS, THETA = rivals.Setting._field_defaults["T"], np.array([1.2, -0.8])

@@ -8,7 +8,7 @@ import pytest
 
 import glbjax as gb
 from glbjax._backend.batching import block_max
-from glbjax.engine.job import Job
+from glbjax.engine.pairing import Pairing
 from glbjax.engine.settings import Settings
 from glbjax.protocol import Arm, Decision, Policy
 from glbjax.testing import example_environments
@@ -49,13 +49,16 @@ def test_every_policy_keeps_the_contract(kind, labels):
 def test_every_policy_traces_in_float64(kind):
     labels = ("RandomArms/Poisson", "ChangingArms/Bernoulli", "UnitBall/Gaussian")
     for label in [label for label in labels if suits(kind, label)] or ["RandomArms/Bernoulli"]:
-        job = Job(EXAMPLES[label], getattr(gb.policies, kind)(), Settings(40, 0, "float64", None))
+        pairing = Pairing(EXAMPLES[label], getattr(gb.policies, kind)(), Settings(40, 0, "float64", None))
         with jax.enable_x64(True):
-            carry, _ = job.programs.outline.eval_shape(job.env, job.policy, job.plan)
+            carry, _ = pairing.programs.outline.eval_shape(pairing.setup, pairing.plan)
         assert jnp.dtype("float32") not in {leaf.dtype for leaf in jax.tree.leaves(carry)}
 
 
 AT_DEFAULTS = {"SGLMPHE", "SGLMPHERS", "GLMFPL", "EVILL", "GLMTSL", "OFUGLB", "OFUGLBe", "OFULogPlus", "Greedy"}
+# These explore so widely that they need longer where the gaps are small. With Uniform's regret at 55 and 553 after 400
+# and 4,000 rounds, SGLMPHERS has 51 and 200, and OFULogPlus 76 and 293. Neither adds more than 30 in ten times as long.
+WIDE = {"SGLMPHERS", "OFULogPlus"}
 
 
 # At its paper's constants many a baseline only explores for 400 rounds, so each also runs at smaller scales.
@@ -68,7 +71,8 @@ def test_every_pairing_runs_and_learns(kind, label):
     policy = getattr(gb.policies, kind)()
     policies = {kind: policy} if kind in AT_DEFAULTS else gb.sweep(policy, scale=[1, 0.1, 0.01, 0.001])
     policies["Uniform"] = gb.policies.Uniform()
-    runs = gb.simulate(example_environments(400)[label], policies, horizon=400, seeds=64)
+    horizon = 4000 if kind in WIDE and label == "FixedArms/Bernoulli" else 400
+    runs = gb.simulate(example_environments(horizon)[label], policies, horizon=horizon, seeds=64)
     table = gb.summary(runs)
     assert table.ci_high.min() < table.ci_low.iloc[-1]
     jax.clear_caches()  # each compiled program holds memory maps, of which a process has a limited number
@@ -147,9 +151,9 @@ def test_a_whole_number_in_a_real_field_shares_the_trace():
         scale: float
 
     env, settings = EXAMPLES["FixedArms/Bernoulli"], Settings(40, 0, "float32", None)
-    programs = Job(env, Scaled(1.0), settings).programs
+    programs = Pairing(env, Scaled(1.0), settings).programs
     traces = programs.traces
-    Job(env, Scaled(2), settings)
+    Pairing(env, Scaled(2), settings)
     assert programs.traces == traces
 
 

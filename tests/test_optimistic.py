@@ -106,7 +106,8 @@ def test_the_published_values_of_the_radii():
             np.zeros(1000, int),
             np.ones(1000),
         )
-        state = state._replace(threshold=policy.threshold(problem, state))
+        observation = gb.protocol.Observation(t=1001, arms=problem.arms)
+        state, _ = jax.jit(policy.select)(problem, state, observation, jax.random.key(0))
         assert policy.confidence_set(problem, state).radius ** 2 == pytest.approx(expected, rel=3e-5)
 
 

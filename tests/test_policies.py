@@ -8,7 +8,6 @@ from reference import MODELS
 from scipy import stats
 
 import glbjax as gb
-from glbjax.policies.parts.warmup import start_warmup
 from glbjax.protocol import Ball, FiniteArms, Problem
 
 BERNOULLI = gb.families.Bernoulli()
@@ -16,6 +15,18 @@ ARMS = np.array([[1.0, 0.0], [0.0, 1.0], [0.7, 0.6], [-0.5, 0.4]])
 THETA = np.array([1.0, 0.3])
 SCALE, RIDGE = 1.8, 2.5
 RANDOMIZED = ["SGLMPHE", "GLMFPL", "EVILL", "GLMTSL"]
+
+
+class Echo(gb.protocol.FiniteArms):
+    """Its best arm is the theta that it was asked about."""
+
+    def best(self, theta, key):
+        return gb.protocol.Arm(features=theta, index=0)
+
+
+def played_theta(policy, problem, state, key):
+    _, decision = policy.select(problem, state, gb.protocol.Observation(t=21, arms=Echo(ARMS)), key)
+    return decision.arm.features
 
 
 def least_p_value(a, b):
@@ -36,7 +47,7 @@ def test_one_round_has_the_literal_distribution(kind, name):
     def draw(keys):
         problem = problem_of(model.family, ARMS, 20, fixed=True)
         state = feed(lambda s, f: policy.update(problem, s, f, None), policy.init(problem, keys[0]), ARMS, played, y)
-        return jax.vmap(lambda key: policy.parameter(problem, state.history, state.fits, key)[1])(keys)
+        return jax.vmap(lambda key: played_theta(policy, problem, state, key))(keys)
 
     def literal(model, scale):
         return reference.draw_theta(kind, model, x, np.tile(y, (n, 1)), scale, RIDGE, rng)
@@ -77,11 +88,9 @@ def test_whole_runs_have_the_literal_regret(kind, name, fixed):
 @pytest.mark.parametrize(("family", "scale"), [(BERNOULLI, 0.5), (gb.families.Gaussian(3.0), 3.0)])
 def test_the_default_scale_of_fpl_is_the_spread_of_a_reward(family, scale):
     problem = problem_of(family, ARMS, 20, fixed=True)
-    history = feed(lambda h, f: h.add(f), problem.history(), ARMS, np.arange(4), np.ones(4))
-    default, explicit = (
-        policy.parameter(problem, history, (None,), jax.random.key(0))[1]
-        for policy in (gb.policies.GLMFPL(), gb.policies.GLMFPL(scale=scale))
-    )
+    policies = (gb.policies.GLMFPL(warmup=0), gb.policies.GLMFPL(scale=scale, warmup=0))
+    state = feed(lambda s, f: s.add(f), policies[0].init(problem, None), ARMS, np.arange(4), np.ones(4))
+    default, explicit = (played_theta(policy, problem, state, jax.random.key(0)) for policy in policies)
     np.testing.assert_allclose(default, explicit, rtol=1e-5)
 
 
@@ -92,7 +101,7 @@ def warm_up(problem, arms_of_round, rounds, seeds):
         def step(state, t):
             return state.select(arms_of_round(t), jax.random.fold_in(key, t))
 
-        return jax.lax.scan(step, start_warmup(problem, rounds, "g-optimal", key), jnp.arange(rounds))[1]
+        return jax.lax.scan(step, gb.protocol.Warmup.start(problem, rounds, key), jnp.arange(rounds))[1]
 
     return jax.device_get(jax.jit(jax.vmap(one_seed))(many_keys(seeds)))
 

@@ -14,8 +14,10 @@ from scipy import stats
 
 import glbjax as gb
 from glbjax._backend import machine
-from glbjax.engine import job
+from glbjax.engine import segments
+from glbjax.engine.pairing import Pairing
 from glbjax.engine.programs import shared_programs
+from glbjax.engine.settings import Settings
 from glbjax.protocol import Decision, FiniteArms, Instance, Policy, Problem, when
 
 BERNOULLI = gb.families.Bernoulli()
@@ -52,7 +54,7 @@ def test_other_seeds_policies_workers_and_segments_change_nothing(monkeypatch):
     assert not np.array_equal(final(simulate(seeds=100, seed=1)), final(alone))
 
     monkeypatch.setattr(machine, "cores", lambda: 1)
-    monkeypatch.setattr(job, "_SEGMENT_SECONDS", 0.0)
+    monkeypatch.setattr(segments, "_SEGMENT_SECONDS", 0.0)
     sparse = simulate(seeds=100, record=[50, 2, 50])
     assert sparse.t.values.tolist() == [2, 50, HORIZON]
     xr.testing.assert_equal(sparse[EXACT], alone.sel(t=sparse.t))
@@ -60,11 +62,11 @@ def test_other_seeds_policies_workers_and_segments_change_nothing(monkeypatch):
 
 def test_fifty_scales_and_new_arms_compile_nothing():
     simulate()
-    traces = shared_programs(machine.platform()).traces
+    traces = shared_programs(machine.hardware()).traces
     scales = [1, np.float64(2), np.float32(3), *np.linspace(0.1, 0.9, 47)]
     env = gb.envs.FixedArms(2 * ARMS, [0.1, 0.2], BERNOULLI)
     runs = simulate(env, {str(i): gb.policies.SGLMPHE(scale=a) for i, a in enumerate(scales)}, seeds=7, seed=2**32 - 1)
-    assert shared_programs(machine.platform()).traces == traces
+    assert shared_programs(machine.hardware()).traces == traces
     assert len(set(final(runs).mean(1))) > 40
 
 
@@ -120,11 +122,11 @@ def test_regret_does_not_drift_over_a_million_rounds():
 
 def test_identical_arms_are_played_equally():
     env = gb.envs.FixedArms(np.ones((4, 2)), [1.0, 0.3], BERNOULLI)
-    block = job.Job(env, PHE, job.Settings(HORIZON, 0, "float32", None))
+    block = Pairing(env, PHE, Settings(HORIZON, 0, "float32", None))
     rounds = np.array([1, 6, 7, 20])  # the ends of the warm-up, the first fit, and a later one
     choices = [
         np.concatenate(
-            [s.records.arm.index[:, : s.recorded] for s in block.segments(indices, rounds, jax.devices()[0])], 1
+            [s.records.arm.index[:, : len(s.stops)] for s in block.segments(indices, rounds, jax.devices()[0])], 1
         )
         for indices in map(block.indices, range(16))
     ]
@@ -289,16 +291,16 @@ def test_importing_changes_nothing_and_several_devices_agree():
         jax.config.update("jax_platforms", "cpu")
         jax.config.update("jax_num_cpu_devices", 3)  # an error, had a backend been started
 
-        from glbjax.engine.job import Job
-        used, segments, together = set(), Job.segments, threading.Barrier(1)
+        from glbjax.engine.pairing import Pairing
+        used, segments, together = set(), Pairing.segments, threading.Barrier(1)
         def spy(*arguments):
             if arguments[-1] not in used:
                 used.add(arguments[-1])
                 together.wait(100)  # or the first device to compile could play every block
             for segment in segments(*arguments):
-                assert segment.records.regret.devices() == {arguments[-1]}
+                assert segment.records.played.devices() == {arguments[-1]}
                 yield segment
-        Job.segments = spy
+        Pairing.segments = spy
         env = gb.envs.RandomArms(dim=2, n_arms=3, theta_norm=1.0, family=gb.families.Bernoulli())
         run = lambda: gb.simulate(env, gb.policies.Uniform(), horizon=100, seeds=100, block_size=8).regret
         with jax.default_device(jax.devices()[2]):
@@ -329,15 +331,15 @@ def test_batched_lapack_on_every_worker_does_not_hang():
 def test_ctrl_c_ends_a_long_run_and_its_workers():
     output = run_python("""
         import signal, threading, glbjax as gb
-        from glbjax.engine.job import Job
+        from glbjax.engine.pairing import Pairing
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        segments, once = Job.segments, threading.Lock()
+        segments, once = Pairing.segments, threading.Lock()
         def interrupting(*arguments):
             for number, segment in enumerate(segments(*arguments)):
                 if number == 5 and once.acquire(blocking=False):
                     signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
                 yield segment
-        Job.segments = interrupting
+        Pairing.segments = interrupting
         env = gb.envs.FixedArms([[1.0], [0.0]], [1.0], gb.families.Bernoulli())
         try:
             gb.simulate(env, gb.policies.Uniform(), horizon=10**8, seeds=10**5)

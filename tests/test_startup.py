@@ -14,10 +14,9 @@ import glbjax as gb
 from glbjax._backend import keys
 from glbjax._backend.compiling import compiler_options, memory_maps, program
 from glbjax._backend.precision import numerics
-from glbjax.engine.job import Job
+from glbjax.engine.pairing import Pairing
 from glbjax.engine.programs import Programs
 from glbjax.engine.settings import Settings
-from glbjax.rounds.loop import Plan
 from glbjax.testing import example_environments
 
 STUDY = """\
@@ -68,8 +67,9 @@ def test_the_written_out_hash_is_jaxs():
 @pytest.mark.parametrize("kind", ["SGLMPHE", "OFUGLB"])
 def test_the_program_for_a_gpu_stays_on_it_and_keeps_full_precision(kind):
     env, policy = example_environments(40)["FixedArms/Bernoulli"], getattr(gb.policies, kind)()
+    pairing = Pairing(env, policy, Settings(40, 0, "float32", None))
     with numerics("float32"):
-        text = Programs("gpu").block_outline.trace(env, policy, Plan(40)).lower(lowering_platforms=("cuda",)).as_text()
+        text = Programs().block_outline.trace(pairing.setup, pairing.plan).lower(lowering_platforms=("cuda",)).as_text()
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert products and all("HIGHEST" in line for line in products)
     assert not any(word in text for word in ("callback", "lapack", "outfeed", "stablehlo.send"))
@@ -77,19 +77,19 @@ def test_the_program_for_a_gpu_stays_on_it_and_keeps_full_precision(kind):
 
 def test_programs_that_are_let_go_are_freed_and_can_be_built_again(monkeypatch):
     monkeypatch.setattr("glbjax.engine.programs._ROOM", 2 * memory_maps(compiler_options("cpu")))
-    programs, device, env = Programs("cpu"), jax.devices("cpu")[0], example_environments(40)["FixedArms/Gaussian"]
-    jobs = [Job(env, Leaning(), Settings(horizon, 0, "float32", 2), programs) for horizon in (3, 4, 5)]
-    jobs[0].compile(device)
+    programs, device, env = Programs(), jax.devices("cpu")[0], example_environments(40)["FixedArms/Gaussian"]
+    pairings = [Pairing(env, Leaning(), Settings(horizon, 0, "float32", 2), programs=programs) for horizon in (3, 4, 5)]
+    pairings[0].compile(device)
     code = weakref.ref(next(iter(programs.compiled.values())).advance)
-    assert all(job.compile(device) for job in jobs[1:]) and len(programs.compiled) == 2
-    assert code() is None and not jobs[2].compile(device) and jobs[0].compile(device)
+    assert all(pairing.compile(device) for pairing in pairings[1:]) and len(programs.compiled) == 2
+    assert code() is None and not pairings[2].compile(device) and pairings[0].compile(device)
 
 
 def test_a_run_keeps_its_barriers_and_its_sums_away_from_the_faulty_library():
     env, device = example_environments(40)["FixedArms/Gaussian"], jax.devices("cpu")[0]
     with jax.default_device(device):
-        job = Job(env, gb.policies.Greedy(), Settings(40, 0, "float32", 4096), Programs("cpu"))
-        text = job._built(device)[0].advance._compiled.as_text()
+        pairing = Pairing(env, gb.policies.Greedy(), Settings(40, 0, "float32", 4096), programs=Programs())
+        text = pairing._built(device)[0].advance._compiled.as_text()
     assert "opt-barrier" in text and "ynn_fusion" not in text
 
 

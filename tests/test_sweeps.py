@@ -34,7 +34,7 @@ def test_a_swept_theta_takes_its_norm_bound_along():
 
 
 def test_points_that_share_a_batch_keep_their_own_values():
-    policies, programs = gb.sweep(Leaning(), scale=np.geomspace(0.1, 10, 50)), shared_programs(machine.platform())
+    policies, programs = gb.sweep(Leaning(), scale=np.geomspace(0.1, 10, 50)), shared_programs(machine.hardware())
     gb.simulate(ENV, Leaning(), **SIZE)
     compiled, apart = len(programs.compiled), final(gb.simulate(ENV, policies, **SIZE))
     assert len(programs.compiled) == compiled

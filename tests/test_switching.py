@@ -10,7 +10,7 @@ from reference import MODELS
 from scipy import stats
 
 import glbjax as gb
-from glbjax.engine.job import Job
+from glbjax.engine.pairing import Pairing
 from glbjax.engine.settings import Settings
 from glbjax.protocol import Decision, Policy
 
@@ -63,14 +63,17 @@ def test_a_jumped_run_records_what_its_trace_shows():
     assert runs.refits == len(starts) and runs.best_arm_share == (choices[-15:] == 0).mean()
 
 
-def test_a_round_with_no_switch_runs_no_fit():
+def test_a_round_with_no_switch_runs_no_fit(monkeypatch):
     fits = []
 
     class Spy(gb.policies.SGLMPHERS):
-        def parameter(self, *arguments):
-            jax.debug.callback(lambda: fits.append(1))
-            return (estimates := arguments[2]), estimates[0].theta + THETA
+        """A class of its own, so that no other test meets what is traced here."""
 
+    def noise(history, problem, theta, key):
+        jax.debug.callback(lambda: fits.append(1))
+        return jnp.asarray(THETA)
+
+    monkeypatch.setattr(gb.protocol.History, "fitted_noise", noise)
     gb.simulate(problem(), Spy(growth=1e9, warmup=0), horizon=HORIZON, seeds=4, block_size=4, jump=False)
     assert len(fits) == 1
 
@@ -101,7 +104,7 @@ def test_a_policy_of_ones_own_jumps_past_32_bits():
 
 def test_only_exact_jumps_are_taken():
     def jumps(env):
-        return Job(env, POLICY, Settings(HORIZON, 0, "float32", None)).jumps
+        return Pairing(env, POLICY, Settings(HORIZON, 0, "float32", None)).plan.jumps
 
     assert jumps(problem()) and not jumps(gb.envs.FixedArms(ARMS, THETA, gb.families.Beta(3.0)))
     assert not jumps(gb.envs.ChangingArms(dim=2, n_arms=4, theta=THETA, family=gb.families.Bernoulli()))

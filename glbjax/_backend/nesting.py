@@ -3,7 +3,7 @@
 import functools
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 from importlib import metadata
 from typing import Any
 
@@ -48,7 +48,7 @@ class Nestable:
     def __init__(self, fn: Callable[[Any, Any], Any]) -> None:
         self._fn = fn
         self._jitted = jax.jit(fn, static_argnums=1)
-        self.compiled = cachetools.LRUCache(_KEPT_PROGRAMS)
+        self.compiled: MutableMapping[Any, Any] = cachetools.LRUCache(_KEPT_PROGRAMS)
 
     def __call__(self, inputs: Any, static: Any) -> Any:
         jitted = self._jitted

@@ -8,7 +8,7 @@ import xarray as xr
 
 from glbjax import validation
 from glbjax.analysis import look
-from glbjax.analysis.statistics import DIMENSIONS, Pairing, mean_interval, pairings, whole
+from glbjax.analysis.statistics import DIMENSIONS, PairingRuns, mean_interval, pairings, whole
 from glbjax.errors import InputError
 
 Bounds = Mapping[str, Any] | None
@@ -249,7 +249,7 @@ def _draw(
     return lines, seeds
 
 
-def _label(pairing: Pairing, values: np.ndarray) -> str:
+def _label(pairing: PairingRuns, values: np.ndarray) -> str:
     """The policy's entry in the legend, which says if some seeds failed or left a gap in its curve."""
     failed_fits = pairing.values("failed_fits")
     finite = np.isfinite(values)

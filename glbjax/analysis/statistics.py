@@ -37,7 +37,7 @@ def _restored(runs: xr.Dataset, dimension: str) -> xr.Dataset:
     return runs.drop_vars(without).expand_dims(dimension).assign(unchanged)
 
 
-class Pairing(NamedTuple):
+class PairingRuns(NamedTuple):
     """One policy in one environment, within runs that are `whole`."""
 
     runs: xr.Dataset
@@ -62,9 +62,9 @@ class Pairing(NamedTuple):
         return self.runs.variables[name].values[self.place][self.played]
 
 
-def pairings(runs: xr.Dataset, environment: int) -> Iterator[Pairing]:
+def pairings(runs: xr.Dataset, environment: int) -> Iterator[PairingRuns]:
     """Each policy in the environment at that position."""
-    return (Pairing(runs, (environment, policy)) for policy in range(runs.sizes["policy"]))
+    return (PairingRuns(runs, (environment, policy)) for policy in range(runs.sizes["policy"]))
 
 
 def mean_interval(values: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -98,7 +98,7 @@ def _slope(rounds: np.ndarray, regret: np.ndarray) -> float:
     return float(np.log(regret[-1] / regret[first]) / np.log(rounds[-1] / rounds[first]))
 
 
-def _summary_row(pairing: Pairing, level: float, quantile: float) -> dict[str, Any]:
+def _summary_row(pairing: PairingRuns, level: float, quantile: float) -> dict[str, Any]:
     def values(name: str) -> np.ndarray:
         """The variable, with one seed of NaN if none was played."""
         found = pairing.values(name)
@@ -155,7 +155,7 @@ def summary(runs: xr.Dataset, *, level: float = 0.95, quantile: float = 0.95) ->
     return _frame(runs, [_summary_row(pairing, level, quantile) for pairing in every])
 
 
-def _difference_row(own: Pairing, other: Pairing, level: float) -> dict[str, Any]:
+def _difference_row(own: PairingRuns, other: PairingRuns, level: float) -> dict[str, Any]:
     final = own.runs.variables["regret"].values[..., -1]
     gaps = (final[own.place] - final[other.place])[own.played & other.played]
     mean, low, high = mean_interval(gaps, level)
@@ -170,7 +170,7 @@ def _difference_row(own: Pairing, other: Pairing, level: float) -> dict[str, Any
     }
 
 
-def shared_seeds(row: list[Pairing]) -> np.ndarray:
+def shared_seeds(row: list[PairingRuns]) -> np.ndarray:
     """The seeds that every policy has played, apart from those that have played none."""
     played = [pairing.played for pairing in row if pairing.played.any()]
     if not played:
@@ -178,7 +178,7 @@ def shared_seeds(row: list[Pairing]) -> np.ndarray:
     return np.logical_and.reduce(played)
 
 
-def _leader(row: list[Pairing]) -> Pairing:
+def _leader(row: list[PairingRuns]) -> PairingRuns:
     """The policy of least mean regret. Means over different seeds would compare different problems."""
     shared = shared_seeds(row)
     final = row[0].runs.variables["regret"].values[..., -1]

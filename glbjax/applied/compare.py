@@ -191,7 +191,7 @@ def compare(
             runs = experiment.run(progress)
     assert runs is not None
 
-    policies = {label: cell.stand_in.job.given[1] for (_, label), cell in experiment.cells.items()}
+    policies = {label: pairing.policy for (_, label), pairing in experiment.pairings.items()}
     ranking = verdict.ranking(runs, policies)
     outcome = verdict.words(ranking, runs, data.reward_name)
     LOGGER.info("%s", outcome)

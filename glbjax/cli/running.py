@@ -78,9 +78,9 @@ def _describe(experiment: Experiment, shard: Shard) -> None:
     trials = ""
     if experiment.trials():
         trials = f", and {len(experiment.trials()):,} to tune them"
-    print(f"pairings  {len(experiment.cells):,}, of {experiment.seeds:,} seeds and {horizon:,} rounds{trials}")
-    rounds = horizon * sum(unit.series.job.width for unit in work.left)
-    print(f"work      {len(work.left):,} of {work.blocks:,} blocks, {rounds:,} seed-rounds", flush=True)
+    print(f"pairings  {len(experiment.pairings):,}, of {experiment.seeds:,} seeds and {horizon:,} rounds{trials}")
+    rounds = horizon * sum(portion.pairing.portion_size for portion in work.left)
+    print(f"work      {len(work.left):,} of {work.portions:,} blocks, {rounds:,} seed-rounds", flush=True)
     if work.left:
         found = forecast.forecast(experiment, work.left)
         print(f"memory    about {found.memory / 1e6:,.0f} MB of data, beside JAX and its compiled code")

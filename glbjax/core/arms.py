@@ -90,8 +90,8 @@ class FiniteArms(ArmSet):
     def rows(self) -> Float[Array, "arms dim"]:
         return self._rows
 
-    @property
-    def dim(self) -> int:  # type: ignore[override]
+    @property  # type: ignore[misc]
+    def dim(self) -> int:  # type: ignore[override, misc]
         return self._rows.shape[-1]
 
     def random(self, key: PRNGKeyArray) -> Arm:

@@ -94,7 +94,7 @@ class Ellipsoid(NamedTuple):
 
     def widths(self, rows: Float[Array, "arms dim"]) -> Float[Array, " arms"]:
         """How far x·theta rises above the centre's, for each row."""
-        return self.radius * widths(self.matrix, rows)
+        return widths(self.matrix, rows) * self.radius
 
     def upper(self, rows: Float[Array, "arms dim"]) -> Float[Array, " arms"]:
         """The greatest x·theta over the set, for each row."""

@@ -54,5 +54,3 @@ def policy_table(given: Any, envs: dict[str, Environment]) -> dict[str, dict[str
             if not isinstance(version, Candidates):
                 _check_kind("policy", version, Policy)
     return found
-
-

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glbjax._backend import machine
+from glbjax.engine.pairing import Pairing
 from glbjax.engine.schedule import progress_bar, run_tasks
 from glbjax.engine.work import Block, Portion, by_signature, pack, portions_of
 from glbjax.experiments.experiment import Experiment
@@ -34,7 +35,7 @@ def work(experiment: Experiment, shard: Shard) -> Work:
     trials = experiment.trials()
     if not experiment.missing(trials):
         experiment.settle()
-    final = []
+    final: list[Pairing] = []
     for labels, pairing in experiment.pairings.items():
         if not experiment.is_settled(labels):
             pairing = pairing.ordered(experiment.rounds, experiment.seeds, f"untuned {len(final)}")

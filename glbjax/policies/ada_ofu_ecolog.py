@@ -1,29 +1,24 @@
 """The adaptive, optimistic policy of Faury, Abeille, Jun and Calauzènes (2022)."""
 
-from typing import Any
-from jaxtyping import Array
-from typing import ClassVar
-from glbjax.policies.parts.ecolog import CodeState
-from glbjax.policies.parts.constants import Constants
-from glbjax.core.records import Decision
-from glbjax.core.sets import Ellipsoid
-from glbjax.solvers.estimate import Estimate
-from glbjax.core.records import Feedback
-from glbjax.core.matrices import Gram
-from typing import NamedTuple
-from glbjax.core.records import Observation
-from jaxtyping import PRNGKeyArray
-from glbjax.core.policy import Policy
-from glbjax.core.problem import Problem
-from glbjax.policies.parts.constants import check_bounds
-from glbjax.policies.parts import fields
-from glbjax.solvers.online import implicit_step
+import warnings
+from typing import Any, ClassVar, NamedTuple
+
 import jax
 import jax.numpy as jnp
-from glbjax.policies.parts.ecolog import nu
+from jaxtyping import Array, PRNGKeyArray
+
 from glbjax.core import scope
-import warnings
-from glbjax.policies.parts.ecolog import PAPER
+from glbjax.core.matrices import Gram
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.core.records import Decision, Feedback, Observation
+from glbjax.core.sets import Ellipsoid
+from glbjax.policies.parts import fields
+from glbjax.policies.parts.constants import Constants, check_bounds
+from glbjax.policies.parts.ecolog import PAPER, CodeState, nu
+from glbjax.solvers.estimate import Estimate
+from glbjax.solvers.online import implicit_step
+
 
 class State(NamedTuple):
     theta: Array

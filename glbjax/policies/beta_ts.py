@@ -1,18 +1,18 @@
 """Thompson (1933)."""
 
 from typing import ClassVar
-from glbjax.core.records import Decision
-from glbjax.core.records import Feedback
-from glbjax.core.history import History
-from glbjax.core.records import Observation
-from jaxtyping import PRNGKeyArray
-from glbjax.core.policy import Policy
-from glbjax.core.problem import Problem
-from glbjax.policies.parts import fields
+
 import jax
 import jax.numpy as jnp
-from glbjax.families import samplers
+from jaxtyping import PRNGKeyArray
+
 from glbjax.core import scope
+from glbjax.core.history import History
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.core.records import Decision, Feedback, Observation
+from glbjax.families import samplers
+from glbjax.policies.parts import fields
 
 
 class BetaTS(Policy):
@@ -29,7 +29,9 @@ class BetaTS(Policy):
     def init(self, problem: Problem, key: PRNGKeyArray) -> History:
         return problem.history()
 
-    def select(self, problem: Problem, state: History, observation: Observation, key: PRNGKeyArray) -> tuple[History, Decision]:
+    def select(
+        self, problem: Problem, state: History, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[History, Decision]:
         noise_key, tie_key = jax.random.split(key)
         rows = state.rows(problem)
         failures = jnp.maximum(problem.family.reward_range[1] * rows.count - rows.total, 0)

@@ -1,23 +1,20 @@
 """A softmax over the estimated means."""
 
-from glbjax.core.arms import Arm
 from typing import ClassVar
-from glbjax.policies.parts.warmup import DESIGNS
-from glbjax.core.records import Decision
-from glbjax.core.records import Feedback
-from glbjax.policies.parts.fitted import Fits
-from glbjax.policies.parts.fitted import Fitted
-from glbjax.core.records import Observation
-from jaxtyping import PRNGKeyArray
-from glbjax.core.policy import Policy
-from glbjax.core.problem import Problem
-from glbjax.policies.parts.warmup import Warmup
-from glbjax.policies.parts.fitted import check_first_fit
-from glbjax.policies.parts import fields
+
 import jax
 import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray
+
 from glbjax._backend import keys
 from glbjax.core import scope
+from glbjax.core.arms import Arm
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.core.records import Decision, Feedback, Observation
+from glbjax.policies.parts import fields
+from glbjax.policies.parts.fitted import Fits, Fitted, check_first_fit
+from glbjax.policies.parts.warmup import DESIGNS, Warmup
 
 
 class Boltzmann(Policy):
@@ -40,7 +37,9 @@ class Boltzmann(Policy):
         warmup = Warmup.start(problem, self.warmup or 0, key, self.warmup_design)
         return Fitted.start(problem, warmup)
 
-    def select(self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray) -> tuple[Fitted, Decision]:
+    def select(
+        self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[Fitted, Decision]:
         def rule(noise_key: PRNGKeyArray, tie_key: PRNGKeyArray) -> tuple[Fits, Arm]:
             plain = state.history.fit(problem, state.fits[0], ridge=self.ridge)
             z = observation.arms.rows @ plain.theta

@@ -1,23 +1,21 @@
 """Emmenegger, Mutný and Krause (2023)."""
 
-from typing import ClassVar
-from glbjax.policies.parts.constants import Constants
-from glbjax.core.records import Decision
-from glbjax.solvers.estimate import Estimate
-from glbjax.core.records import Feedback
-from glbjax.core.matrices import Gram
-from glbjax.core.history import History
-from typing import NamedTuple
-from glbjax.core.records import Observation
+from typing import ClassVar, NamedTuple
+
+import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
+
+from glbjax._backend.summation import RunningSum
+from glbjax.core import scope
+from glbjax.core.history import History
+from glbjax.core.matrices import Gram
 from glbjax.core.policy import Policy
 from glbjax.core.problem import Problem
-from glbjax._backend.summation import RunningSum
+from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.core.sets import SublevelSet
-from glbjax.policies.parts.constants import check_bounds
 from glbjax.policies.parts import fields
-import jax.numpy as jnp
-from glbjax.core import scope
+from glbjax.policies.parts.constants import Constants, check_bounds
+from glbjax.solvers.estimate import Estimate
 from glbjax.solvers.kernels.linalg import squared_widths
 
 
@@ -46,7 +44,9 @@ class EMK(Policy):
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
-    paper_scope: ClassVar = scope.Scope("Emmenegger, Mutný and Krause (2023)", "2 fits + search", scope.WHOLE_LINE, scope.FINITE)
+    paper_scope: ClassVar = scope.Scope(
+        "Emmenegger, Mutný and Krause (2023)", "2 fits + search", scope.WHOLE_LINE, scope.FINITE
+    )
     uneven_work: ClassVar[bool] = True
 
     def check(self, problem: Problem) -> None:
@@ -56,7 +56,9 @@ class EMK(Policy):
         blank = Estimate.zeros(problem.dim)
         return State(blank, blank, problem.history(), problem.history(), Gram.empty(problem.dim), RunningSum.zeros())
 
-    def select(self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray) -> tuple[State, Decision]:
+    def select(
+        self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[State, Decision]:
         problem = problem.for_sets()
         earlier = state.center.theta
         state = state._replace(center=state.weighted.fit(problem, state.center, norm_bound=problem.norm_bound))

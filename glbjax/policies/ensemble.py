@@ -1,26 +1,23 @@
 """Lu and Van Roy (2017)."""
 
-from jaxtyping import Array
-from typing import ClassVar
-from glbjax.policies.parts.constants import Constants
-from glbjax.core.records import Decision
-from glbjax.solvers.estimate import Estimate
-from glbjax.core.records import Feedback
-from jaxtyping import Float
-from glbjax.families.gaussian import Gaussian
-from glbjax.core.history import History
-from typing import NamedTuple
-from glbjax.core.records import Observation
-from jaxtyping import PRNGKeyArray
-from glbjax.core.policy import Policy
-from glbjax.core.problem import Problem
-from glbjax.policies.parts.regression import Regression
-from glbjax.policies.parts import fields
+import math
+from typing import ClassVar, NamedTuple
+
 import jax
 import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
 from glbjax._backend import keys
-import math
 from glbjax.core import scope
+from glbjax.core.history import History
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.core.records import Decision, Feedback, Observation
+from glbjax.families.gaussian import Gaussian
+from glbjax.policies.parts import fields
+from glbjax.policies.parts.constants import Constants
+from glbjax.policies.parts.regression import Regression
+from glbjax.solvers.estimate import Estimate
 
 
 class State(NamedTuple):
@@ -45,7 +42,9 @@ class EnsembleSampling(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float = fields.positive("ridge", 1.0)
     members: int | None = fields.whole("members", None, minimum=1)
-    paper_scope: ClassVar = scope.Scope("Lu and Van Roy (2017)", "members·d + fit; no fit if Gaussian", scope.WHOLE_LINE, proven_families=scope.GAUSSIAN)
+    paper_scope: ClassVar = scope.Scope(
+        "Lu and Van Roy (2017)", "members·d + fit; no fit if Gaussian", scope.WHOLE_LINE, proven_families=scope.GAUSSIAN
+    )
     draws_much: ClassVar[bool] = True
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> State:
@@ -54,7 +53,9 @@ class EnsembleSampling(Policy):
         data = Regression.empty(problem.dim) if isinstance(problem.family, Gaussian) else problem.history()
         return State(data, shifts, Estimate.zeros(problem.dim))
 
-    def select(self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray) -> tuple[State, Decision]:
+    def select(
+        self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[State, Decision]:
         member_key, tie_key = jax.random.split(key)
         shift = state.shifts[:, keys.below(member_key, state.shifts.shape[1])]
         if isinstance(state.data, Regression):

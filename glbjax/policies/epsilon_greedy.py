@@ -1,24 +1,21 @@
 """Random arms, now and then."""
 
-from glbjax.core.arms import Arm
 from typing import ClassVar
-from glbjax.policies.parts.warmup import DESIGNS
-from glbjax.core.records import Decision
-from glbjax.core.records import Feedback
-from glbjax.policies.parts.fitted import Fits
-from glbjax.policies.parts.fitted import Fitted
-from glbjax.core.records import Observation
-from jaxtyping import PRNGKeyArray
-from glbjax.core.policy import Policy
-from glbjax.core.problem import Problem
-from glbjax.policies.parts.warmup import Warmup
-from glbjax.policies.parts.fitted import check_first_fit
-from glbjax.policies.parts import fields
+
 import jax
 import jax.numpy as jnp
 import optax
-from glbjax.families import samplers
+from jaxtyping import PRNGKeyArray
+
 from glbjax.core import scope
+from glbjax.core.arms import Arm
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.core.records import Decision, Feedback, Observation
+from glbjax.families import samplers
+from glbjax.policies.parts import fields
+from glbjax.policies.parts.fitted import Fits, Fitted, check_first_fit
+from glbjax.policies.parts.warmup import DESIGNS, Warmup
 
 
 class EpsilonGreedy(Policy):
@@ -38,7 +35,9 @@ class EpsilonGreedy(Policy):
         warmup = Warmup.start(problem, self.warmup or 0, key, self.warmup_design)
         return Fitted.start(problem, warmup)
 
-    def select(self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray) -> tuple[Fitted, Decision]:
+    def select(
+        self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[Fitted, Decision]:
         def rule(noise_key: PRNGKeyArray, tie_key: PRNGKeyArray) -> tuple[Fits, Arm]:
             plain = state.history.fit(problem, state.fits[0], ridge=self.ridge)
             coin_key, arm_key = jax.random.split(tie_key)

@@ -1,22 +1,18 @@
 """Kveton et al. (2020); Algorithm 4 in Liu (2023)."""
 
-from glbjax.core.arms import Arm
 from typing import ClassVar
-from glbjax.policies.parts.warmup import DESIGNS
-from glbjax.core.records import Decision
-from glbjax.core.records import Feedback
-from glbjax.policies.parts.fitted import Fits
-from glbjax.policies.parts.fitted import Fitted
-from glbjax.core.records import Observation
+
+import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
+
+from glbjax.core import scope
+from glbjax.core.arms import Arm
 from glbjax.core.policy import Policy
 from glbjax.core.problem import Problem
-from glbjax.policies.parts.warmup import Warmup
-from glbjax.policies.parts.fitted import check_first_fit
+from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.policies.parts import fields
-import jax.numpy as jnp
-from glbjax.core import scope
-from glbjax.policies.parts.fitted import usual_warmup
+from glbjax.policies.parts.fitted import Fits, Fitted, check_first_fit, usual_warmup
+from glbjax.policies.parts.warmup import DESIGNS, Warmup
 
 
 class GLMFPL(Policy):
@@ -36,7 +32,9 @@ class GLMFPL(Policy):
     ridge: float = fields.nonnegative("ridge", 1.0)
     warmup: int | None = fields.whole("warmup", None, minimum=0)
     warmup_design: str = fields.choice("warmup_design", DESIGNS)
-    paper_scope: ClassVar = scope.Scope("Kveton et al. (2020)", "fit", proven_families=scope.SUBGAUSSIAN, proven_arms=scope.CONSTANT)
+    paper_scope: ClassVar = scope.Scope(
+        "Kveton et al. (2020)", "fit", proven_families=scope.SUBGAUSSIAN, proven_arms=scope.CONSTANT
+    )
 
     def check(self, problem: Problem) -> None:
         check_first_fit(type(self).__name__, problem, self.ridge, usual_warmup(problem, self.warmup))
@@ -45,7 +43,9 @@ class GLMFPL(Policy):
         warmup = Warmup.start(problem, usual_warmup(problem, self.warmup), key, self.warmup_design)
         return Fitted.start(problem, warmup)
 
-    def select(self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray) -> tuple[Fitted, Decision]:
+    def select(
+        self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[Fitted, Decision]:
         def rule(noise_key: PRNGKeyArray, tie_key: PRNGKeyArray) -> tuple[Fits, Arm]:
             if self.scale is None:
                 variance = problem.family.variance(jnp.array(problem.family.plain_point))

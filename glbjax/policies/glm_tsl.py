@@ -1,21 +1,17 @@
 """Kveton et al. (2020)."""
 
-from glbjax.core.arms import Arm
 from typing import ClassVar
-from glbjax.policies.parts.warmup import DESIGNS
-from glbjax.core.records import Decision
-from glbjax.core.records import Feedback
-from glbjax.policies.parts.fitted import Fits
-from glbjax.policies.parts.fitted import Fitted
-from glbjax.core.records import Observation
+
 from jaxtyping import PRNGKeyArray
+
+from glbjax.core import scope
+from glbjax.core.arms import Arm
 from glbjax.core.policy import Policy
 from glbjax.core.problem import Problem
-from glbjax.policies.parts.warmup import Warmup
-from glbjax.policies.parts.fitted import check_first_fit
+from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.policies.parts import fields
-from glbjax.policies.parts.fitted import laplace_noise
-from glbjax.core import scope
+from glbjax.policies.parts.fitted import Fits, Fitted, check_first_fit, laplace_noise
+from glbjax.policies.parts.warmup import DESIGNS, Warmup
 
 
 class GLMTSL(Policy):
@@ -29,7 +25,9 @@ class GLMTSL(Policy):
     ridge: float = fields.nonnegative("ridge", 1.0)
     warmup: int | None = fields.whole("warmup", None, minimum=0)
     warmup_design: str = fields.choice("warmup_design", DESIGNS)
-    paper_scope: ClassVar = scope.Scope("Kveton et al. (2020)", "fit", proven_families=scope.SUBGAUSSIAN, proven_arms=scope.CONSTANT)
+    paper_scope: ClassVar = scope.Scope(
+        "Kveton et al. (2020)", "fit", proven_families=scope.SUBGAUSSIAN, proven_arms=scope.CONSTANT
+    )
 
     def check(self, problem: Problem) -> None:
         check_first_fit(type(self).__name__, problem, self.ridge, self.warmup or 0)
@@ -38,7 +36,9 @@ class GLMTSL(Policy):
         warmup = Warmup.start(problem, self.warmup or 0, key, self.warmup_design)
         return Fitted.start(problem, warmup)
 
-    def select(self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray) -> tuple[Fitted, Decision]:
+    def select(
+        self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[Fitted, Decision]:
         def rule(noise_key: PRNGKeyArray, tie_key: PRNGKeyArray) -> tuple[Fits, Arm]:
             plain = state.history.fit(problem, state.fits[0], ridge=self.ridge)
             hessian = state.history.hessian(problem, plain.theta, ridge=self.ridge)

@@ -1,23 +1,20 @@
 """Filippi, Cappé, Garivier and Szepesvári (2010)."""
 
-from typing import ClassVar
-from glbjax.policies.parts.constants import Constants
-from glbjax.core.records import Decision
-from glbjax.core.sets import Ellipsoid
-from glbjax.solvers.estimate import Estimate
-from glbjax.core.records import Feedback
-from glbjax.core.matrices import Gram
-from glbjax.core.history import History
-from typing import NamedTuple
-from glbjax.core.records import Observation
+from typing import ClassVar, NamedTuple
+
+import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
+
+from glbjax.core import scope
+from glbjax.core.history import History
+from glbjax.core.matrices import Gram
 from glbjax.core.policy import Policy
 from glbjax.core.problem import Problem
-from glbjax.policies.parts.constants import check_bounds
+from glbjax.core.records import Decision, Feedback, Observation
+from glbjax.core.sets import Ellipsoid
 from glbjax.policies.parts import fields
-import jax.numpy as jnp
-from glbjax.policies.parts.constants import noise_scale
-from glbjax.core import scope
+from glbjax.policies.parts.constants import Constants, check_bounds, noise_scale
+from glbjax.solvers.estimate import Estimate
 
 
 class State(NamedTuple):
@@ -40,7 +37,9 @@ class GLMUCB(Policy):
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
-    paper_scope: ClassVar = scope.Scope("Filippi et al. (2010)", "fit", scope.WHOLE_LINE, scope.FINITE, scope.SUBGAUSSIAN)
+    paper_scope: ClassVar = scope.Scope(
+        "Filippi et al. (2010)", "fit", scope.WHOLE_LINE, scope.FINITE, scope.SUBGAUSSIAN
+    )
 
     def check(self, problem: Problem) -> None:
         check_bounds(type(self).__name__, problem, uses_kappa=True)
@@ -48,7 +47,9 @@ class GLMUCB(Policy):
     def init(self, problem: Problem, key: PRNGKeyArray) -> State:
         return State(Estimate.zeros(problem.dim), problem.history(), Gram.empty(problem.dim))
 
-    def select(self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray) -> tuple[State, Decision]:
+    def select(
+        self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[State, Decision]:
         constants = Constants.of(problem)
         # The paper's loss has g = 1.
         ridge = constants.paper_ridge(self.ridge, 1.0) * constants.unit / problem.family.dispersion

@@ -1,19 +1,18 @@
 """Jun, Bhargava, Nowak and Willett (2017)."""
 
-from jaxtyping import Array
 from typing import ClassVar
-from glbjax.policies.parts.conversion import Conversion
-from glbjax.core.records import Decision
-from glbjax.core.sets import Ellipsoid
-from glbjax.core.records import Feedback
-from glbjax.core.records import Observation
-from jaxtyping import PRNGKeyArray
+
+from jaxtyping import Array, PRNGKeyArray
+
+from glbjax.core import scope
 from glbjax.core.policy import Policy
 from glbjax.core.problem import Problem
-from glbjax.policies.parts.constants import check_bounds
+from glbjax.core.records import Decision, Feedback, Observation
+from glbjax.core.sets import Ellipsoid
 from glbjax.policies.parts import fields
-from glbjax.core import scope
-from glbjax.policies.parts.conversion import PAPER
+from glbjax.policies.parts.constants import check_bounds
+from glbjax.policies.parts.conversion import PAPER, Conversion
+
 
 class GLOC(Policy):
     """Optimism over an ellipsoid built from an online Newton learner's predictions (Jun et al. 2017).
@@ -34,7 +33,9 @@ class GLOC(Policy):
     def init(self, problem: Problem, key: PRNGKeyArray) -> Conversion:
         return Conversion.start(problem.dim)
 
-    def select(self, problem: Problem, state: Conversion, observation: Observation, key: PRNGKeyArray) -> tuple[Conversion, Decision]:
+    def select(
+        self, problem: Problem, state: Conversion, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[Conversion, Decision]:
         return state, Decision(arm=self.confidence_set(problem, state).best(observation.arms, key))
 
     def update(self, problem: Problem, state: Conversion, feedback: Feedback, key: PRNGKeyArray) -> Conversion:

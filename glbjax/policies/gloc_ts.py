@@ -1,20 +1,19 @@
 """Jun, Bhargava, Nowak and Willett (2017)."""
 
-from jaxtyping import Array
 from typing import ClassVar
-from glbjax.policies.parts.conversion import Conversion
-from glbjax.core.records import Decision
-from glbjax.core.sets import Ellipsoid
-from glbjax.core.records import Feedback
-from glbjax.core.records import Observation
-from jaxtyping import PRNGKeyArray
+
+import jax
+from jaxtyping import Array, PRNGKeyArray
+
+from glbjax.core import scope
 from glbjax.core.policy import Policy
 from glbjax.core.problem import Problem
-from glbjax.policies.parts.constants import check_bounds
+from glbjax.core.records import Decision, Feedback, Observation
+from glbjax.core.sets import Ellipsoid
 from glbjax.policies.parts import fields
-import jax
-from glbjax.core import scope
-from glbjax.policies.parts.conversion import PAPER
+from glbjax.policies.parts.constants import check_bounds
+from glbjax.policies.parts.conversion import PAPER, Conversion
+
 
 class GLOCTS(Policy):
     """A normal draw with the shape and radius of `GLOC`'s ellipsoid, and its keywords (Jun et al. 2017)."""
@@ -31,7 +30,9 @@ class GLOCTS(Policy):
     def init(self, problem: Problem, key: PRNGKeyArray) -> Conversion:
         return Conversion.start(problem.dim)
 
-    def select(self, problem: Problem, state: Conversion, observation: Observation, key: PRNGKeyArray) -> tuple[Conversion, Decision]:
+    def select(
+        self, problem: Problem, state: Conversion, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[Conversion, Decision]:
         noise_key, tie_key = jax.random.split(key)
         drawn = self.confidence_set(problem, state).draw(noise_key)
         return state, Decision(arm=observation.arms.best(drawn, tie_key))

@@ -1,20 +1,17 @@
 """No exploration."""
 
-from glbjax.core.arms import Arm
 from typing import ClassVar
-from glbjax.policies.parts.warmup import DESIGNS
-from glbjax.core.records import Decision
-from glbjax.core.records import Feedback
-from glbjax.policies.parts.fitted import Fits
-from glbjax.policies.parts.fitted import Fitted
-from glbjax.core.records import Observation
+
 from jaxtyping import PRNGKeyArray
+
+from glbjax.core import scope
+from glbjax.core.arms import Arm
 from glbjax.core.policy import Policy
 from glbjax.core.problem import Problem
-from glbjax.policies.parts.warmup import Warmup
-from glbjax.policies.parts.fitted import check_first_fit
+from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.policies.parts import fields
-from glbjax.core import scope
+from glbjax.policies.parts.fitted import Fits, Fitted, check_first_fit
+from glbjax.policies.parts.warmup import DESIGNS, Warmup
 
 
 class Greedy(Policy):
@@ -38,7 +35,9 @@ class Greedy(Policy):
         warmup = Warmup.start(problem, self.warmup or 0, key, self.warmup_design)
         return Fitted.start(problem, warmup)
 
-    def select(self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray) -> tuple[Fitted, Decision]:
+    def select(
+        self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[Fitted, Decision]:
         def rule(noise_key: PRNGKeyArray, tie_key: PRNGKeyArray) -> tuple[Fits, Arm]:
             plain = state.history.fit(problem, state.fits[0], ridge=self.ridge)
             return (plain,), observation.arms.best(plain.theta, tie_key)

@@ -1,27 +1,24 @@
 """Kveton, Szepesvári, Ghavamzadeh and Boutilier (2019)."""
 
-from glbjax.core.arms import Arm
-from jaxtyping import Array
-from typing import ClassVar
-from glbjax.core.records import Decision
-from glbjax.core.records import Feedback
-from glbjax.core.history import History
-from typing import NamedTuple
-from glbjax.core.records import Observation
-from jaxtyping import PRNGKeyArray
-from glbjax.core.policy import Policy
-from glbjax.core.problem import Problem
-from glbjax.policies.parts.warmup import Warmup
-from glbjax.policies.parts.warmup import WidestPlay
-from glbjax.policies.parts import fields
+import warnings
+from typing import ClassVar, NamedTuple
+
 import jax
 import jax.numpy as jnp
-from jax import lax
 import numpy as np
-from glbjax.families import samplers
+from jax import lax
+from jaxtyping import Array, PRNGKeyArray
+
 from glbjax.core import scope
+from glbjax.core.arms import Arm
+from glbjax.core.history import History
 from glbjax.core.matrices import solve
-import warnings
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.core.records import Decision, Feedback, Observation
+from glbjax.families import samplers
+from glbjax.policies.parts import fields
+from glbjax.policies.parts.warmup import Warmup, WidestPlay
 
 
 class State(NamedTuple):
@@ -45,7 +42,9 @@ class LinPHE(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
     variant: str = fields.variant()
-    paper_scope: ClassVar = scope.Scope("Kveton et al. (2019)", "K·d² + d³", scope.BOUNDED, scope.FIXED, scope.LINEAR_BOUNDED)
+    paper_scope: ClassVar = scope.Scope(
+        "Kveton et al. (2019)", "K·d² + d³", scope.BOUNDED, scope.FIXED, scope.LINEAR_BOUNDED
+    )
     draws_much: ClassVar[bool] = True
 
     def check(self, problem: Problem) -> None:
@@ -59,7 +58,9 @@ class LinPHE(Policy):
     def init(self, problem: Problem, key: PRNGKeyArray) -> State:
         return State(problem.history(), WidestPlay(problem.rank, jnp.zeros((problem.dim, problem.dim))))
 
-    def select(self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray) -> tuple[State, Decision]:
+    def select(
+        self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[State, Decision]:
         arms = observation.arms
         noise_key, tie_key = jax.random.split(key)
 

@@ -1,26 +1,22 @@
 """Abeille, Faury and Calauzènes (2021)."""
 
-from jaxtyping import Array
-from typing import ClassVar
-from glbjax.policies.parts.constants import Constants
-from glbjax.core.records import Decision
-from glbjax.core.records import Feedback
-from glbjax.core.history import History
-from glbjax.errors import InputError
-from typing import NamedTuple
-from glbjax.core.records import Observation
-from jaxtyping import PRNGKeyArray
-from glbjax.core.policy import Policy
-from glbjax.core.problem import Problem
-from glbjax.errors import Refusal
-from glbjax._backend.summation import RunningSum
-from glbjax.policies.parts.constants import check_bounds
-from glbjax.policies.parts import fields
+from typing import ClassVar, NamedTuple
+
 import jax.numpy as jnp
 import numpy as np
-from glbjax.policies.parts.faury import ridge_and_radius
+from jaxtyping import Array, PRNGKeyArray
+
+from glbjax._backend.summation import RunningSum
 from glbjax.core import scope
+from glbjax.core.history import History
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.core.sets import within_ball
+from glbjax.errors import InputError, Refusal
+from glbjax.policies.parts import fields
+from glbjax.policies.parts.constants import Constants, check_bounds
+from glbjax.policies.parts.faury import ridge_and_radius
 
 
 def _terms(problem: Problem, points: Array, x: Array, count: Array, total: Array) -> Array:
@@ -78,7 +74,12 @@ class OFULog(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
     resolution: int = fields.whole("resolution", 16, minimum=1, maximum=512)
-    paper_scope: ClassVar = scope.Scope("Abeille, Faury and Calauzènes (2021)", "K·resolution²", scope.BERNOULLI, scope.FINITE._replace(name="finite, d ≤ 2"))
+    paper_scope: ClassVar = scope.Scope(
+        "Abeille, Faury and Calauzènes (2021)",
+        "K·resolution²",
+        scope.BERNOULLI,
+        scope.FINITE._replace(name="finite, d ≤ 2"),
+    )
     uneven_work: ClassVar[bool] = True
 
     def check(self, problem: Problem) -> None:
@@ -90,7 +91,9 @@ class OFULog(Policy):
         history = problem.history() if problem.sets_tested else None
         return State(RunningSum.zeros((5, 4 * self.resolution**2)), jnp.zeros((), jnp.int32), history)
 
-    def select(self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray) -> tuple[State, Decision]:
+    def select(
+        self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[State, Decision]:
         grid = self._grid(problem)
         kept = self.confidence_set(problem, state)
         distance = _distance(grid, state.sums.value, kept.ridge)

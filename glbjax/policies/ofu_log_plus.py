@@ -1,20 +1,18 @@
 """Lee, Yun and Jun (AISTATS 2024)."""
 
-from jaxtyping import Array
-from glbjax.policies.parts.optimism import Centered
+import math
 from typing import ClassVar
-from glbjax.core.records import Decision
-from glbjax.core.records import Feedback
-from glbjax.core.records import Observation
-from jaxtyping import PRNGKeyArray
+
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from glbjax.core import scope
 from glbjax.core.policy import Policy
 from glbjax.core.problem import Problem
+from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.core.sets import SublevelSet
-from glbjax.policies.parts.optimism import check_norm_bound
 from glbjax.policies.parts import fields
-import jax.numpy as jnp
-import math
-from glbjax.core import scope
+from glbjax.policies.parts.optimism import Centered, check_norm_bound
 
 
 class OFULogPlus(Policy):
@@ -26,7 +24,9 @@ class OFULogPlus(Policy):
 
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.positive("scale", 1.0)
-    paper_scope: ClassVar = scope.Scope("Lee, Yun and Jun (AISTATS 2024)", "fit + search", scope.BERNOULLI, scope.FINITE)
+    paper_scope: ClassVar = scope.Scope(
+        "Lee, Yun and Jun (AISTATS 2024)", "fit + search", scope.BERNOULLI, scope.FINITE
+    )
     uneven_work: ClassVar[bool] = True
 
     def check(self, problem: Problem) -> None:
@@ -35,7 +35,9 @@ class OFULogPlus(Policy):
     def init(self, problem: Problem, key: PRNGKeyArray) -> Centered:
         return Centered.start(problem)
 
-    def select(self, problem: Problem, state: Centered, observation: Observation, key: PRNGKeyArray) -> tuple[Centered, Decision]:
+    def select(
+        self, problem: Problem, state: Centered, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[Centered, Decision]:
         state = state.refitted(problem)
         state = state._replace(threshold=self._threshold(problem, state.pulls.value))
         return state, Decision(arm=self.confidence_set(problem, state).best(observation.arms, key))

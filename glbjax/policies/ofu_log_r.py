@@ -1,26 +1,22 @@
 """The convex relaxation of Abeille, Faury and Calauzènes (2021)."""
 
-from jaxtyping import Array
-from typing import ClassVar
-from glbjax.policies.parts.constants import Constants
-from glbjax.core.records import Decision
-from glbjax.solvers.estimate import Estimate
-from glbjax.core.records import Feedback
+from typing import ClassVar, NamedTuple
+
+import jax.numpy as jnp
+from jax.scipy.special import gammainc
+from jaxtyping import Array, PRNGKeyArray
+
+from glbjax.core import scope
 from glbjax.core.history import History
-from typing import NamedTuple
-from glbjax.core.records import Observation
-from jaxtyping import PRNGKeyArray
 from glbjax.core.policy import Policy
 from glbjax.core.problem import Problem
+from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.core.sets import SublevelSet
-from glbjax.policies.parts.constants import check_bounds
 from glbjax.policies.parts import fields
-from jax.scipy.special import gammainc
-import jax.numpy as jnp
-from glbjax.solvers.kernels.linalg import log_determinant
-from glbjax.solvers.kernels.linalg import raised
+from glbjax.policies.parts.constants import Constants, check_bounds
 from glbjax.policies.parts.faury import ridge_and_radius
-from glbjax.core import scope
+from glbjax.solvers.estimate import Estimate
+from glbjax.solvers.kernels.linalg import log_determinant, raised
 
 
 class State(NamedTuple):
@@ -48,7 +44,9 @@ class OFULogR(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
     variant: str = fields.variant()
-    paper_scope: ClassVar = scope.Scope("Abeille, Faury and Calauzènes (2021)", "2 fits + search", scope.BERNOULLI, scope.FINITE)
+    paper_scope: ClassVar = scope.Scope(
+        "Abeille, Faury and Calauzènes (2021)", "2 fits + search", scope.BERNOULLI, scope.FINITE
+    )
     uneven_work: ClassVar[bool] = True
 
     def check(self, problem: Problem) -> None:
@@ -58,7 +56,9 @@ class OFULogR(Policy):
         blank = Estimate.zeros(problem.dim)
         return State(blank, blank, problem.history(), jnp.zeros((), jnp.int32), jnp.ones(()), jnp.ones(()))
 
-    def select(self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray) -> tuple[State, Decision]:
+    def select(
+        self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[State, Decision]:
         paper_ridge, gamma = ridge_and_radius(problem, self.ridge, self.delta, state.pulls + 1.0)
         ridge = paper_ridge * Constants.of(problem).unit
         fit = state.history.fit(problem, state.fit, ridge=ridge)

@@ -1,19 +1,18 @@
 """The ellipsoidal form of Lee, Yun and Jun (2024)."""
 
-from glbjax.policies.parts.optimism import Centered
 from typing import ClassVar
-from glbjax.core.records import Decision
-from glbjax.core.sets import Ellipsoid
-from glbjax.core.records import Feedback
-from glbjax.core.records import Observation
-from jaxtyping import PRNGKeyArray
-from glbjax.core.policy import Policy
-from glbjax.core.problem import Problem
-from glbjax.policies.parts.optimism import check_norm_bound
-from glbjax.policies.parts import fields
+
 import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray
+
 from glbjax.confidence import radii
 from glbjax.core import scope
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.core.records import Decision, Feedback, Observation
+from glbjax.core.sets import Ellipsoid
+from glbjax.policies.parts import fields
+from glbjax.policies.parts.optimism import Centered, check_norm_bound
 
 
 class OFUGLBe(Policy):
@@ -35,7 +34,9 @@ class OFUGLBe(Policy):
     def init(self, problem: Problem, key: PRNGKeyArray) -> Centered:
         return Centered.start(problem)
 
-    def select(self, problem: Problem, state: Centered, observation: Observation, key: PRNGKeyArray) -> tuple[Centered, Decision]:
+    def select(
+        self, problem: Problem, state: Centered, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[Centered, Decision]:
         state = state.refitted(problem)
         state = state._replace(threshold=state.valid_threshold(problem, self.radius, self.delta))
         return state, Decision(arm=self.confidence_set(problem, state).best(observation.arms, key))

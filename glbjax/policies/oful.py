@@ -1,17 +1,17 @@
 """Abbasi-Yadkori, Pál and Szepesvári (2011)."""
 
 from typing import ClassVar
-from glbjax.core.records import Decision
-from glbjax.core.sets import Ellipsoid
-from glbjax.core.records import Feedback
-from glbjax.core.records import Observation
+
 from jaxtyping import PRNGKeyArray
+
+from glbjax.core import scope
 from glbjax.core.policy import Policy
 from glbjax.core.problem import Problem
-from glbjax.policies.parts.regression import Regression
-from glbjax.policies.parts.constants import check_bounds
+from glbjax.core.records import Decision, Feedback, Observation
+from glbjax.core.sets import Ellipsoid
 from glbjax.policies.parts import fields
-from glbjax.core import scope
+from glbjax.policies.parts.constants import check_bounds
+from glbjax.policies.parts.regression import Regression
 
 
 class OFUL(Policy):
@@ -24,7 +24,9 @@ class OFUL(Policy):
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
-    paper_scope: ClassVar = scope.Scope("Abbasi-Yadkori, Pál and Szepesvári (2011)", "K·d² + d³", arms=scope.FINITE, proven_families=scope.LINEAR)
+    paper_scope: ClassVar = scope.Scope(
+        "Abbasi-Yadkori, Pál and Szepesvári (2011)", "K·d² + d³", arms=scope.FINITE, proven_families=scope.LINEAR
+    )
 
     def check(self, problem: Problem) -> None:
         check_bounds(type(self).__name__, problem)
@@ -32,7 +34,9 @@ class OFUL(Policy):
     def init(self, problem: Problem, key: PRNGKeyArray) -> Regression:
         return Regression.empty(problem.dim)
 
-    def select(self, problem: Problem, state: Regression, observation: Observation, key: PRNGKeyArray) -> tuple[Regression, Decision]:
+    def select(
+        self, problem: Problem, state: Regression, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[Regression, Decision]:
         return state, Decision(arm=self.confidence_set(problem, state).best(observation.arms, key))
 
     def update(self, problem: Problem, state: Regression, feedback: Feedback, key: PRNGKeyArray) -> Regression:

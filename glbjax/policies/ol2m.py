@@ -1,21 +1,19 @@
 """Zhang, Yang, Jin, Xiao and Zhou (2016)."""
 
-from jaxtyping import Array
 from typing import ClassVar
-from glbjax.policies.parts.constants import Constants
-from glbjax.core.records import Decision
-from glbjax.core.sets import Ellipsoid
-from glbjax.core.records import Feedback
-from glbjax.core.records import Observation
-from glbjax.policies.parts.online import OnlineNewton
-from jaxtyping import PRNGKeyArray
+
+import jax.numpy as jnp
+from jaxtyping import Array, PRNGKeyArray
+
+from glbjax.core import scope
 from glbjax.core.policy import Policy
 from glbjax.core.problem import Problem
-from glbjax.policies.parts.constants import check_bounds
+from glbjax.core.records import Decision, Feedback, Observation
+from glbjax.core.sets import Ellipsoid
 from glbjax.policies.parts import fields
-import jax.numpy as jnp
+from glbjax.policies.parts.constants import Constants, check_bounds
+from glbjax.policies.parts.online import OnlineNewton
 from glbjax.solvers.online import projected_step
-from glbjax.core import scope
 
 
 class OL2M(Policy):
@@ -35,7 +33,9 @@ class OL2M(Policy):
     def init(self, problem: Problem, key: PRNGKeyArray) -> OnlineNewton:
         return OnlineNewton.start(problem.dim)
 
-    def select(self, problem: Problem, state: OnlineNewton, observation: Observation, key: PRNGKeyArray) -> tuple[OnlineNewton, Decision]:
+    def select(
+        self, problem: Problem, state: OnlineNewton, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[OnlineNewton, Decision]:
         return state, Decision(arm=self.confidence_set(problem, state).best(observation.arms, key))
 
     def update(self, problem: Problem, state: OnlineNewton, feedback: Feedback, key: PRNGKeyArray) -> OnlineNewton:

@@ -1,27 +1,24 @@
 """Sawarni, Das, Barman and Sinha (2024)."""
 
-from jaxtyping import Array
-from typing import ClassVar
-from glbjax.policies.parts.constants import Constants
-from glbjax.core.records import Decision
-from glbjax.core.sets import Ellipsoid
-from glbjax.solvers.estimate import Estimate
-from glbjax.core.records import Feedback
-from glbjax.core.matrices import Gram
+import math
+from typing import ClassVar, NamedTuple
+
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, PRNGKeyArray
+
+from glbjax._backend.batching import when
+from glbjax.core import scope
 from glbjax.core.history import History
-from typing import NamedTuple
-from glbjax.core.records import Observation
-from jaxtyping import PRNGKeyArray
+from glbjax.core.matrices import Gram
 from glbjax.core.policy import Policy
 from glbjax.core.problem import Problem
-from glbjax.policies.parts.constants import check_bounds
+from glbjax.core.records import Decision, Feedback, Observation
+from glbjax.core.sets import Ellipsoid
 from glbjax.policies.parts import fields
-import jax.numpy as jnp
-import math
-import optax
-from glbjax.core import scope
+from glbjax.policies.parts.constants import Constants, check_bounds
+from glbjax.solvers.estimate import Estimate
 from glbjax.solvers.kernels.linalg import squared_widths
-from glbjax._backend.batching import when
 
 
 class State(NamedTuple):
@@ -82,7 +79,9 @@ class RSGLinCB(Policy):
         gram = Gram.empty(problem.dim)
         return State(blank, blank, jnp.zeros((), bool), problem.history(), problem.history(), gram, gram, gram)
 
-    def select(self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray) -> tuple[State, Decision]:
+    def select(
+        self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[State, Decision]:
         problem = problem.for_sets()
         rows = observation.arms.rows
         numbers = self._numbers(problem)
@@ -113,7 +112,9 @@ class RSGLinCB(Policy):
 
         weight = jnp.where(explore, 0, numbers.discount * problem.family.curvature(arm.features @ rough.theta))
         hessian = state.hessian.add(arm.features, weight)
-        state = state._replace(switched=switched, rough=rough, stale=jnp.zeros((), bool), hessian=hessian, frozen=frozen)
+        state = state._replace(
+            switched=switched, rough=rough, stale=jnp.zeros((), bool), hessian=hessian, frozen=frozen
+        )
         return state, Decision(arm=arm, memo=explore)
 
     def update(self, problem: Problem, state: State, feedback: Feedback, key: PRNGKeyArray) -> State:

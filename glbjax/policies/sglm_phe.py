@@ -1,21 +1,17 @@
 """Liu (2023), Algorithm 6."""
 
-from glbjax.core.arms import Arm
 from typing import ClassVar
-from glbjax.policies.parts.warmup import DESIGNS
-from glbjax.core.records import Decision
-from glbjax.core.records import Feedback
-from glbjax.policies.parts.fitted import Fits
-from glbjax.policies.parts.fitted import Fitted
-from glbjax.core.records import Observation
+
 from jaxtyping import PRNGKeyArray
+
+from glbjax.core import scope
+from glbjax.core.arms import Arm
 from glbjax.core.policy import Policy
 from glbjax.core.problem import Problem
-from glbjax.policies.parts.warmup import Warmup
-from glbjax.policies.parts.fitted import check_first_fit
+from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.policies.parts import fields
-from glbjax.core import scope
-from glbjax.policies.parts.fitted import usual_warmup
+from glbjax.policies.parts.fitted import Fits, Fitted, check_first_fit, usual_warmup
+from glbjax.policies.parts.warmup import DESIGNS, Warmup
 
 
 class SGLMPHE(Policy):
@@ -36,7 +32,9 @@ class SGLMPHE(Policy):
     ridge: float = fields.nonnegative("ridge", 1.0)
     warmup: int | None = fields.whole("warmup", None, minimum=0)
     warmup_design: str = fields.choice("warmup_design", DESIGNS)
-    paper_scope: ClassVar = scope.Scope("Liu (2023), Algorithm 6", "2 fits", proven_families=scope.SUBGAUSSIAN, proven_arms=scope.CONSTANT)
+    paper_scope: ClassVar = scope.Scope(
+        "Liu (2023), Algorithm 6", "2 fits", proven_families=scope.SUBGAUSSIAN, proven_arms=scope.CONSTANT
+    )
 
     def check(self, problem: Problem) -> None:
         check_first_fit(type(self).__name__, problem, self.ridge, usual_warmup(problem, self.warmup))
@@ -45,7 +43,9 @@ class SGLMPHE(Policy):
         warmup = Warmup.start(problem, usual_warmup(problem, self.warmup), key, self.warmup_design)
         return Fitted.start(problem, warmup, n_fits=2)
 
-    def select(self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray) -> tuple[Fitted, Decision]:
+    def select(
+        self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[Fitted, Decision]:
         def rule(noise_key: PRNGKeyArray, tie_key: PRNGKeyArray) -> tuple[Fits, Arm]:
             plain = state.history.fit(problem, state.fits[0], ridge=self.ridge)
             shift = self.scale * state.history.fitted_noise(problem, plain.theta, noise_key)

@@ -1,36 +1,28 @@
 """Liu (2023), Algorithm 8."""
 
-from glbjax.core.arms import Arm
-from jaxtyping import Array
-from typing import ClassVar
-from glbjax.policies.parts.warmup import DESIGNS
-from glbjax.core.records import Decision
-from glbjax.solvers.estimate import Estimate
-from glbjax.core.records import Feedback
-from glbjax.policies.parts.fitted import Fits
-from glbjax.core.history import History
-from typing import NamedTuple
-from glbjax.core.records import Observation
-from jaxtyping import PRNGKeyArray
-from glbjax.core.policy import Policy
-from glbjax.core.problem import Problem
-from glbjax._backend.summation import RunningSum
-from glbjax.solvers.estimate import Status
-from glbjax.policies.parts.warmup import Warmup
-from glbjax.policies.parts.fitted import check_first_fit
 import dataclasses
-from glbjax.policies.parts import fields
-from glbjax.validation import is_traced
+import math
+import warnings
+from typing import ClassVar, NamedTuple
+
 import jax
 import jax.numpy as jnp
-from glbjax.solvers.kernels.linalg import log_determinant
-import math
-from glbjax.core import scope
-from glbjax.policies.parts.fitted import usual_warmup
-import warnings
-from glbjax._backend.batching import when
-from glbjax.solvers.kernels.linalg import whitened
+from jaxtyping import Array, PRNGKeyArray
 
+from glbjax._backend.batching import when
+from glbjax._backend.summation import RunningSum
+from glbjax.core import scope
+from glbjax.core.arms import Arm
+from glbjax.core.history import History
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.core.records import Decision, Feedback, Observation
+from glbjax.policies.parts import fields
+from glbjax.policies.parts.fitted import Fits, check_first_fit, usual_warmup
+from glbjax.policies.parts.warmup import DESIGNS, Warmup
+from glbjax.solvers.estimate import Estimate, Status
+from glbjax.solvers.kernels.linalg import log_determinant, whitened
+from glbjax.validation import is_traced
 
 DEFAULT_SCALE = 5.0
 _SHORT_RUN = 10**6
@@ -94,7 +86,9 @@ class SGLMPHERS(Policy):
     warmup: int | None = fields.whole("warmup", None, minimum=0)
     warmup_design: str = fields.choice("warmup_design", DESIGNS)
     growth: float = fields.positive("growth", 0.5)
-    paper_scope: ClassVar = scope.Scope("Liu (2023), Algorithm 8", "d²; rarely 2 fits", proven_families=scope.SUBGAUSSIAN, proven_arms=scope.CONSTANT)
+    paper_scope: ClassVar = scope.Scope(
+        "Liu (2023), Algorithm 8", "d²; rarely 2 fits", proven_families=scope.SUBGAUSSIAN, proven_arms=scope.CONSTANT
+    )
 
     def check(self, problem: Problem) -> None:
         check_first_fit(type(self).__name__, problem, self.ridge, usual_warmup(problem, self.warmup))
@@ -118,7 +112,9 @@ class SGLMPHERS(Policy):
         warmup = Warmup.start(problem, usual_warmup(problem, self.warmup), key, self.warmup_design)
         return State(problem.history(), epoch, warmup)
 
-    def select(self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray) -> tuple[State, Decision]:
+    def select(
+        self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[State, Decision]:
         arms = observation.arms
         noise_key, tie_key = jax.random.split(key)
 

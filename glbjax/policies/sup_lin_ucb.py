@@ -1,24 +1,21 @@
 """Chu, Li, Reyzin and Schapire (2011)."""
 
-from jaxtyping import Array
-from typing import ClassVar
-from glbjax.core.records import Decision
-from glbjax.core.records import Feedback
-from typing import NamedTuple
-from glbjax.core.records import Observation
-from jaxtyping import PRNGKeyArray
-from glbjax.core.policy import Policy
-from glbjax.core.problem import Problem
-from glbjax.policies.parts.regression import Regression
-from glbjax.policies.parts.constants import check_bounds
-from glbjax.policies.parts import fields
+import math
+from typing import ClassVar, NamedTuple
+
 import jax
 import jax.numpy as jnp
 from jax import lax
-import math
-from glbjax.policies.parts.constants import noise_scale
+from jaxtyping import Array, PRNGKeyArray
+
 from glbjax.core import scope
 from glbjax.core.matrices import widths
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.core.records import Decision, Feedback, Observation
+from glbjax.policies.parts import fields
+from glbjax.policies.parts.constants import check_bounds, noise_scale
+from glbjax.policies.parts.regression import Regression
 
 
 def _levels(problem: Problem) -> Array:
@@ -52,7 +49,12 @@ class SupLinUCB(Policy):
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
-    paper_scope: ClassVar = scope.Scope("Chu, Li, Reyzin and Schapire (2011)", "(K·d² + d³)·ln T", arms=scope.LISTED, proven_families=scope.LINEAR_BOUNDED)
+    paper_scope: ClassVar = scope.Scope(
+        "Chu, Li, Reyzin and Schapire (2011)",
+        "(K·d² + d³)·ln T",
+        arms=scope.LISTED,
+        proven_families=scope.LINEAR_BOUNDED,
+    )
 
     def check(self, problem: Problem) -> None:
         check_bounds(type(self).__name__, problem)
@@ -60,7 +62,9 @@ class SupLinUCB(Policy):
     def init(self, problem: Problem, key: PRNGKeyArray) -> Regression:
         return jax.vmap(lambda _: Regression.empty(problem.dim))(_levels(problem))
 
-    def select(self, problem: Problem, state: Regression, observation: Observation, key: PRNGKeyArray) -> tuple[Regression, Decision]:
+    def select(
+        self, problem: Problem, state: Regression, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[Regression, Decision]:
         rows = observation.arms.rows
         ridge = jnp.asarray(problem.arm_bound) ** 2 if self.ridge is None else self.ridge
         bias = jnp.sqrt(ridge) * problem.norm_bound

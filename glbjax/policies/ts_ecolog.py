@@ -1,41 +1,30 @@
 """The Thompson sampler of Faury, Abeille, Jun and Calauzènes (2022)."""
 
-from typing import Any
-from glbjax.core.arms import Arm
-from glbjax.core.arms import ArmSet
-from jaxtyping import Array
-from glbjax.core.arms import Ball
-from typing import ClassVar
-from glbjax.policies.parts.ecolog import CodeState
-from glbjax.policies.parts.constants import Constants
-from glbjax.core.records import Decision
-from glbjax.core.sets import Ellipsoid
-from glbjax.solvers.estimate import Estimate
-from glbjax.core.records import Feedback
-from glbjax.core.arms import FiniteArms
-from glbjax.core.matrices import Gram
-from glbjax.core.history import History
-from glbjax.errors import InputError
-from typing import NamedTuple
-from glbjax.core.records import Observation
-from jaxtyping import PRNGKeyArray
-from glbjax.core.policy import Policy
-from glbjax.core.problem import Problem
-from glbjax.policies.parts.constants import check_bounds
-from glbjax.policies.parts import fields
-from glbjax.solvers.online import implicit_step
+import math
+from typing import Any, ClassVar, NamedTuple
+
 import jax
 import jax.numpy as jnp
-from jax import lax
-import math
-from glbjax.policies.parts.ecolog import nu
 import optax
-from glbjax.solvers.kernels.linalg import raised
+from jax import lax
+from jaxtyping import Array, PRNGKeyArray
+
 from glbjax.core import scope
-from glbjax.solvers.kernels.linalg import squared_widths
+from glbjax.core.arms import Arm, ArmSet, Ball, FiniteArms
+from glbjax.core.history import History
+from glbjax.core.matrices import Gram
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.core.records import Decision, Feedback, Observation
+from glbjax.core.sets import Ellipsoid
+from glbjax.errors import InputError
+from glbjax.policies.parts import fields
+from glbjax.policies.parts.constants import Constants, check_bounds
+from glbjax.policies.parts.ecolog import PAPER, CodeState, nu
 from glbjax.policies.parts.fitted import usual_warmup
-from glbjax.solvers.kernels.linalg import whitened
-from glbjax.policies.parts.ecolog import PAPER
+from glbjax.solvers.estimate import Estimate
+from glbjax.solvers.kernels.linalg import raised, squared_widths, whitened
+from glbjax.solvers.online import implicit_step
 
 _DRAWS = 100
 

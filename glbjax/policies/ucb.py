@@ -1,18 +1,18 @@
 """The upper confidence bound of a bandit with no features."""
 
 from typing import ClassVar
-from glbjax.core.records import Decision
-from glbjax.core.records import Feedback
-from glbjax.core.history import History
-from glbjax.core.records import Observation
-from jaxtyping import PRNGKeyArray
-from glbjax.core.policy import Policy
-from glbjax.core.problem import Problem
-from glbjax.policies.parts import fields
+
 import jax
 import jax.numpy as jnp
-from glbjax.policies.parts.constants import noise_scale
+from jaxtyping import PRNGKeyArray
+
 from glbjax.core import scope
+from glbjax.core.history import History
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.core.records import Decision, Feedback, Observation
+from glbjax.policies.parts import fields
+from glbjax.policies.parts.constants import noise_scale
 
 
 class UCB(Policy):
@@ -24,12 +24,16 @@ class UCB(Policy):
 
     scale: float = fields.positive("scale", 1.0)
     sigma: float | None = fields.positive("sigma", None)
-    paper_scope: ClassVar = scope.Scope("as in Lee, Yun and Jun (2024)", "K", arms=scope.FIXED, proven_families=scope.SUBGAUSSIAN)
+    paper_scope: ClassVar = scope.Scope(
+        "as in Lee, Yun and Jun (2024)", "K", arms=scope.FIXED, proven_families=scope.SUBGAUSSIAN
+    )
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> History:
         return problem.history()
 
-    def select(self, problem: Problem, state: History, observation: Observation, key: PRNGKeyArray) -> tuple[History, Decision]:
+    def select(
+        self, problem: Problem, state: History, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[History, Decision]:
         rows = state.rows(problem)
         t = jnp.asarray(observation.t, float)
         sigma = noise_scale(problem) if self.sigma is None else self.sigma

@@ -1,13 +1,13 @@
 """No learning."""
 
 from typing import ClassVar
-from glbjax.core.records import Decision
-from glbjax.core.records import Feedback
-from glbjax.core.records import Observation
+
 from jaxtyping import PRNGKeyArray
+
+from glbjax.core import scope
 from glbjax.core.policy import Policy
 from glbjax.core.problem import Problem
-from glbjax.core import scope
+from glbjax.core.records import Decision, Feedback, Observation
 
 
 class Uniform(Policy):
@@ -18,7 +18,9 @@ class Uniform(Policy):
     def init(self, problem: Problem, key: PRNGKeyArray) -> None:
         return None
 
-    def select(self, problem: Problem, state: None, observation: Observation, key: PRNGKeyArray) -> tuple[None, Decision]:
+    def select(
+        self, problem: Problem, state: None, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[None, Decision]:
         return None, Decision(arm=observation.arms.random(key))
 
     def update(self, problem: Problem, state: None, feedback: Feedback, key: PRNGKeyArray) -> None:

@@ -26,7 +26,16 @@ _VARIABLES: dict[str, tuple[tuple[str, ...], Any]] = {
     "refits_so_far": ((*_RUN, "t"), np.nan),
 }
 """The dimensions of each, and the value where there is none."""
-ALWAYS = ("regret", "failed_fits", "first_failure", "failure_cause", "refits", "best_arm_share", "seconds", "compile_seconds")
+ALWAYS = (
+    "regret",
+    "failed_fits",
+    "first_failure",
+    "failure_cause",
+    "refits",
+    "best_arm_share",
+    "seconds",
+    "compile_seconds",
+)
 
 
 class PairingLayout(TypedDict):
@@ -146,7 +155,7 @@ def assemble(layout: Layout, store: Store) -> xr.Dataset:
             if values.ndim > 0:
                 # A metric's value may be shorter for this pairing than for another.
                 filled = [slice(length) for length in values.shape[1:]]
-                whole[name][(*pairing, seeds, *filled)] = values[:wanted]
+                whole[name][pairing][(seeds, *filled)] = values[:wanted]
 
     if skipped.any():
         runs["skipped"] = (_PAIR, skipped)

@@ -26,7 +26,9 @@ def describe(value: Any, public_only: bool = False) -> Any:
     """
     again = functools.partial(describe, public_only=public_only)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {"kind": _name(type(value))} | {name: again(getattr(value, name)) for name in _deciding(value, public_only)}
+        return {"kind": _name(type(value))} | {
+            name: again(getattr(value, name)) for name in _deciding(value, public_only)
+        }
     if isinstance(value, np.ndarray | np.generic | jax.Array):
         array = keys.to_numpy(value)
         if array.size <= _INLINE_ENTRIES:

@@ -51,7 +51,7 @@ def _refuse_misspelling(name: str, error: Exception) -> None:
 def _first_total(name: str, metric: Metric, example: Step) -> Any:
     total = firm(metric.init(example.problem))
     after = jax.eval_shape(lambda: firm(metric.update(total, example)))
-    if jax.tree.structure(total) == jax.tree.structure(after):
+    if jax.tree.structure(total) == jax.tree.structure(after):  # type: ignore[operator]
         total = jax.tree.map(_widened, total, after)
     check_unchanged(f"the update of metric {name!r}", total, after, "total")
     jax.eval_shape(lambda: reading(name, metric, total, example))

@@ -15,7 +15,9 @@ from glbjax.rounds.states import firm
 
 
 def _feedback(step: Step, decision: Decision, reward: float, count: float = 1.0) -> Feedback:
-    return Feedback(arm=decision.arm, reward=jnp.full((), reward), count=jnp.full((), count), t=step.t, memo=decision.memo)
+    return Feedback(
+        arm=decision.arm, reward=jnp.full((), reward), count=jnp.full((), count), t=step.t, memo=decision.memo
+    )
 
 
 def _numbers(state: Any) -> list[Array]:

@@ -81,7 +81,9 @@ class Seed:
 
     def require_prompt_rewards(self) -> None:
         if self._bandit.problem.delayed:
-            raise InputError("the theorems assume that each reward is known before the next choice, and these are delayed")
+            raise InputError(
+                "the theorems assume that each reward is known before the next choice, and these are delayed"
+            )
 
     def _round(self, t: Array) -> Array:
         """psi'' at the best arm, the least psi'', the greatest gap, and how far the regrets are from the model's."""
