@@ -16,9 +16,10 @@ import glbjax as gb
 from glbjax.engine import cluster
 from glbjax.results.store import DiskStore
 
-EXACT = ["regret", "failed_fits", "refits", "best_arm_share"]
+EXACT = ["regret", "failed_fits", "refits", "best_arm_share", "pulls", "twice"]
 ENV = gb.envs.FixedArms([[1.0], [0.0]], [1.0], gb.families.Gaussian())
 POLICIES, SIZE = gb.sweep(Leaning(), scale=[0.5, 3]), {"horizon": 60, "seeds": 160, "block_size": 8}
+SIZE["metrics"] = {"pulls": gb.metrics.Pulls(), "twice": lambda step: 2 * step.reward}
 
 
 @contextlib.contextmanager

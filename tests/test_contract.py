@@ -29,12 +29,16 @@ def suits(kind, label):
     return all(has[need] for need, kinds in NEEDS.items() if kind in kinds.split())
 
 
+QUICK = {"SGLMPHE", "SGLMPHERS", "OFUGLB", "LinTS", "UCB", "Uniform"}
+
+
 def contract_cases():
-    """Fixed arms and one other kind of environment, which rotates, as do the families; in the long run, all."""
+    """A few policies on fixed arms and one other kind of environment; in the long run, all of them on all."""
     for number, kind in enumerate(gb.policies.__all__):
         labels = np.reshape(list(EXAMPLES), (3, 5))
         families = 0 if kind in NEEDS["Bernoulli"].split() else (number + np.arange(2)) % 3
-        yield pytest.param(kind, labels[families, [0, 1 + number % 4]].tolist(), id=kind)
+        if kind in QUICK:
+            yield pytest.param(kind, labels[families, [0, 1 + number % 4]].tolist(), id=kind)
         yield pytest.param(kind, None, id=f"{kind}-all", marks=pytest.mark.slow)
 
 
@@ -129,6 +133,44 @@ class Growing(Scored):
         return state + feedback.arm.features
 
 
+class Forgetful(Scored):
+    """Credits each reward to the arm that it chose last, which is right only if rewards come at once."""
+
+    def init(self, problem, key):
+        return jnp.zeros(len(problem.arms.rows)), jnp.int32(0)
+
+    def select(self, problem, state, observation, key):
+        _, decision = super().select(problem, state, observation, key)
+        return (state[0], decision.arm.index), decision
+
+    def update(self, problem, state, feedback, key):
+        return state[0].at[state[1]].add(feedback.reward), state[1]
+
+
+class Impatient(Scored):
+    """Its scores are NaN if a reward is outstanding."""
+
+    def select(self, problem, state, observation, key):
+        scores = jnp.where(state == observation.t - 1, self.scores(observation.arms, key), jnp.nan)
+        return state, Decision(arm=observation.arms.argmax(scores, key))
+
+    def update(self, problem, state, feedback, key):
+        return state + 1
+
+
+class Fickle(Scored):
+    def repeats(self, problem, state, decision):
+        return 3
+
+
+class Miscounting(Fickle):
+    def scores(self, arms, key):
+        return arms.rows[:, 0]
+
+    def update(self, problem, state, feedback, key):
+        return state + 1
+
+
 @pytest.mark.parametrize(
     ("policy", "message"),
     [
@@ -138,12 +180,25 @@ class Growing(Scored):
         (Blind(), "NaN"),
         (Stray(), "not on offer"),
         (TwoFaced(), "not on offer"),
+        (Forgetful(), "under a delay, a reward is credited to the latest choice"),
+        (Impatient(), "under a delay, some scores were NaN, first in round 2"),
+        (Fickle(), "repeats promises more rounds"),
+        (Miscounting(), "ignores feedback.count"),
         (Growing(), r"update changed state from float32\[\] to float32\[2\]"),
     ],
 )
 def test_the_contract_catches(policy, message):
     with pytest.raises(AssertionError, match=message):
         gb.testing.check_policy(policy, EXAMPLES["FixedArms/Bernoulli"])
+
+
+def test_a_policy_may_refuse_a_delay():
+    class Prompt(Forgetful):
+        def check(self, problem):
+            if problem.delayed:
+                raise ValueError("it needs each reward at once")
+
+    assert gb.testing.check_policy(Prompt(), EXAMPLES["FixedArms/Bernoulli"]) == {}
 
 
 def test_a_whole_number_in_a_real_field_shares_the_trace():

@@ -12,14 +12,23 @@ from pages import ROOT
 import glbjax as gb
 
 PAGES = [str(path.relative_to(ROOT)) for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]]
-CHECKED_BELOW = ["docs/writing-a-policy.md", "docs/writing-an-environment.md"]
+CHECKED_BELOW = ["docs/writing-a-policy.md", "docs/writing-an-environment.md", "docs/debugging.md"]
 EXAMPLES = [page for page in PAGES if pages.blocks(page) and page not in CHECKED_BELOW]
 NOTEBOOKS = [path.name for path in sorted((ROOT / "notebooks").glob("*.ipynb"))]
 # These take long, and other tests cover the same calls.
-LONG = ["README.md", "docs/confidence.md", "docs/sweeps.md", "docs/your-data.md", "decision.ipynb"]
+LONG = [
+    "README.md",
+    "docs/confidence.md",
+    "docs/sweeps.md",
+    "docs/your-data.md",
+    "docs/rollout.md",
+    "decision.ipynb",
+    "policy.ipynb",
+    "sweep.ipynb",
+]
 
 
-@pytest.mark.filterwarnings("default:Overdispersion", "default:Poor fit")
+@pytest.mark.filterwarnings("default:Overdispersion", "default:Poor fit", "ignore:under your own jit")
 @pytest.mark.parametrize("page", [slow(page) if page in LONG else page for page in EXAMPLES])
 @pytest.mark.optimised
 def test_the_examples_run(page):
@@ -27,9 +36,17 @@ def test_the_examples_run(page):
 
 
 def test_the_policy_in_the_docs_is_the_built_in_one():
-    mine, built_in = pages.execute(CHECKED_BELOW[0])["runs"].regret.values[0]
+    names = pages.execute(CHECKED_BELOW[0])
+    mine, built_in = names["runs"].regret.values[0]
     np.testing.assert_allclose(mine, built_in, rtol=1e-3)
-    assert len(pages.blocks(CHECKED_BELOW[0])[0].splitlines()) <= 25
+    optimist, langevin, uniform = names["compared"].regret.values[0, :, :, -1].mean(axis=1)
+    assert max(optimist, langevin) < uniform / 3 and names["compared"].escaped[0, 0].notnull().all()
+    lengths = [len(block.splitlines()) for block in pages.blocks(CHECKED_BELOW[0]) if "(Policy):" in block]
+    assert len(lengths) == 3 and max(lengths) <= 25
+
+
+def test_the_page_on_nans_finds_its_own():
+    assert pages.execute("docs/debugging.md")["first"] == 31
 
 
 def test_the_adversary_in_the_docs_reacts():

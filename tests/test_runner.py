@@ -190,6 +190,7 @@ def test_a_seed_that_turns_nan_is_counted_and_harms_no_other():
         runs = simulate(Poisoned(0.002), policy, seeds=1000).squeeze()
     hit = runs.failed_fits > 0
     assert (runs.failed_fits[hit] == 1 + 2 * (HORIZON - 20)).all()  # the reward, then both fits of each later round
+    assert (runs.first_failure == 20 * hit).all() and (runs.failure_cause == gb.protocol.Failure.REWARD * hit).all()
     xr.testing.assert_equal(runs[EXACT].sel(seed=~hit), clean[EXACT].sel(seed=~hit))
     assert np.isfinite(runs.regret).all() and gb.summary(runs).failed_fits.item() == runs.failed_fits.sum()
 

@@ -31,7 +31,7 @@ _MEANINGS = {
     "policy": "a value in the policy, or how it is tuned",
     "libraries": "the kind of device, or the version of glbjax or JAX",
     "metrics": "the list of metrics, or a value in one",
-    "code": "a size or choice in the policy or the environment, or their code or a metric's",
+    "code": "a size or choice in the policy, the environment or a metric, or their code",
 }
 
 

@@ -79,7 +79,7 @@ def check_policy(
     _check_runs(first.env, policy, first.settings)
     _check_traces(first)
     _check_under_delay(first, settings)
-    if Pairing(first.env, policy, settings._replace(jump=True)).plan.jumps:
+    if policy.repeats_decisions and Pairing(first.env, policy, settings._replace(jump=True)).plan.jumps:
         _check_repeats(first.env, policy, settings)
         _check_runs(first.env, policy, settings._replace(jump=True))
     return refused
