@@ -22,7 +22,7 @@ class Faulty(Policy):
 
     def init(self, problem, key):
         harmless = jnp.array([jnp.nan, 0.0]), jnp.array([jnp.inf, 0.0]), jnp.zeros(2)
-        return jax.random.bernoulli(key), jnp.ones(self.size), Estimate.zeros(3), harmless
+        return ~jax.random.bernoulli(key), jnp.ones(self.size), Estimate.zeros(3), harmless
 
     def select(self, problem, state, observation, key):
         unlucky, theta, fit, harmless = state

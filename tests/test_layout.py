@@ -61,7 +61,7 @@ def test_xla_still_knows_our_options():
     assert dropped <= (set() if jax.__version__ == "0.10.2" else compiling._OLDER_EMITTERS.keys())
 
 
-@pytest.mark.optimised
+@pytest.mark.slow
 def test_the_results_do_not_rest_on_the_tuning(monkeypatch):
     env = gb.envs.ChangingArms(dim=2, n_arms=4, theta_norm=1.5, family=gb.families.Bernoulli())
 

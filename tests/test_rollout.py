@@ -37,7 +37,7 @@ def test_it_is_a_seed_of_simulate(env, policy, horizon):
 
 def every_policy():
     for kind in gb.policies.__all__:
-        yield kind if kind in ("OFUL", "SGLMPHERS") else slow(kind)
+        yield kind if kind in ("OFUL",) else slow(kind)
 
 
 @pytest.mark.parametrize("kind", list(every_policy()))
