@@ -71,12 +71,13 @@ def test_the_warning_gives_the_first_seed_and_round_and_the_cause(policy, round_
 
 def test_rollout_and_trace_give_the_same_round_and_cause():
     with warnings.catch_warnings(action="error"):
-        found = [gb.rollout(FIXED, Faulty("score"), horizon=40, index=index) for index in range(4)]
+        found = [gb.rollout(FIXED, Faulty("score"), horizon=40, seed=1, index=index) for index in range(4)]
     assert {(int(run.first_failure), int(run.failure_cause), int(run.failed_fits)) for run in found} == {
         (0, Failure.NONE, 0),
         (31, Failure.SCORE, 10),
     }
     for index, run in enumerate(found):
         assert (
-            gb.trace(FIXED, Faulty("score"), horizon=40, index=index, block_size=4).first_failure == run.first_failure
+            gb.trace(FIXED, Faulty("score"), horizon=40, seed=1, index=index, block_size=4).first_failure
+            == run.first_failure
         )

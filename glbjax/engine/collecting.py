@@ -22,7 +22,8 @@ class _Curve:
         self._name = name
         self._rule = jump_rule(pairing.setup.metrics[name])
         self.rounds = rounds
-        self.values = np.empty((pairing.block_size, len(rounds), *pairing.shapes[name]))
+        dtype = np.float64 if pairing.plan.jumps else pairing.dtypes[name]
+        self.values = np.empty((pairing.block_size, len(rounds), *pairing.shapes[name]), dtype)
 
     def take_rounds(self, segment: Segment) -> None:
         places = np.searchsorted(self.rounds, segment.stops)

@@ -22,7 +22,7 @@ from glbjax.engine.settings import Settings
 from glbjax.errors import Refusal
 from glbjax.metrics import standard
 from glbjax.rounds import limits
-from glbjax.rounds.planning import Prepared
+from glbjax.rounds.planning import Prepared, check_rows
 
 
 def _bytes(tree: Any) -> int:
@@ -35,7 +35,7 @@ class Pairing:
     Attributes:
         env: The environment, as it was given. So are `policy` and the user's `metrics`.
         prepared: The outcome of the checks, from which `setup`, `plan` and `precision` come.
-        shapes: For each metric that the policy can give, the shape of one value.
+        shapes: For each metric that the policy can give, the shape of one value. `dtypes` has its type.
         keeps_rows: Whether the policy keeps a row for every step.
         block_size: The seeds that are computed together.
         portion_size: The seeds that are stored together. It is less only where the points of a sweep share a block.
@@ -81,7 +81,8 @@ class Pairing:
             outline = self.programs.outline.trace(self.setup, self.plan).out_info
         self._carry, records = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), outline)
         self.shapes = {name: values.shape[1:] for name, values in records.readings.items()}
-        self.keeps_rows = self.prepared.check_rows(self._carry.state)
+        self.dtypes = {name: values.dtype for name, values in records.readings.items()}
+        self.keeps_rows = check_rows(self._carry.state, policy, self.plan, self.prepared.steps)
         self._choose_sizes(2 * _bytes(self._carry) + 2 * _bytes(records))
 
         leaves, structure = jax.tree.flatten(self.setup)

@@ -73,6 +73,18 @@ def _check_environment(env: Environment, horizon: int) -> None:
         env.check(horizon)
 
 
+def check_rows(state: Any, policy: Policy, plan: Plan, steps: float) -> bool:
+    """Whether a state keeps a row for every step. It refuses a run of that many steps if it is too long for that."""
+    room = plan.decisions or plan.horizon  # a smaller buffer, as for a warm-up, stops growing
+    nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, History))
+    capacities = [node.capacity for node in nodes if isinstance(node, History)]
+    keeps_rows = any(capacity is not None and capacity >= room for capacity in capacities)
+    # A policy that repeats its decisions reads its rows only when it makes a new one.
+    if keeps_rows and (plan.jumps or not policy.repeats_decisions):
+        limits.check_length(steps, "Fixed, finite arms cost the same in every round", reads_rows=True)
+    return keeps_rows
+
+
 class Prepared:
     """A policy and an environment that can run together. Building one refuses what cannot.
 
@@ -88,6 +100,7 @@ class Prepared:
     Attributes:
         survey: What the environment is like.
         plan: How the run is played.
+        steps: About how many steps it takes.
         precision: The precision that it is played in.
         setup: The environment, the policy and all the metrics, in that precision.
     """
@@ -139,18 +152,18 @@ class Prepared:
     def _choose_plan(self, policy: Policy, horizon: int) -> Plan:
         """Jumps where that is exact, and refuses a run that would not end."""
         if self._obstacle is not None:
-            self._steps: float = horizon
+            self.steps: float = horizon
             limits.check_length(horizon, f"A longer run needs jumps, and this one takes none: {self._obstacle}")
             return Plan(horizon)
         try:
-            self._steps = min(horizon, float(policy.expected_decisions(self.survey.problem)))
+            self.steps = min(horizon, float(policy.expected_decisions(self.survey.problem)))
         except jax.errors.JAXTypeError:  # it follows from a value that is being traced
-            self._steps = min(horizon, USUAL_DECISIONS)
-        limits.check_length(self._steps, "Shorten the warm-up, or let the policy switch less often")
+            self.steps = min(horizon, USUAL_DECISIONS)
+        limits.check_length(self.steps, "Shorten the warm-up, or let the policy switch less often")
         if self.survey.arms.finite:
             return Plan(horizon, decisions=0)  # only a row buffer needs room
         # Rounding the room up lets most values of a hyperparameter share compiled code.
-        room = 8 ** max(4, math.ceil(math.log(2 * self._steps, 8)))
+        room = 8 ** max(4, math.ceil(math.log(2 * self.steps, 8)))
         return Plan(horizon, decisions=min(room, horizon))
 
     def _check_policy(self, policy: Policy) -> None:
@@ -175,17 +188,6 @@ class Prepared:
         """That of seed 0, computed."""
         with numerics(self.precision), at_once():
             return _first_problem(self.setup.env, self.plan, np.uint32(self._seed))
-
-    def check_rows(self, state: Any) -> bool:
-        """Whether a state keeps a row for every step. It refuses a run that is too long for that."""
-        room = self.plan.decisions or self.plan.horizon  # a smaller buffer, as for a warm-up, stops growing
-        nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, History))
-        capacities = [node.capacity for node in nodes if isinstance(node, History)]
-        keeps_rows = any(capacity is not None and capacity >= room for capacity in capacities)
-        # A policy that repeats its decisions reads its rows only when it makes a new one.
-        if keeps_rows and (self.plan.jumps or not self.setup.policy.repeats_decisions):
-            limits.check_length(self._steps, "Fixed, finite arms cost the same in every round", reads_rows=True)
-        return keeps_rows
 
     def absent_metrics(self) -> dict[str, str]:
         """Why each metric that the policy cannot give is absent. It traces the start of the run."""

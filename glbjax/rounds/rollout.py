@@ -23,7 +23,7 @@ from glbjax.metrics.given import Metrics, checked_metrics
 from glbjax.rounds import limits
 from glbjax.rounds.jumps import at_rounds, run_of
 from glbjax.rounds.loop import STOPS, Carry, Plan, Run, Setup
-from glbjax.rounds.planning import Prepared
+from glbjax.rounds.planning import Prepared, check_rows
 from glbjax.rounds.recorded import recorded_rounds
 
 Curves = dict[str, Array]
@@ -59,12 +59,6 @@ class _Inputs(NamedTuple):
     rounds: Any
 
 
-@dataclasses.dataclass(frozen=True)
-class _Static:
-    plan: Plan
-    prepared: Prepared = dataclasses.field(compare=False)
-
-
 def _by_rounds(run: Run, carry: Carry, rounds: Array) -> tuple[Carry, Curves]:
     carry, records = run.advance(carry, jnp.append(0, rounds).astype(jnp.int32))
     return carry, records.readings
@@ -94,11 +88,12 @@ def _by_jumps(run: Run, carry: Carry, rounds: Array) -> tuple[Carry, Curves]:
 
 
 @Nestable
-def _play(inputs: _Inputs, static: _Static) -> Rollout:
-    run = run_of(inputs.setup, static.plan, inputs.seed, inputs.index)
+def _play(inputs: _Inputs, plan: Plan) -> Rollout:
+    run = run_of(inputs.setup, plan, inputs.seed, inputs.index)
     carry = run.start()
-    static.prepared.check_rows(carry.state)
-    play = _by_jumps if static.plan.jumps else _by_rounds
+    if not plan.jumps:
+        check_rows(carry.state, run.policy, plan, plan.horizon)
+    play = _by_jumps if plan.jumps else _by_rounds
     carry, curves = play(run, carry, inputs.rounds)
     return Rollout(
         t=inputs.rounds,
@@ -173,7 +168,7 @@ def rollout(
         no_jumps=no_jumps,
     )
     with precision.numerics(prepared.precision):
-        run = _play(_Inputs(prepared.setup, seed, index, rounds), _Static(prepared.plan, prepared))
+        run = _play(_Inputs(prepared.setup, seed, index, rounds), prepared.plan)
 
     if not asked.keys() <= run.metrics.keys():
         for name, reason in prepared.absent_metrics().items():
