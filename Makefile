@@ -13,7 +13,7 @@ test: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist loadfile
 
 test-all: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist loadfile -m ""
+	$(BIN)/pytest -n 2 --dist worksteal -m ""
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -147,6 +147,33 @@ class Forgetful(Scored):
         return state[0].at[state[1]].add(feedback.reward), state[1]
 
 
+class ForgetfulUCB(Forgetful):
+    """The same fault in a policy that draws nothing."""
+
+    def init(self, problem, key):
+        return jnp.zeros((2, len(problem.arms.rows))), jnp.int32(0)
+
+    def select(self, problem, state, observation, key):
+        index = jnp.argmax((2 + state[0][0]) / (1 + state[0][1]))
+        return (state[0], index), Decision(arm=observation.arms.take(index))
+
+    def update(self, problem, state, feedback, key):
+        return state[0].at[:, state[1]].add(jnp.stack([feedback.reward, feedback.count])), state[1]
+
+
+class Annealed(Scored):
+    """It is right: its average reward has a rate that falls with each choice, whichever arm that is."""
+
+    def init(self, problem, key):
+        return jnp.zeros(()), jnp.zeros(())
+
+    def select(self, problem, state, observation, key):
+        return (state[0], state[1] + 1), super().select(problem, state, observation, key)[1]
+
+    def update(self, problem, state, feedback, key):
+        return state[0] + (feedback.reward - state[0]) / state[1], state[1]
+
+
 class Impatient(Scored):
     """Its scores are NaN if a reward is outstanding."""
 
@@ -167,8 +194,11 @@ class Miscounting(Fickle):
     def scores(self, arms, key):
         return arms.rows[:, 0]
 
+    def init(self, problem, key):
+        return jnp.zeros(()), jnp.zeros(())
+
     def update(self, problem, state, feedback, key):
-        return state + 1
+        return state[0] + feedback.count, state[1] + 1
 
 
 @pytest.mark.parametrize(
@@ -181,6 +211,7 @@ class Miscounting(Fickle):
         (Stray(), "not on offer"),
         (TwoFaced(), "not on offer"),
         (Forgetful(), "under a delay, a reward is credited to the latest choice"),
+        (ForgetfulUCB(), "credited to the latest choice"),
         (Impatient(), "under a delay, some scores were NaN, first in round 2"),
         (Fickle(), "repeats promises more rounds"),
         (Miscounting(), "ignores feedback.count"),
@@ -192,13 +223,14 @@ def test_the_contract_catches(policy, message):
         gb.testing.check_policy(policy, EXAMPLES["FixedArms/Bernoulli"])
 
 
-def test_a_policy_may_refuse_a_delay():
+def test_a_policy_may_refuse_a_delay_or_have_a_falling_rate():
     class Prompt(Forgetful):
         def check(self, problem):
             if problem.delayed:
                 raise ValueError("it needs each reward at once")
 
     assert gb.testing.check_policy(Prompt(), EXAMPLES["FixedArms/Bernoulli"]) == {}
+    assert gb.testing.check_policy(Annealed(), EXAMPLES["FixedArms/Bernoulli"]) == {}
 
 
 def test_a_whole_number_in_a_real_field_shares_the_trace():

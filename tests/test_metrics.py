@@ -146,8 +146,14 @@ def test_refusals(metrics, message):
 
 @pytest.mark.usefixtures("no_compiling")
 def test_a_fault_in_a_metric_is_not_taken_for_its_absence():
-    with pytest.raises(TypeError, match="while tracing the metric 'a'"):
-        gb.simulate(FIXED, Leaning(), metrics={"a": lambda step: 1 if step.reward > 0 else 0}, **SMALL)
+    for mistake in [
+        lambda step: 1 if step.reward > 0 else 0,
+        lambda step: step.theta @ jnp.ones(5),
+        lambda step: [step.state, jnp.nrom],
+        lambda step, more: 1,
+    ]:
+        with pytest.raises((TypeError, AttributeError), match="while tracing the metric 'a'"):
+            gb.simulate(FIXED, Leaning(), metrics={"a": mistake}, **SMALL)
 
 
 def test_with_sweeps_shards_and_resuming(tmp_path):

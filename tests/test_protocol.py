@@ -173,6 +173,30 @@ def test_a_copy_of_delayed_and_a_wrapper_of_it_keep_the_delay():
         traced(gb.envs.Delayed(HandsOn(delayed), delay=1), MyTSL())
 
 
+def test_a_change_that_would_have_no_effect_is_refused():
+    class Flipped(protocol.Wrapper):
+        def theta(self, state, t):
+            return -self.base.theta(state, t)
+
+    class WhollyFlipped(Flipped):
+        pull, regret = protocol.Instance.pull, protocol.Instance.regret
+
+    class Shuffled(protocol.Wrapper):
+        def arms(self, state, t, key):
+            return protocol.FiniteArms(jax.random.permutation(key, ARMS))
+
+    class Hooked(gb.policies.UCB):
+        def scores(self, problem, count, total, t, key):
+            return total
+
+    with pytest.raises(ValueError, match="Override pull and regret too"):
+        Flipped(Coins())
+    assert gb.theory.constants(WhollyFlipped(Coins())).kappa_star != gb.theory.constants(Coins()).kappa_star
+    assert Shuffled(Coins()).problem(5).arms is None and protocol.Wrapper(Coins()).problem(5).arms is not None
+    with pytest.raises(ValueError, match=r"Hooked defines scores\(\), which the built-in select never calls"):
+        traced(FIXED, Hooked())
+
+
 class Coins(protocol.Instance):
     def problem(self, horizon):
         return protocol.Problem(

@@ -1,6 +1,7 @@
 """The environment protocol."""
 
 import abc
+import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -136,8 +137,21 @@ class Wrapper(Instance):
 
     base: Instance
 
+    def _overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Wrapper, method)
+
+    def __check_init__(self) -> None:
+        if self._overrides("theta") and not (self._overrides("pull") and self._overrides("regret")):
+            raise InputError(
+                f"{type(self).__name__} changes theta, but its rewards and regret would still follow the base's. "
+                "Override pull and regret too; `pull = Instance.pull` and `regret = Instance.regret` use the new theta"
+            )
+
     def problem(self, horizon: int) -> Problem:
-        return self.base.problem(horizon)
+        problem = self.base.problem(horizon)
+        if self._overrides("arms"):
+            return dataclasses.replace(problem, arms=None)  # they may no longer stay the same
+        return problem
 
     def theta(self, state: Any, t: Array) -> Array:
         return self.base.theta(state, t)

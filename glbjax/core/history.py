@@ -128,7 +128,8 @@ class History(eqx.Module):
 
         Args:
             problem: The problem, which gives the norm bound.
-            center: The minimiser of the loss within the norm bound, as `fit(problem, norm_bound=...)` gives it.
+            center: The minimiser of that loss within the norm bound, as
+                `fit(problem.for_sets(), norm_bound=problem.norm_bound, ridge=ridge)` gives it.
             threshold: beta², in units of loss.
             ridge: If given, the loss includes ridge·‖theta‖²/2.
         """

@@ -1,6 +1,7 @@
 """The policy protocol."""
 
 import abc
+import inspect
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -14,6 +15,9 @@ from glbjax.errors import InputError
 from glbjax.solvers.estimate import Estimate
 
 USUAL_DECISIONS = 2**14
+
+_FORMER_HOOKS = ("parameter", "arm", "level", "scores", "threshold", "ellipsoid")
+"""Methods that the built-in policies of earlier versions called. A subclass may still expect to change the rule so."""
 
 
 def is_estimate(node: Any) -> bool:
@@ -88,8 +92,20 @@ class Policy(eqx.Module):
         return {"estimate": found[0].theta}
 
 
+def _check_no_unused_hook(kind: type[Policy]) -> None:
+    if not kind.select.__module__.startswith("glbjax.policies."):
+        return
+    for name in _FORMER_HOOKS:
+        if inspect.isfunction(getattr(kind, name, None)):
+            raise InputError(
+                f"{kind.__name__} defines {name}(), which the built-in select never calls, so it would play the "
+                "built-in rule. Override select instead; if the method is meant for something else, rename it"
+            )
+
+
 def check_suited(policy: Policy, problem: Problem) -> None:
     """Raises the reason why a policy cannot run on a problem, if there is one."""
+    _check_no_unused_hook(type(policy))
     if policy.paper_scope is not None:
         reason = policy.paper_scope.refusal(type(policy).__name__, problem)
         if reason is not None:

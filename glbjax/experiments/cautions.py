@@ -23,7 +23,10 @@ _WHAT_HAPPENED = {
 }
 _ADVICE = {
     Failure.FIT: "For a fit, a larger ridge usually helps where the policy has one.",
-    Failure.STATE: "For the state, look for a step size that is too large, or for a division by 0.",
+    Failure.STATE: (
+        "For the state, look for a step size that is too large, or for a division by 0. If an array is meant to hold "
+        "infinity, have init give it one."
+    ),
     Failure.SCORE: "For a score, look for 0/0, or for the root or logarithm of a negative number.",
     Failure.ARM: "For the arm, check the index that the policy gives to take, and the environment's regret.",
     Failure.REWARD: "For the reward, check the environment's pull, and that x·theta* is in the family's domain.",

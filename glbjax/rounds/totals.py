@@ -1,6 +1,7 @@
 """The metrics of one seed: their totals, and the values that are read from them."""
 
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -16,6 +17,9 @@ from glbjax.rounds.states import check_unchanged, firm
 Totals = dict[str, Any]
 """By the metric's name. One that the policy cannot give is absent."""
 
+_OF_ANY_FORM = {"state", "diagnostics", "decision", "confidence_set", "env_state"}
+"""The parts of a step whose form differs between policies, or between environments."""
+
 
 def start_totals(metrics: Mapping[str, Metric], example: Step, reasons: dict[str, str]) -> Totals:
     """The totals before round 1. Each metric is tried on the example, and `reasons` gets why one cannot be given."""
@@ -27,18 +31,38 @@ def start_totals(metrics: Mapping[str, Metric], example: Step, reasons: dict[str
             reasons[name] = str(refusal)
         except Exception as error:
             _refuse_misspelling(name, error)
-            if name in standard.ALWAYS | standard.COVERAGE or not _asks_for_what_is_absent(error):
+            if name in standard.ALWAYS | standard.COVERAGE or not _asks_for_what_is_absent(name, metric, example):
                 error.add_note(f"while tracing the metric {name!r}")
                 raise
             reasons[name] = f"{type(error).__name__}: {error}"
     return totals
 
 
-def _asks_for_what_is_absent(error: Exception) -> bool:
-    """Whether it is what `step.state.history` or `step.diagnostics["x"]` raises for a policy with another state."""
-    return isinstance(error, LookupError | AttributeError | TypeError) and not isinstance(
-        error, jax.errors.JAXTypeError | jax.errors.JAXIndexError
-    )
+class _Watched:
+    """Stands in for a step, and notes which of its parts are read."""
+
+    def __init__(self, step: Step) -> None:
+        self._step = step
+        self.read: set[str] = set()
+
+    def __getattr__(self, name: str) -> Any:
+        self.read.add(name)
+        return getattr(self._step, name)
+
+
+def _asks_for_what_is_absent(name: str, metric: Metric, example: Step) -> bool:
+    """Whether a metric fails as `step.state.history` does for a policy with another state, and not by a mistake."""
+    watched: Any = _Watched(example)
+    try:
+        _first_total(name, metric, watched)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+        return False
+    except (LookupError, AttributeError, TypeError) as error:
+        misspelt_function = isinstance(getattr(error, "obj", None), ModuleType)
+        return bool(watched.read & _OF_ANY_FORM) and not misspelt_function
+    except Exception:
+        return False
+    return False
 
 
 def _refuse_misspelling(name: str, error: Exception) -> None:

@@ -182,8 +182,11 @@ def _check_under_delay(prompt: Pairing, settings: Settings) -> None:
     except Refusal:
         return
     steps = _play(pairing, pairing.indices(0), "under a delay, ")
+    if "credits latest" not in steps:
+        return
+    suspect, cleared = np.asarray(steps["credits latest"].any(axis=(0, 1)))
     _require(
-        not np.any(steps.get("credits latest", False)),
+        not (suspect & ~cleared).any(),
         "under a delay, a reward is credited to the latest choice instead of its own; in update, read the arm from "
         "feedback.arm, and pass anything else through the decision's memo",
     )
@@ -199,5 +202,5 @@ def _check_repeats(env: Environment, policy: Policy, settings: Settings) -> None
     )
     _require(
         not np.any(steps.get("ignores count", False)),
-        "the policy overrides repeats, but its update ignores feedback.count, so a run that jumps would be wrong",
+        "the policy has repeats, but a part of its state ignores feedback.count, so a run that jumps would be wrong",
     )

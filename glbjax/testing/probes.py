@@ -1,22 +1,25 @@
-"""Metrics that watch a policy for broken promises. Each records whether it has seen one so far."""
+"""Metrics that watch a policy for broken promises."""
 
 import functools
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
+from glbjax.core.history import History
+from glbjax.core.matrices import Gram
 from glbjax.core.metric import Metric, Step
 from glbjax.core.policy import Policy
 from glbjax.core.problem import Problem
 from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.rounds.states import firm
+from glbjax.solvers.estimate import Estimate
 
 
-def _feedback(step: Step, decision: Decision, reward: float, count: float = 1.0) -> Feedback:
+def _feedback(step: Step, decision: Decision, reward: ArrayLike, count: float = 1.0) -> Feedback:
     return Feedback(
-        arm=decision.arm, reward=jnp.full((), reward), count=jnp.full((), count), t=step.t, memo=decision.memo
+        arm=decision.arm, reward=jnp.full((), reward, float), count=jnp.full((), count), t=step.t, memo=decision.memo
     )
 
 
@@ -35,31 +38,35 @@ def _updated(policy: Policy, step: Step, cases: list[tuple[Any, Feedback]]) -> A
 
 
 class CreditsLatestChoice(Metric):
-    """Whether a reward was credited to the policy's latest choice, instead of to the one that earned it.
+    """Looks for a reward that is credited to the policy's latest choice, instead of to the one that earned it.
 
-    After each choice it has the policy choose once more. The fault shows in an array of the state on which a reward
-    then has the same effect whichever of the two choices it is for, and another effect than it had before.
+    After each choice it hands the policy the reward, and has it choose again. An array of the state is *suspect* if
+    the choice of another arm changes the effect that a reward has on it, although that effect is the same whichever of
+    the two choices the reward is for. It is *cleared* if a choice of the same arm changes the effect too, as a falling
+    learning rate does. The value has shape (2, arrays), and says which have been each so far.
     """
 
     policy: Policy
 
-    def init(self, problem: Problem) -> Array:
-        return jnp.zeros((), bool)
+    def init(self, problem: Problem) -> int:
+        return 0
 
     def update(self, total: Array, step: Step) -> Array:
-        observation = Observation(t=step.t + 1, arms=step.arms)
-        later_state, later = self.policy.select(step.problem, step.state, observation, step.key)
-        situations = [(step.state, step.decision), (later_state, step.decision), (later_state, later)]
-        cases = [(state, _feedback(step, decision, reward)) for state, decision in situations for reward in (0.0, 1.0)]
-        faults = []
+        state = self.policy.update(step.problem, step.state, _feedback(step, step.decision, step.reward), step.key)
+        later_state, later = self.policy.select(step.problem, state, Observation(t=step.t, arms=step.arms), step.key)
+        other_arm = (later.arm.features != step.arm.features).any()
+        situations = [(state, step.decision), (later_state, step.decision), (later_state, later)]
+        cases = [(own, _feedback(step, decision, reward)) for own, decision in situations for reward in (0.0, 1.0)]
+        suspect = []
+        cleared = []
         for after in _numbers(_updated(self.policy, step, cases)):
             prompt, late, of_later = after[1::2] - after[::2]  # the effect of the reward in each situation
             size = jnp.abs(prompt).max(initial=0)
+            change = jnp.abs(late - prompt).max(initial=0)
             felt = (size > 0) & (late != 0).any()
-            changed = jnp.abs(late - prompt).max(initial=0) > 0.01 * size
-            faults.append(felt & changed & (late == of_later).all())
-        other_arm = (later.arm.features != step.arm.features).any()
-        return total | (other_arm & _any(faults))
+            suspect.append(other_arm & felt & (change > 1e-2 * size) & (late == of_later).all())
+            cleared.append(~other_arm & (change > 1e-3 * size))
+        return jnp.logical_or(total, jnp.array([suspect, cleared], bool))
 
 
 class _Claim(NamedTuple):
@@ -87,8 +94,19 @@ class BreaksRepeats(Metric):
         return total.broken
 
 
+def _counting_parts(state: Any) -> Any:
+    """A state less the parts that may differ by how the same pulls were split into feedbacks."""
+
+    def kept(node: Any) -> Any:
+        if isinstance(node, Gram):
+            return node.total
+        return None if isinstance(node, History | Estimate) else node
+
+    return jax.tree.map(kept, state, is_leaf=lambda node: isinstance(node, Gram | History | Estimate))
+
+
 class IgnoresCount(Metric):
-    """Whether `update` took two pulls in one feedback for one, although a second feedback does change the state."""
+    """Whether an array of the state took two pulls in one feedback for one, although a second feedback changes it."""
 
     policy: Policy
 
@@ -99,8 +117,9 @@ class IgnoresCount(Metric):
         single = _feedback(step, step.decision, 0.0)
         once = self.policy.update(step.problem, step.state, single, step.key)
         cases = [(step.state, single), (step.state, _feedback(step, step.decision, 0.0, count=2.0)), (once, single)]
-        arrays = _numbers(_updated(self.policy, step, cases))
-        count_matters = _any([(jnp.nan_to_num(one) != jnp.nan_to_num(double)).any() for one, double, _ in arrays])
-        second_matters = _any([(jnp.abs(twice - one) > 0).any() for one, _, twice in arrays])
+        ignored = [
+            (one == double).all() & ~jnp.isclose(twice, one, rtol=1e-9, atol=1e-9).all()
+            for one, double, twice in _numbers(_counting_parts(_updated(self.policy, step, cases)))
+        ]
         repeated = jnp.asarray(self.policy.repeats(step.problem, step.state, step.decision)) >= 2
-        return total | (repeated & second_matters & ~count_matters)
+        return total | (repeated & _any(ignored))
