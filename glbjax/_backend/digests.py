@@ -9,9 +9,11 @@ import functools
 import hashlib
 import inspect
 import re
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
+import jax
 import numpy as np
 from jax.extend import core
 
@@ -20,6 +22,8 @@ from glbjax._backend import keys
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
 # Names, and rules that are traced only under transformations, which hold file paths.
 _IGNORED = {"name", "debug_info", "rule", "jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
+_KNOWN = weakref.WeakKeyDictionary[Any, str]()
+"""Programs have most of their parts in common, so each part's digest is kept for as long as JAX keeps the part."""
 
 
 def digest(parts: Iterable[Any]) -> str:
@@ -33,14 +37,11 @@ def digest(parts: Iterable[Any]) -> str:
     return result.hexdigest()[:32]
 
 
-def _of_parameter(value: Any, known: dict[int, str]) -> str:
+def _of_parameter(value: Any) -> str:
     if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
-        if id(value) not in known:
-            constants = getattr(value, "consts", ())
-            known[id(value)] = digest([*constants, _of_jaxpr(getattr(value, "jaxpr", value), known)])
-        return known[id(value)]
+        return of_program(value)
     if isinstance(value, tuple | list):
-        return digest(_of_parameter(entry, known) for entry in value)
+        return digest(_of_parameter(entry) for entry in value)
     callback = getattr(value, "callback_func", None)
     if inspect.isfunction(callback):
         code = callback.__code__
@@ -50,7 +51,7 @@ def _of_parameter(value: Any, known: dict[int, str]) -> str:
     return _ADDRESS.sub("", repr(value))
 
 
-def _of_jaxpr(jaxpr: Any, known: dict[int, str]) -> str:
+def _of_jaxpr(jaxpr: Any) -> str:
     numbers: dict[Any, int] = {}
 
     def name(variable: Any) -> Any:
@@ -60,17 +61,32 @@ def _of_jaxpr(jaxpr: Any, known: dict[int, str]) -> str:
 
     parts: list[Any] = [[name(variable) for variable in (*jaxpr.constvars, *jaxpr.invars)]]
     for step in jaxpr.eqns:
-        parameters = {key: _of_parameter(value, known) for key, value in step.params.items() if key not in _IGNORED}
+        parameters = {key: _of_parameter(value) for key, value in step.params.items() if key not in _IGNORED}
         variables = [name(variable) for variable in (*step.invars, *step.outvars)]
         parts.append((step.primitive.name, sorted(parameters.items()), variables))
     parts.append([name(variable) for variable in jaxpr.outvars])
     return digest(parts)
 
 
-@functools.lru_cache(maxsize=256)
 def of_program(jaxpr: Any) -> str:
     """A digest of a traced computation, with its constants."""
-    return _of_parameter(jaxpr, {})
+    if jaxpr not in _KNOWN:
+        constants = getattr(jaxpr, "consts", ())
+        _KNOWN[jaxpr] = digest([*constants, _of_jaxpr(getattr(jaxpr, "jaxpr", jaxpr))])
+    return _KNOWN[jaxpr]
+
+
+@functools.lru_cache(maxsize=256)
+def calls_python(value: Any) -> bool:
+    """Whether a traced computation has a callback. `of_program` cannot see what a callback's closure holds."""
+    jaxpr = getattr(value, "jaxpr", value)
+    for step in jaxpr.eqns:
+        if "callback" in step.primitive.name or "debug" in step.primitive.name:
+            return True
+        parts = jax.tree.leaves(list(step.params.values()))
+        if any(calls_python(part) for part in parts if isinstance(part, core.Jaxpr | core.ClosedJaxpr)):
+            return True
+    return False
 
 
 def is_foreign(value: Any) -> bool:

@@ -29,18 +29,26 @@ class Hardware(NamedTuple):
     platform: str
     name: str
 
-    def block_size(self, n_arms: int, dim: int, keeps_rows: bool, uneven_work: bool) -> int:
+    def block_size(self, n_arms: int, dim: int, keeps_rows: bool, uneven_work: bool, arms_change: bool) -> int:
         """Seeds per block. Bits depend on it, so it follows the problem and the kind of device, and nothing else."""
         entries = n_arms * dim + dim**2
         if self.platform != "cpu":
             # A GPU needs thousands of seeds to be busy.
             return 1024 if keeps_rows else _power_of_two(2**23 / entries, least=64, most=32_768)
         if keeps_rows:
-            return 8 if uneven_work else 16
+            # Narrow blocks are nearly as fast once the features are many, and there the rows take more memory.
+            return 32 if dim <= 8 else 16
+        if arms_change:
+            return 32
         # On a CPU the solver's operands should stay near the cache.
         least = 64 if dim <= 32 else 32
         most = 128 if uneven_work else 256
         return _power_of_two(2**17 / entries, least, most)
+
+    @property
+    def rounds_a_second(self) -> float:
+        """Roughly how many seed-rounds one worker plays in a second on fixed arms."""
+        return 1e6 if self.platform == "cpu" else 1e8
 
     @property
     def portion_size(self) -> int:

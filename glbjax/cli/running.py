@@ -79,7 +79,7 @@ def _describe(experiment: Experiment, shard: Shard) -> None:
     if experiment.trials():
         trials = f", and {len(experiment.trials()):,} to tune them"
     print(f"pairings  {len(experiment.pairings):,}, of {experiment.seeds:,} seeds and {horizon:,} rounds{trials}")
-    rounds = horizon * sum(portion.pairing.portion_size for portion in work.left)
+    rounds = horizon * sum(portion.wanted_seeds for portion in work.left)
     print(f"work      {len(work.left):,} of {work.portions:,} blocks, {rounds:,} seed-rounds", flush=True)
     if work.left:
         found = forecast.forecast(experiment, work.left)

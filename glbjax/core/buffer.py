@@ -1,13 +1,33 @@
-"""The history where arms do not repeat. Round t costs O(t), and the shapes never change."""
+"""The history where arms do not repeat. Its shapes never change."""
 
 import math
 
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, Int
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from glbjax.core.history import AnyProblem, History
+from glbjax.core.history import AnyProblem, History, Variance
 from glbjax.core.records import Feedback
+from glbjax.core.sets import SublevelSet
+from glbjax.families.base import Family
+from glbjax.solvers.estimate import Estimate
 from glbjax.solvers.kernels.rows import CHUNK, Rows
+from glbjax.solvers.perturbation import fitted_buffer_noise, unit_buffer_noise
+from glbjax.solvers.solve import LBFGS_FROM, hessian, solve
+from glbjax.solvers.summary import Summary, renewed, with_row
+
+_LEAST_ROOM = 1024
+_DOUBLES_UP_TO = 16_384
+
+
+def shared_room(rows: int) -> int:
+    """Room for this many rows, rounded up so that nearby horizons give one shape and so share their compiled code."""
+    power_of_two = max(_LEAST_ROOM, 2 ** math.ceil(math.log2(max(rows, 1))))
+    if power_of_two <= _DOUBLES_UP_TO:
+        return power_of_two
+    step = power_of_two // 16  # which wastes at most an eighth
+    return math.ceil(rows / step) * step
 
 
 class RowBuffer(History):
@@ -17,29 +37,95 @@ class RowBuffer(History):
     count: Float[Array, " capacity"]
     total: Float[Array, " capacity"]
     size: Int[Array, ""]
+    summary: Summary | None = None
 
     @staticmethod
-    def empty(dim: int, capacity: int) -> "RowBuffer":
+    def empty(dim: int, capacity: int, family: Family | None = None) -> "RowBuffer":
+        """Given a family, it keeps a summary of that family's loss if it can."""
         room = math.ceil(capacity / CHUNK) * CHUNK
-        return RowBuffer(jnp.zeros((dim, room)), jnp.zeros(room), jnp.zeros(room), jnp.zeros((), jnp.int32))
+        summary = None
+        if family is not None and family.can_be_summarised:
+            summary = Summary.empty(family, dim)
+            if dim >= LBFGS_FROM and not summary.stays_accurate:  # it would hardly ever be used
+                summary = None
+        return RowBuffer(jnp.zeros((dim, room)), jnp.zeros(room), jnp.zeros(room), jnp.zeros((), jnp.int32), summary)
 
     @property
     def capacity(self) -> int:
         return self.count.shape[-1]
 
+    @property
+    def cost_grows(self) -> bool:
+        return self.summary is None or not self.summary.stays_accurate
+
     def add(self, feedback: Feedback, weight: ArrayLike = 1.0) -> "RowBuffer":
         kept = jnp.asarray(weight) != 0
+        return self._with_row(feedback.arm.features, weight * feedback.count, weight * feedback.reward, kept)
+
+    def _with_row(self, x: Array, count: ArrayLike, total: ArrayLike, kept: Array) -> "RowBuffer":
         full = self.size >= self.capacity
         # A write past the end is dropped.
         place = jnp.where(kept, jnp.minimum(self.size, self.capacity - 1), self.capacity)
+        x = jnp.asarray(x, self.x.dtype)
+        count = jnp.asarray(count, self.x.dtype)
         # A policy that adds more rows than there is room for makes its fits fail, rather than lose data unseen.
-        total = jnp.where(full, jnp.nan, weight * feedback.reward)
-        return RowBuffer(
-            self.x.at[:, place].set(feedback.arm.features, mode="drop"),
-            self.count.at[place].set(weight * feedback.count, mode="drop"),
+        total = jnp.where(full, jnp.nan, total).astype(self.x.dtype)
+        size = self.size + (kept & ~full)
+        rows = Rows(
+            self.x.at[:, place].set(x, mode="drop"),
+            self.count.at[place].set(count, mode="drop"),
             self.total.at[place].set(total, mode="drop"),
-            self.size + (kept & ~full),
+            size,
         )
+        summary = self.summary
+        if summary is not None:
+            row = (jnp.where(kept, value, 0) for value in (x, count, total))
+            summary = renewed(with_row(summary, *row), rows)
+        return RowBuffer(rows.x, rows.count, rows.total, size, summary)
+
+    def refilled(self, rows: Rows) -> "RowBuffer":
+        """A buffer like this one that holds just these rows, as if they had been added in turn."""
+        family = None if self.summary is None else self.summary.family
+
+        def add_row(number: Array, so_far: RowBuffer) -> RowBuffer:
+            return so_far._with_row(rows.x[:, number], rows.count[number], rows.total[number], jnp.ones((), bool))
+
+        return lax.fori_loop(0, rows.size, add_row, RowBuffer.empty(len(self.x), self.capacity, family))
 
     def rows(self, problem: AnyProblem) -> Rows:
         return Rows(self.x, self.count, self.total, self.size)
+
+    # The rest are the methods of `History` that the summary can answer.
+
+    def hessian(self, problem: AnyProblem, theta: Array, *, ridge: ArrayLike = 0.0) -> Float[Array, "dim dim"]:
+        return hessian(problem.family, self.rows(problem), self.summary, theta, jnp.asarray(ridge, float))
+
+    def fit(
+        self,
+        problem: AnyProblem,
+        start: Estimate | Array | None = None,
+        *,
+        ridge: ArrayLike = 0.0,
+        norm_bound: ArrayLike | None = None,
+        shift: Array | None = None,
+    ) -> Estimate:
+        theta = start.theta if isinstance(start, Estimate) else start
+        rows = self.rows(problem)
+        return solve(problem.family, rows, theta, ridge=ridge, norm_bound=norm_bound, shift=shift, summary=self.summary)
+
+    def sublevel_set(
+        self, problem: AnyProblem, center: Estimate | Array, threshold: ArrayLike, *, ridge: ArrayLike | None = None
+    ) -> SublevelSet:
+        from_rows = super().sublevel_set(problem, center, threshold, ridge=ridge)
+        return SublevelSet(from_rows.region._replace(summary=self.summary))
+
+    def noise(self, problem: AnyProblem, variance_fn: Variance, key: PRNGKeyArray) -> Float[Array, " dim"]:
+        if callable(variance_fn) or self.summary is None:
+            return super().noise(problem, variance_fn, key)
+        unit = unit_buffer_noise(self.rows(problem), self.summary, jax.random.key_data(key)[-2:])
+        return jnp.sqrt(variance_fn) * unit / problem.family.dispersion
+
+    def fitted_noise(self, problem: AnyProblem, theta: Array, key: PRNGKeyArray) -> Float[Array, " dim"]:
+        theta = jnp.asarray(theta, float)
+        key_data = jax.random.key_data(key)[-2:]
+        return fitted_buffer_noise(problem.family, self.rows(problem), self.summary, theta, key_data)

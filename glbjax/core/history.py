@@ -15,13 +15,17 @@ from glbjax.core.records import Feedback
 from glbjax.core.sets import SublevelSet
 from glbjax.families.base import Family
 from glbjax.solvers.estimate import Estimate
+from glbjax.solvers.kernels.chunks import fold_chunks
 from glbjax.solvers.kernels.noise import fitted_table_noise, row_noise
-from glbjax.solvers.kernels.rows import Rows, fold_chunks
+from glbjax.solvers.kernels.rows import Rows
 from glbjax.solvers.kernels.sums import sum_chunks
 from glbjax.solvers.optimistic import Region
+from glbjax.solvers.perturbation import fitted_buffer_noise
 from glbjax.solvers.solve import hessian, solve
 
 T = TypeVar("T")
+Variance = Callable[[Array], ArrayLike] | ArrayLike
+"""A function of an arm's features, or one number for all arms."""
 
 
 class AnyProblem(Protocol):
@@ -56,6 +60,11 @@ class History(eqx.Module):
     def capacity(self) -> int | None:
         """The feedbacks that it has room for, if it keeps a row for each; None if its size does not depend on them."""
         return None
+
+    @property
+    def cost_grows(self) -> bool:
+        """Whether a fit takes longer the more feedbacks there have been."""
+        return self.capacity is not None
 
     def sum(self, problem: AnyProblem, fn: Callable[[Array, Array, Array], T]) -> T:
         """The sum over the rows of `fn(x, count, reward_sum)`, which may return any pytree of arrays."""
@@ -101,7 +110,7 @@ class History(eqx.Module):
 
     def hessian(self, problem: AnyProblem, theta: Array, *, ridge: ArrayLike = 0.0) -> Float[Array, "dim dim"]:
         """The Hessian of `loss`: ridge·I + Σ count·psi''(x·theta)·x xᵀ / g. `sum` gives the same, more slowly."""
-        return hessian(problem.family, self.rows(problem), theta, jnp.asarray(ridge, float))
+        return hessian(problem.family, self.rows(problem), None, theta, jnp.asarray(ridge, float))
 
     def fit(
         self,
@@ -144,16 +153,16 @@ class History(eqx.Module):
         )
         return SublevelSet(region)
 
-    def noise(
-        self, problem: AnyProblem, variance_fn: Callable[[Array], ArrayLike], key: PRNGKeyArray
-    ) -> Float[Array, " dim"]:
+    def noise(self, problem: AnyProblem, variance_fn: Variance, key: PRNGKeyArray) -> Float[Array, " dim"]:
         """The `shift` that amounts to adding independent N(0, variance_fn(x)) noise z to every past reward.
 
         That is Σ z·x / g. The pulls in one row share one draw with their summed variance, which is exact.
+        If the variance is the same for all arms, give the number: on changing arms that spares a pass over the rows.
         """
+        variance_of = variance_fn if callable(variance_fn) else lambda x: variance_fn
 
         def part(some: Rows, first: ArrayLike) -> Array:
-            variance = jnp.where(some.count == 0, 0, some.count * jax.vmap(variance_fn)(some.x.T))
+            variance = jnp.where(some.count == 0, 0, some.count * jax.vmap(variance_of)(some.x.T))
             return row_noise(some.x, variance, jax.random.key_data(key)[-2:], first)
 
         rows = self.rows(problem)
@@ -164,9 +173,10 @@ class History(eqx.Module):
         """`noise`, with the variance that a reward has under theta."""
         rows = self.rows(problem)
         family = problem.family
+        key_data = jax.random.key_data(key)[-2:]
         if rows.size is not None:
-            return self.noise(problem, lambda x: family.variance((x * theta).sum()), key)
-        return fitted_table_noise(family, rows, theta, jax.random.key_data(key)[-2:]) / family.dispersion
+            return fitted_buffer_noise(family, rows, None, jnp.asarray(theta, float), key_data)
+        return fitted_table_noise(family, rows, theta, key_data) / family.dispersion
 
 
 def _natural(family: Family, theta: Array, x: Array, count: Array) -> Array:

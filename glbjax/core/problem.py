@@ -7,7 +7,7 @@ import equinox as eqx
 from jaxtyping import ArrayLike
 
 from glbjax.core.arms import ArmSet
-from glbjax.core.buffer import RowBuffer
+from glbjax.core.buffer import RowBuffer, shared_room
 from glbjax.core.counts import Counts
 from glbjax.core.history import History
 from glbjax.errors import InputError
@@ -71,7 +71,7 @@ class Problem(eqx.Module):
             return Counts.empty(len(self.arms.rows))
         if self.capacity < self.horizon and not self.jumps:
             raise InputError(f"a history with capacity {self.capacity:,} cannot hold {self.horizon:,} rounds")
-        return RowBuffer.empty(self.dim, self.capacity)
+        return RowBuffer.empty(self.dim, shared_room(self.capacity), self.family)
 
     def for_sets(self) -> "Problem":
         """The problem with the family whose likelihood gives valid confidence sets, which is usually its own."""

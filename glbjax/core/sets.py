@@ -21,6 +21,13 @@ def _excess(region: Region, theta: Array) -> Array:
     return loss_of(region, seeds).change(center, theta - center)
 
 
+@over_seeds
+def _is_low_enough(region: Region, theta: Array) -> Array:
+    seeds = seed_count((region, theta))
+    center, theta, _ = seeds_last(region.center, theta, jnp.zeros(seeds))
+    return loss_of(region, seeds).rises_at_most(center, theta - center, region.threshold)
+
+
 def within_ball(theta: Array, norm_bound: ArrayLike) -> Array:
     """Whether ‖theta‖ <= norm_bound. That is often the norm of theta* itself, so rounding must not put it outside."""
     return jnp.linalg.norm(theta) <= norm_bound * (1 + 16 * jnp.finfo(theta.dtype).eps)
@@ -50,7 +57,7 @@ class SublevelSet(NamedTuple):
     def contains(self, theta: Float[Array, " dim"]) -> Array:
         """Whether theta is in the set."""
         theta = jnp.asarray(theta, float)
-        return within_ball(theta, self.region.norm_bound) & (self.excess(theta) <= self.region.threshold)
+        return within_ball(theta, self.region.norm_bound) & _is_low_enough(self.region, theta)
 
     def upper(self, rows: Float[Array, "arms dim"]) -> Float[Array, " arms"]:
         """The greatest x·theta over the set, for each row. It is NaN if the solve failed."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from glbjax._backend import machine
 from glbjax._backend.compiling import tracing
+from glbjax._backend.digests import calls_python, of_program
 from glbjax._backend.precision import numerics
 from glbjax.core.environment import Environment
 from glbjax.core.metric import Metric
@@ -22,7 +23,7 @@ from glbjax.engine.settings import Settings
 from glbjax.errors import Refusal
 from glbjax.metrics import standard
 from glbjax.rounds import limits
-from glbjax.rounds.planning import Prepared, check_rows
+from glbjax.rounds.planning import Prepared, check_rows, row_buffers
 
 
 def _bytes(tree: Any) -> int:
@@ -37,6 +38,7 @@ class Pairing:
         prepared: The outcome of the checks, from which `setup`, `plan` and `precision` come.
         shapes: For each metric that the policy can give, the shape of one value. `dtypes` has its type.
         keeps_rows: Whether the policy keeps a row for every step.
+        cost_grows: Whether its fits take longer as those rows add up.
         block_size: The seeds that are computed together.
         portion_size: The seeds that are stored together. It is less only where the points of a sweep share a block.
         block_bytes: A generous estimate of a block's memory.
@@ -78,16 +80,17 @@ class Pairing:
         machine.require(4 * _bytes(self.survey.arms), "one seed's arms")
 
         with numerics(self.precision), tracing():
-            outline = self.programs.outline.trace(self.setup, self.plan).out_info
-        self._carry, records = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), outline)
+            outline = self.programs.outline.trace(self.setup, self.plan)
+        self._carry, records = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), outline.out_info)
         self.shapes = {name: values.shape[1:] for name, values in records.readings.items()}
         self.dtypes = {name: values.dtype for name, values in records.readings.items()}
-        self.keeps_rows = check_rows(self._carry.state, policy, self.plan, self.prepared.steps)
+        check_rows(self._carry.state, policy, self.plan, self.prepared.steps)
+        buffers = row_buffers(self._carry.state, self.plan)
+        self.keeps_rows = bool(buffers)
+        self.cost_grows = any(buffer.cost_grows for buffer in buffers)
         self._choose_sizes(2 * _bytes(self._carry) + 2 * _bytes(records))
 
-        leaves, structure = jax.tree.flatten(self.setup)
-        types = tuple((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
-        self.signature: Any = (structure, types, self.plan, self.precision, self.block_size)
+        self.signature = self._signature(outline.jaxpr)
         self.rounds = np.array([settings.horizon])
         self.seeds = self.portion_size
         self.key = ""
@@ -103,10 +106,18 @@ class Pairing:
         scope = self.policy.paper_scope
         return None if scope is None else scope.caveat(self.survey.problem)
 
+    def _signature(self, jaxpr: Any) -> Any:
+        """It holds the traced code and not the horizon, so horizons share their programs if nothing reads them."""
+        leaves, structure = jax.tree.flatten(self.setup)
+        types = tuple((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
+        horizon = self.plan.horizon if calls_python(jaxpr) else None
+        return structure, types, of_program(jaxpr), horizon, self.precision, self.block_size
+
     def _choose_sizes(self, carried_bytes: int) -> None:
         hardware = self.settings.hardware or machine.hardware()
         dim = self.survey.problem.dim
-        usual = hardware.block_size(self.n_arms, dim, self.keeps_rows, self.policy.uneven_work)
+        arms_change = self.survey.problem.arms is None
+        usual = hardware.block_size(self.n_arms, dim, self.keeps_rows, self.policy.uneven_work, arms_change)
         self.block_size = self.settings.block_size or usual
         self.portion_size = self.block_size
         if self.settings.share_batch:

@@ -9,7 +9,7 @@ from typing import Any
 from tqdm import tqdm
 
 Task = Callable[[Any], Iterator[int]]
-"""Given a device, it works in short steps, and yields the seed-rounds that each step has played."""
+"""Given a device, it works in short steps, and yields the units of the progress bar that each step has done."""
 
 _BAR = "{desc}{percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 
@@ -23,12 +23,16 @@ def progress_bar(total: int, progress: bool | None) -> tqdm:
     return tqdm(total=total, desc="", bar_format=_BAR, disable=not progress, smoothing=0.05, miniters=0)
 
 
-def run_tasks(tasks: Iterable[Task], devices: list[Any], bar: tqdm) -> None:
-    """Runs the tasks in order, with a thread for each entry of `devices`. XLA releases the GIL while it works."""
+def run_tasks(tasks: Iterable[Task], devices: list[Any], bar: tqdm, stage: str | None = None) -> None:
+    """Runs the tasks in order, with a thread for each entry of `devices`. XLA releases the GIL while it works.
+
+    The bar is labelled with `stage`, if that is given.
+    """
     queue = iter(tasks)
     lock = threading.Lock()
     stop = threading.Event()
     played = [0] * len(devices)
+    earlier = bar.n
 
     def work(worker: int) -> None:
         while not stop.is_set():
@@ -48,8 +52,9 @@ def run_tasks(tasks: Iterable[Task], devices: list[Any], bar: tqdm) -> None:
             finished, running = wait(running, timeout=0.1, return_when=FIRST_EXCEPTION)
             for future in finished:
                 future.result()
-            bar.set_description_str("simulating " if any(played) else "compiling  ", refresh=False)
-            bar.update(sum(played) - bar.n)
+            label = stage or ("simulating" if any(played) else "compiling")
+            bar.set_description_str(f"{label:11}", refresh=False)
+            bar.update(earlier + sum(played) - bar.n)
     finally:
         # After Ctrl-C or an error, return at once. Each worker ends when its current step does.
         stop.set()

@@ -21,6 +21,12 @@ class Portion(NamedTuple):
     pairing: Pairing
     number: int
 
+    @property
+    def wanted_seeds(self) -> int:
+        """Those that were asked for. The rest of a pairing's last portion is padding."""
+        size = self.pairing.portion_size
+        return min(size, self.pairing.seeds - self.number * size)
+
 
 def portions_of(pairing: Pairing) -> list[Portion]:
     return [Portion(pairing, number) for number in range(math.ceil(pairing.seeds / pairing.portion_size))]

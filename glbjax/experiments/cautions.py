@@ -6,6 +6,8 @@ from collections.abc import Mapping
 import numpy as np
 import xarray as xr
 
+from glbjax._backend.machine import Hardware
+from glbjax.analysis.wording import counted
 from glbjax.core.scope import GuaranteeWarning
 from glbjax.engine.pairing import Pairing
 from glbjax.rounds.failures import Failure
@@ -14,6 +16,8 @@ Pairings = Mapping[tuple[str, str], Pairing]
 """By the labels of the environment and the policy."""
 
 _LISTED = 10
+_ROW_ROUND_COST = 10
+"""About how many rounds on fixed arms cost as much as one round of a policy that keeps rows."""
 _WHAT_HAPPENED = {
     Failure.FIT: "a fit did not converge",
     Failure.STATE: "the policy's state was no longer finite",
@@ -59,6 +63,24 @@ def warn_of_absent_metrics(pairings: Pairings) -> None:
                 reason = own[0].prepared.absent_metrics()[name]
                 warnings.warn(f"metric {name!r} is NaN on {env!r}, where no policy gives it: {reason}", stacklevel=5)
                 break
+
+
+def warn_of_padding(pairings: Pairings, hardware: Hardware) -> None:
+    """One warning, if most of the seeds that are played only fill up their blocks, and that costs a second or more."""
+    wasteful = [pairing for pairing in pairings.values() if pairing.portion_size > 2 * pairing.seeds]
+    wasted_rounds = 0.0
+    for pairing in wasteful:
+        cost = _ROW_ROUND_COST if pairing.keeps_rows else 1
+        wasted_rounds += cost * (pairing.portion_size - pairing.seeds) * pairing.prepared.steps
+    if wasted_rounds < hardware.rounds_a_second:
+        return
+    seeds = wasteful[0].seeds
+    widest = max(pairing.portion_size for pairing in wasteful)
+    message = (
+        f"this run is mostly padding: it asks for {counted(seeds, 'seed')}, and plays blocks of up to {widest:,}. "
+        f"More seeds would cost nothing, and block_size={seeds} would take less time"
+    )
+    warnings.warn(message, stacklevel=5)
 
 
 def warn_of_failures(runs: xr.Dataset, pairings: Pairings) -> None:

@@ -54,23 +54,25 @@ def forecast(experiment: Experiment, portions: list[Portion]) -> Forecast:
 
     def compile_for(block: Block, device: Any) -> Iterator[int]:
         block.merged().compile(device)
-        yield 0
+        yield 1
 
     def measure(block: Block, times: list[float], device: Any) -> Iterator[int]:
-        yield from compile_for(block, device)
+        block.merged().compile(device)
         seconds = yield from _block_seconds(block, device)
         times.append(seconds)
+        yield 1
 
+    began = time.perf_counter()
+    with progress_bar(len(groups), None) as bar:
+        run_tasks([functools.partial(compile_for, group[0]) for group in groups], devices, bar, "compiling")
+    compile_seconds = time.perf_counter() - began
     each = []
-    with progress_bar(1, False) as bar:
-        began = time.perf_counter()
-        run_tasks([functools.partial(compile_for, group[0]) for group in groups], devices, bar)
-        compile_seconds = time.perf_counter() - began
+    with progress_bar(len(groups) * len(devices), None) as bar:
         for group in groups:
             # One block for each worker, from the middles of equal parts of the group.
             picks = [group[(2 * worker + 1) * len(group) // (2 * len(devices))] for worker in range(len(devices))]
             times: list[float] = []
-            run_tasks([functools.partial(measure, block, times) for block in picks], devices, bar)
+            run_tasks([functools.partial(measure, block, times) for block in picks], devices, bar, "timing")
             each.append(float(np.mean(times)))
     total = sum(seconds * len(group) for seconds, group in zip(each, groups, strict=True))
     memory = max(len(devices) * block_bytes, experiment.result_bytes)
@@ -88,12 +90,12 @@ def _block_seconds(block: Block, device: Any) -> Generator[int, None, float]:
             rounds.append(rounds[-1] + played / len(block.portions))
             seconds.append(time.perf_counter() - began)
         if not pairing.plan.jumps and seconds[-1] > _TRIAL_SECONDS and len(seconds) > 4:
-            return _extrapolated(np.array(rounds), np.array(seconds), pairing.plan.horizon, pairing.keeps_rows)
+            return _extrapolated(np.array(rounds), np.array(seconds), pairing.plan.horizon, pairing.cost_grows)
         yield 0
     return time.perf_counter() - began
 
 
-def _extrapolated(rounds: np.ndarray, seconds: np.ndarray, horizon: int, keeps_rows: bool) -> float:
+def _extrapolated(rounds: np.ndarray, seconds: np.ndarray, horizon: int, cost_grows: bool) -> float:
     """The time at the horizon, from the times at which some rounds were reached."""
     # The first rounds need more Newton steps than the rest, so the first eighth of the time does not count.
     middle = int(np.clip(np.searchsorted(seconds, seconds[-1] / 2), 1, len(seconds) - 2))
@@ -102,7 +104,6 @@ def _extrapolated(rounds: np.ndarray, seconds: np.ndarray, horizon: int, keeps_r
     late_pace = (seconds[-1] - seconds[middle]) / (rounds[-1] - rounds[middle])
     early_round = (rounds[start] + rounds[middle]) / 2
     late_round = (rounds[middle] + rounds[-1]) / 2
-    # A round on a row buffer costs more as it fills.
-    growth = max(0, (late_pace - early_pace) / (late_round - early_round)) if keeps_rows else 0
+    growth = max(0, (late_pace - early_pace) / (late_round - early_round)) if cost_grows else 0
     left = horizon - rounds[-1]
     return float(seconds[-1] + left * (late_pace + growth * (rounds[-1] + left / 2 - late_round)))

@@ -40,6 +40,11 @@ class Family(eqx.Module):
 
     self_concordance: ClassVar[float] = 1.0
     """M, such that |psi'''| <= M·psi'' for every z. On a half-line there is none: see `concordance`."""
+    higher_concordance: ClassVar[float | None] = None
+    """C, such that the third, fourth and fifth derivatives of psi are at most C·psi'' in size, for every z.
+
+    With it a history of changing arms keeps a summary, from which most fits need not read the rows.
+    """
     half_line: ClassVar[bool] = False
     """Whether psi is defined for z < 0 only."""
     largest_natural: ClassVar[float] = math.inf
@@ -148,6 +153,20 @@ class Family(eqx.Module):
         # A subclass that draws its own rewards has not inherited their sum.
         owner = next(kind for kind in type(self).__mro__ if "sample" in vars(kind))
         return "sample_sum" in vars(owner)
+
+    @property
+    def can_be_summarised(self) -> bool:
+        """Whether `higher_concordance` can be used."""
+        # A subclass with a curvature of its own has not inherited the bound.
+        owner = next(kind for kind in type(self).__mro__ if {"higher_concordance", "curvature"} & vars(kind).keys())
+        return vars(owner).get("higher_concordance") is not None and not self.half_line
+
+    def flatness(self, bound: Array) -> Array:
+        """F, such that psi(y) >= psi(z) + psi'(z)·(y - z) + psi''(z)·(y - z)²/(2F) for all y and z within ±bound.
+
+        The default follows from self-concordance. A smaller one lets the optimistic solve rule arms out sooner.
+        """
+        return 1 + self.self_concordance * bound
 
     def residual(self, z: Array, count: Array, total: Array) -> Array:
         """count·mean(z) - total. A family overrides this where the difference would cancel."""

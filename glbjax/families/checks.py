@@ -1,5 +1,6 @@
 """Refuses what is not a sound family, or does not suit a use."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -56,6 +57,37 @@ def _check_definition(family: Family) -> None:
         raise InputError(
             f"{name} has |psi'''| up to {needed:.4g} times psi'' on [-10, 10], but its self_concordance is "
             f"{family.self_concordance:g}; set that class attribute to a bound that holds for every z"
+        )
+    if family.can_be_summarised:
+        _check_higher_concordance(family, z[clear], second[clear])
+
+
+@jax.jit
+def _higher_derivatives(family: Family, z: Array) -> Array:
+    """The third, fourth and fifth derivatives of psi."""
+    methods = [family.curvature]
+    for _ in range(3):
+        methods.append(functools.partial(derivative, methods[-1]))
+    return jnp.stack([method(z) for method in methods[1:]])
+
+
+def _check_higher_concordance(family: Family, z: np.ndarray, curvature: np.ndarray) -> None:
+    with on_host():
+        ratios = np.asarray(_higher_derivatives(family, z)) / curvature
+        beside = np.asarray(_higher_derivatives(family, z + 1e-7)) / curvature
+    jumps = ~np.isclose(ratios, beside, rtol=1e-3, atol=1e-3).all(axis=0)
+    if jumps.any():
+        raise InputError(
+            f"{type(family).__name__} has a higher_concordance, but the derivatives of its curvature jump at z = "
+            f"{z[jumps.argmax()]:.3g}; write its formulas without abs or where, or set higher_concordance to None"
+        )
+    needed = np.abs(ratios).max()
+    assert family.higher_concordance is not None
+    if not needed <= family.higher_concordance * (1 + 1e-4) + 1e-9:
+        raise InputError(
+            f"{type(family).__name__} has a third, fourth or fifth derivative of up to {needed:.4g} times psi'' on "
+            f"[-10, 10], but its higher_concordance is {family.higher_concordance:g}; set that class attribute to a "
+            "bound that holds for every z, or to None"
         )
 
 

@@ -16,6 +16,7 @@ class Gaussian(Family):
 
     sigma: float
     self_concordance: ClassVar[float] = 0.0
+    higher_concordance: ClassVar[float | None] = 0.0
 
     def __init__(self, sigma: float = 1.0) -> None:
         self.sigma = validation.real("sigma", sigma, minimum=0, strict=True)

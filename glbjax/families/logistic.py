@@ -37,6 +37,7 @@ def _loss_change(z: Array, move: Array, trials: Array, total: Array, keep: Keep)
 class Logistic(Family):
     """psi(z) = n·log(1 + exp(z)), for n trials. It is a shared base, since its families differ only in their draws."""
 
+    higher_concordance: ClassVar[float | None] = 1.0
     curved_range: ClassVar[tuple[float, float]] = (-16.0, 16.0)
 
     @property
@@ -82,6 +83,12 @@ class Logistic(Family):
 
     def largest_curvature(self, bound: Array) -> Array:
         return jnp.full_like(bound, self._trials / 4)
+
+    def flatness(self, bound: Array) -> Array:
+        if type(self).curvature is not Logistic.curvature:
+            return super().flatness(bound)
+        # The least F starts as 1 + bound²/18 and ends as (bound - log bound)/2. The tests hold this curve above it.
+        return 1 + bound**2 / (2 * bound + 11)
 
     def gap(self, best: Array, z: Array) -> Array:
         return -self._trials * jax.nn.sigmoid(best) * jax.nn.sigmoid(-z) * jnp.expm1(z - best)

@@ -13,6 +13,7 @@ from glbjax.families.base import Family, exp_change
 class Poisson(Family):
     """Counts with mean exp(z), for z up to 25."""
 
+    higher_concordance: ClassVar[float | None] = 1.0
     largest_natural: ClassVar[float] = 25.0
     curved_range: ClassVar[tuple[float, float]] = (-16.0, math.inf)
 

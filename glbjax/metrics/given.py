@@ -14,8 +14,7 @@ from glbjax.metrics import standard
 Metrics = Mapping[str, Metric | Callable[[Step], ArrayLike]]
 
 RESERVED = {
-    *standard.ALWAYS,
-    *standard.COVERAGE,
+    *standard.NAMES,
     # The Dataset's other variables, and its dimensions.
     *("failed_fits", "first_failure", "failure_cause", "best_arm_share", "refits_so_far"),
     *("seconds", "compile_seconds", "missing", "skipped"),

@@ -4,7 +4,7 @@ import math
 from typing import ClassVar
 
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 from glbjax._backend.summation import RunningSum
 from glbjax.core.metric import Metric, Step
@@ -46,16 +46,17 @@ def final_rounds(horizon: int) -> int:
 class BestRounds(Metric):
     """The rounds of the last tenth of the run in which a best arm was pulled."""
 
+    early_rounds: ArrayLike
+    """The rounds before the last tenth."""
     final_only: ClassVar[bool] = True
 
     def init(self, problem: Problem) -> Array:
         return jnp.zeros((), int)
 
     def update(self, total: Array, step: Step) -> Array:
-        horizon = step.problem.horizon
         count = step.count.astype(int)
         last_round = step.t + count - 1
-        late = jnp.clip(last_round - (horizon - final_rounds(horizon)), 0, count)
+        late = jnp.clip(last_round - self.early_rounds, 0, count)
         return total + jnp.where(step.regret == 0, late, 0)
 
 
@@ -79,5 +80,10 @@ class Escaped(Metric):
         return total | jnp.logical_not(step.confidence_set.contains(step.theta))
 
 
-ALWAYS: dict[str, Metric] = {"regret": Regret(), "refits": Refits(), "best_rounds": BestRounds()}
+def always(horizon: int) -> dict[str, Metric]:
+    """The metrics that every run records."""
+    return {"regret": Regret(), "refits": Refits(), "best_rounds": BestRounds(horizon - final_rounds(horizon))}
+
+
 COVERAGE: dict[str, Metric] = {"radius": Radius(), "escaped": Escaped()}
+NAMES = (*always(1), *COVERAGE)

@@ -51,7 +51,7 @@ class GLMFPL(Policy):
                 variance = problem.family.variance(jnp.array(problem.family.plain_point))
             else:
                 variance = jnp.square(self.scale)
-            shift = state.history.noise(problem, lambda x: variance, noise_key)
+            shift = state.history.noise(problem, variance, noise_key)
             perturbed = state.history.fit(problem, state.fits[0], ridge=self.ridge, shift=shift)
             return (perturbed,), observation.arms.best(perturbed.theta, tie_key)
 

@@ -11,12 +11,17 @@ import jax
 import numpy as np
 
 from glbjax._backend import keys
+from glbjax._backend.compiling import program
+from glbjax._backend.precision import numerics
+from glbjax.core.buffer import RowBuffer
 from glbjax.errors import InputError
 from glbjax.results import files
+from glbjax.solvers.kernels.rows import Rows
 
 FORMAT = "glbjax agent"
 FORMAT_VERSION = 2
-"""Version 1 lacks each arm's `solved`, and describes the policy and the family by their public fields only."""
+"""Version 1 lacks each arm's `solved` and a row buffer's summary, and gives the buffer another capacity. It describes
+the policy and the family by their public fields only."""
 
 
 def named(prefix: str, tree: Any) -> dict[str, np.ndarray]:
@@ -33,16 +38,37 @@ class SavedAgent(NamedTuple):
     def filled(self, prefix: str, like: Any, *leading: int) -> Any:
         """A pytree like the given one, with the file's arrays, which have any `leading` axes in front."""
 
+        is_old = self.header["format_version"] == 1
+
         def one(path: Any, leaf: Any) -> Any:
             name = prefix + jax.tree_util.keystr(path)
+            if isinstance(leaf, RowBuffer):
+                return self._rebuilt(name, leaf)
             shape = (*leading, *keys.to_numpy(leaf).shape)
-            if name not in self.arrays and name.endswith(".solved") and self.header["format_version"] == 1:
+            if name not in self.arrays and name.endswith(".solved") and is_old:
                 return np.ones(shape, bool)
             if name not in self.arrays or self.arrays[name].shape != shape:
-                raise InputError(f"{self.path} holds another kind of state than this policy keeps")
+                raise self._other_kind()
             return keys.from_numpy(self.arrays[name], leaf)
 
-        return jax.tree_util.tree_map_with_path(one, like)
+        return jax.tree_util.tree_map_with_path(one, like, is_leaf=lambda node: is_old and isinstance(node, RowBuffer))
+
+    def _rebuilt(self, name: str, like: RowBuffer) -> RowBuffer:
+        """A row buffer of version 1, with the summary that its rows give."""
+        names = [f"{name}.{field}" for field in Rows._fields]
+        if not self.arrays.keys() >= set(names):
+            raise self._other_kind()
+        x, count, total, size = (self.arrays[one] for one in names)
+        if x.shape[:-1] != like.x.shape[:-1] or size.max() > like.capacity:
+            raise self._other_kind()
+        refill = RowBuffer.refilled
+        for _ in range(like.size.ndim):  # a policy may keep a stack of histories
+            refill = jax.vmap(refill)
+        with numerics("float64"):
+            return program(refill)(like, Rows(*jax.device_put((x, count, total, size))))
+
+    def _other_kind(self) -> InputError:
+        return InputError(f"{self.path} holds another kind of state than this policy keeps")
 
 
 def write(path: Path, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:

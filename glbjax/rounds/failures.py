@@ -64,11 +64,11 @@ class Failures(NamedTuple):
         zero = jnp.zeros((), jnp.int32)
         return Failures(zero, jnp.zeros((), int), zero, [_damage(array) for array in _watched(state)])
 
-    def after(self, step: Step, number: Array, failed_solves: Array) -> "Failures":
+    def after(self, step: Step, number: Array, failed_solves: Array, is_last: Array) -> "Failures":
         """The record after step number `number`. A bad state counts in `failed_fits` once, if nothing else has."""
         faults = {
             Failure.FIT: failed_solves > 0,
-            Failure.STATE: self._state_is_damaged(step, number),
+            Failure.STATE: self._state_is_damaged(step.state, (number % _PERIOD == 0) | is_last),
             Failure.SCORE: jnp.logical_not(step.arm.valid),
             Failure.ARM: ~jnp.isfinite(step.regret),
             Failure.REWARD: ~jnp.isfinite(step.reward),
@@ -84,11 +84,10 @@ class Failures(NamedTuple):
             cause=jnp.where(is_first, cause, self.cause),
         )
 
-    def _state_is_damaged(self, step: Step, number: Array) -> Array:
-        pairs = list(zip(_watched(step.state), self.damage_at_start, strict=True))
+    def _state_is_damaged(self, state: Any, thorough: Array) -> Array:
+        pairs = list(zip(_watched(state), self.damage_at_start, strict=True))
         damaged = _any_worse([pair for pair in pairs if pair[0].size <= _SMALL])
         large = [pair for pair in pairs if pair[0].size > _SMALL]
         if not large:
             return damaged
-        is_last = step.t + step.count.astype(int) > step.problem.horizon
-        return when((number % _PERIOD == 0) | is_last, lambda: damaged | _any_worse(large), damaged)
+        return when(thorough, lambda: damaged | _any_worse(large), damaged)

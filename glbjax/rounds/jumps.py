@@ -29,13 +29,13 @@ class JumpingRun(Run):
     """
 
     def _round(self, number: Array, played: Array) -> Array:
-        return jnp.minimum(played + 1, self.problem.horizon)
+        return jnp.minimum(played + 1, self.last_round)
 
     def _pull(
         self, state: Any, env_state: Any, observation: Observation, decision: Decision, key: Array
     ) -> tuple[Array, Array]:
         wanted = jnp.asarray(self.policy.repeats(self.problem, state, decision), float)
-        left = self.problem.horizon - observation.t + 1
+        left = self.last_round - observation.t + 1
         count = jnp.fmax(jnp.minimum(jnp.floor(wanted), left), 1)
         reward = self.instance.pull_repeatedly(self.problem, env_state, decision.arm, count, key)
         assert reward is not None
@@ -43,7 +43,7 @@ class JumpingRun(Run):
 
     def _step(self, number: Array, carry: Carry) -> Carry:
         after = super()._step(number, carry)
-        counts = carry.played < self.problem.horizon
+        counts = carry.played < self.last_round
         return after._replace(
             played=jnp.where(counts, after.played, carry.played),
             failures=optax.tree.where(counts, after.failures, carry.failures),

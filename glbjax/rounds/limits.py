@@ -7,10 +7,12 @@ STEPS = 10**8
 """Rounds, or decisions where they are jumped."""
 ROWS = 10**6
 """Rounds of a policy that may read its whole row buffer in each."""
+SUMMARISED_ROWS = 10**7
+"""Rounds of a policy whose row buffer has a summary that spares it that. The rows still take memory."""
 
 # Typical costs on one core, from docs/performance.md.
 _STEP_SECONDS = 1e-6
-_ROW_SECONDS = 3e-8
+_ROW_SECONDS = 1e-8
 
 
 def duration(seconds: float) -> str:
@@ -19,6 +21,15 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:,.0f} {unit}"
     return f"{seconds:.2g} seconds" if seconds < 10 else f"{seconds:.0f} seconds"
+
+
+def check_room(steps: float, advice: str) -> None:
+    """Refuses a run whose rows would take too much memory."""
+    if steps > SUMMARISED_ROWS:
+        raise InputError(
+            f"about {steps:,.0f} rounds would be played, and each seed keeps a row for every one of them. The limit is "
+            f"{SUMMARISED_ROWS:,} rounds. {advice}"
+        )
 
 
 def check_length(steps: float, advice: str, reads_rows: bool = False) -> None:

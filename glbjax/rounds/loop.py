@@ -30,6 +30,8 @@ class Setup(NamedTuple):
     policy: Policy
     metrics: dict[str, Metric]
     """The standard ones and the user's."""
+    last_round: ArrayLike
+    """The horizon as a value. The loop reads this one, so that its code is the same for every horizon."""
 
 
 class Plan(NamedTuple):
@@ -92,6 +94,7 @@ class Run:
     def __init__(self, setup: Setup, plan: Plan, seed: ArrayLike, index: ArrayLike) -> None:
         self.policy = setup.policy
         self.metrics = setup.metrics
+        self.last_round = setup.last_round
         self.bandit = Bandit(setup.env, plan.horizon, seed, index)
         self.instance = self.bandit.instance
         sets_tested = any(metric.tests_sets for metric in setup.metrics.values())
@@ -167,7 +170,7 @@ class Run:
         step = self._as_step(after, number, observation.arms)
         return after._replace(
             circumstances=None if carry.circumstances is None else after.circumstances,
-            failures=carry.failures.after(step, number, counted.failed),
+            failures=carry.failures.after(step, number, counted.failed, after.played >= self.last_round),
             totals=totals.updated(self.metrics, carry.totals, step),
         )
 

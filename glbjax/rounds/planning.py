@@ -54,7 +54,7 @@ def _sum_of_rewards(env: Environment, horizon: int) -> jax.Array | None:
 
 @functools.partial(program, optimised=False, static_argnums=1)
 def _first_problem(env: Environment, plan: Plan, seed: Any) -> Problem:
-    return run_of(Setup(env, None, {}), plan, seed, 0).problem  # type: ignore[arg-type]
+    return run_of(Setup(env, None, {}, plan.horizon), plan, seed, 0).problem  # type: ignore[arg-type]
 
 
 @contextlib.contextmanager
@@ -73,16 +73,24 @@ def _check_environment(env: Environment, horizon: int) -> None:
         env.check(horizon)
 
 
-def check_rows(state: Any, policy: Policy, plan: Plan, steps: float) -> bool:
-    """Whether a state keeps a row for every step. It refuses a run of that many steps if it is too long for that."""
+def row_buffers(state: Any, plan: Plan) -> list[History]:
+    """The histories of a state that keep a row for every step."""
     room = plan.decisions or plan.horizon  # a smaller buffer, as for a warm-up, stops growing
     nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, History))
-    capacities = [node.capacity for node in nodes if isinstance(node, History)]
-    keeps_rows = any(capacity is not None and capacity >= room for capacity in capacities)
+    histories = [node for node in nodes if isinstance(node, History)]
+    return [history for history in histories if history.capacity is not None and history.capacity >= room]
+
+
+def check_rows(state: Any, policy: Policy, plan: Plan, steps: float) -> None:
+    """Refuses a run of this many steps if it is too long for the rows that the state keeps."""
+    buffers = row_buffers(state, plan)
     # A policy that repeats its decisions reads its rows only when it makes a new one.
-    if keeps_rows and (plan.jumps or not policy.repeats_decisions):
-        limits.check_length(steps, "Fixed, finite arms cost the same in every round", reads_rows=True)
-    return keeps_rows
+    if not buffers or (policy.repeats_decisions and not plan.jumps):
+        return
+    advice = "Fixed, finite arms cost the same in every round"
+    if any(buffer.cost_grows for buffer in buffers):
+        limits.check_length(steps, advice, reads_rows=True)
+    limits.check_room(steps, advice)
 
 
 class Prepared:
@@ -127,8 +135,9 @@ class Prepared:
         self._obstacle = no_jumps or self._obstacle_to_jumps(env, policy, metrics, horizon)
         self.plan = self._choose_plan(policy, horizon)
         self.precision = "float64" if self.plan.jumps else precision
-        every_metric = {name: cast(metric, self.precision) for name, metric in (standard.ALWAYS | metrics).items()}
-        self.setup = Setup(cast(env, self.precision), cast(policy, self.precision), every_metric)
+        every_metric = standard.always(horizon) | metrics
+        every_metric = {name: cast(metric, self.precision) for name, metric in every_metric.items()}
+        self.setup = Setup(cast(env, self.precision), cast(policy, self.precision), every_metric, horizon)
         with numerics(self.precision), tracing():
             self._check_policy(policy)
 

@@ -31,7 +31,7 @@ def start_totals(metrics: Mapping[str, Metric], example: Step, reasons: dict[str
             reasons[name] = str(refusal)
         except Exception as error:
             _refuse_misspelling(name, error)
-            if name in standard.ALWAYS | standard.COVERAGE or not _asks_for_what_is_absent(name, metric, example):
+            if name in standard.NAMES or not _asks_for_what_is_absent(name, metric, example):
                 error.add_note(f"while tracing the metric {name!r}")
                 raise
             reasons[name] = f"{type(error).__name__}: {error}"

@@ -1,17 +1,35 @@
 """Points inside a sublevel set of the loss, and ellipsoids around it. They bound the index of every arm."""
 
-import jax
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from glbjax.solvers.ball import distance_to_sphere
-from glbjax.solvers.interior import DampedFactor, Iterate
-from glbjax.solvers.kernels.layout import Matrices, PerArm, Scalars, Vectors, dot, norm
-from glbjax.solvers.likelihood import Likelihood
+from glbjax.solvers.interior import DampedFactor
+from glbjax.solvers.kernels.layout import Matrices, PerArm, Scalars, Vectors, dot, for_each_arm, norm, once
+from glbjax.solvers.loss import Loss
+from glbjax.solvers.taylor import Errors
 
-_FIRST_SLACK = 0.3
-_FIRST_BALL_WEIGHT = 1e-2
-"""The ball's weight in the first ellipsoid. Where the set is small, the ball is best nearly left out."""
+_CAP_MARGIN = 1e-4
+"""Room for rounding in the bounds from a cap."""
+_USEFUL_ERROR = 0.05
+"""A summary is used only where it knows the loss to this share of the threshold."""
+_CENTER_ERROR = 0.1
+"""The standard errors by which a summary's gradient at the centre may be wrong."""
+_SPENT_CURVATURE = 0.1
+"""The share of the curvature that is given up to cover the error in a summary's gradient."""
+
+
+class Doubt(NamedTuple):
+    """What the errors of a summary cost the bounds, in thresholds. Where the rows were read, they cost nothing."""
+
+    excess: Scalars
+    """How much higher the loss may be."""
+    room: Scalars
+    """How much lower the loss may be, with what an error in its gradient can add to that."""
+    flatness: Scalars
+    """The factor by which the loss may be flatter."""
 
 
 class Geometry:
@@ -22,31 +40,31 @@ class Geometry:
     Attributes:
         gradient: The loss's gradient at the centre.
         hessian: The loss's Hessian at the centre.
-        tilt: M times the greatest norm of a pulled arm, so that M·|x·move| <= tilt·‖move‖ on every row.
-        model: The factor of hessian + I / bound².
+        center_errors: How wrong a summary may have made those two.
+        longest: The greatest norm of a pulled arm.
+        tilt: M times that, so that M·|x·move| <= tilt·‖move‖ on every row.
         spread: A bound on M·|x·move| over the set and the data.
     """
 
     def __init__(
         self,
-        likelihood: Likelihood,
+        loss: Loss,
         arms: Float[Array, "arms dim seeds"],
         center: Vectors,
         threshold: Scalars,
         bound: Scalars,
     ) -> None:
-        self.likelihood = likelihood
+        self.loss = loss
         self.arms = arms
         self.center = center
         self.threshold = threshold
         self.bound = bound
         self.eps = jnp.finfo(center.dtype).eps
-        self.tilt = likelihood.family.self_concordance * likelihood.longest_row()
-        gradient, hessian = likelihood.derivatives(center)
+        self.longest = loss.longest_row()
+        self.tilt = loss.family.self_concordance * self.longest
+        gradient, hessian, self.center_errors = loss.derivatives(center, jnp.ones(bound.shape, bool), _CENTER_ERROR)
         self.gradient = gradient / threshold
         self.hessian = hessian / threshold
-        # The quadratic models of the loss and the ball, added, make one ellipsoid. It gives each arm's start.
-        self.model = DampedFactor.of(self.hessian, 1 / bound**2).factor
         self.spread = self._spread()
 
     def _spread(self) -> Scalars:
@@ -55,9 +73,13 @@ class Geometry:
         With r for that quantity, self-concordance gives loss(theta) - loss(center) >= ‖theta - center‖²_H / (2 + r).
         The norm bound limits the move as well, and together they give a quadratic inequality for r.
         """
+        model = DampedFactor.of(self.hessian, 1 / self.bound**2).factor
         identity = jnp.broadcast_to(jnp.eye(len(self.center))[..., None], self.hessian.shape)
-        trace = self.tilt**2 * (jax.vmap(self.model.forward)(identity) ** 2).sum(axis=(0, 1))
+        trace = self.tilt**2 * (for_each_arm(model.forward, identity) ** 2).sum(axis=(0, 1))
         level = 1.01 + 0.01 / self.threshold  # room for a centre that is only nearly the minimiser
+        if self.center_errors is not None:
+            trace *= 1 + self.center_errors.hessian
+            level = 1.05 + 0.05 / self.threshold  # a fit from a summary uses more of its tolerance
         linear = trace * level
         constant = trace * (2 * level + (1 + norm(self.center) / self.bound) ** 2)
         root = (linear + jnp.sqrt(linear**2 + 4 * constant)) / 2
@@ -67,10 +89,30 @@ class Geometry:
         """x·theta for each arm."""
         return (self.arms * theta).sum(axis=1)
 
-    def expansion(self, move: Vectors) -> tuple[Scalars, Vectors, Matrices]:
-        """The loss at center + move less that at the centre, and the gradient and the Hessian there."""
-        excess, gradient, hessian = self.likelihood.expansion(self.center, move)
-        return excess / self.threshold, gradient / self.threshold, hessian / self.threshold
+    def expansion(self, move: Vectors, wanted: Array, exact: Array) -> tuple[Scalars, Vectors, Matrices, Errors | None]:
+        """The loss at center + move less that at the centre, and the gradient and the Hessian there.
+
+        The seeds marked in `exact` read their rows. The errors are in the loss's own units.
+        """
+        allowed = jnp.where(exact, 0, _USEFUL_ERROR * self.threshold)
+        excess, gradient, hessian, errors = self.loss.expansion(self.center, move, wanted, allowed)
+        return excess / self.threshold, gradient / self.threshold, hessian / self.threshold, errors
+
+    def doubt(self, move: Vectors, errors: Errors | None) -> Doubt:
+        """What these errors at center + move cost.
+
+        Over a distance s, in standard errors, a gradient that is wrong by e lowers the loss by at most e·s. With f for
+        the flatness and k for the share of curvature that is spent, that is at most k·s²/(2f) + f·e²/(2k).
+        """
+        if errors is None:
+            return Doubt(jnp.zeros(()), jnp.zeros(()), jnp.ones(()))
+        from_gradient = self.flatness(move) * errors.gradient**2 / (2 * _SPENT_CURVATURE)
+        spent = jnp.where(errors.gradient > 0, _SPENT_CURVATURE, 0)
+        return Doubt(
+            excess=errors.value / self.threshold,
+            room=(errors.value + from_gradient) / self.threshold,
+            flatness=(1 + errors.hessian) / (1 - spent),
+        )
 
     def member(self, move: Vectors, excess: Scalars) -> Vectors:
         """A point of the set on the segment from the centre to center + move, where the loss has risen by `excess`."""
@@ -81,40 +123,39 @@ class Geometry:
 
     def flatness(self, move: Vectors) -> Scalars:
         """Between center + move and any point of the set, the loss curves by at least 1/this of its Hessian there."""
-        return 1 + (self.spread + self.tilt * norm(move)) / 2
+        nearby = 1 + (self.spread + self.tilt * norm(move)) / 2
+        farthest = jnp.maximum(self.bound, norm(self.center + move))
+        return jnp.fmin(nearby, self.loss.family.flatness(self.longest * farthest))
 
-    def upper_bounds(self, move: Vectors, hessian: DampedFactor, normal: Vectors, room: Scalars) -> PerArm:
+    def upper_bounds(
+        self, move: Vectors, hessian: DampedFactor, normal: Vectors, room: Scalars, flatness: Scalars
+    ) -> PerArm:
         """Upper bounds on the indices, from a weighted sum of the two constraints, which holds all over the set.
 
         At center + move that sum has the value -room, this Hessian, and the whitened gradient `normal`.
         """
         theta = self.center + move
-        flatness = self.flatness(move)
-        white = jax.vmap(hessian.factor.forward)(self.arms)
+        white = for_each_arm(hessian.factor.forward, self.arms)
         radius = jnp.sqrt(2 * flatness * room + flatness**2 * dot(normal, normal)) * (1 + 8 * self.eps)
-        bounds = self.scores(theta) + radius * norm(white) - flatness * (white * normal).sum(axis=1)
+        lengths = once(norm(white), self.arms)
+        normal, radius, flatness = once((normal, radius, flatness), self.arms)
+        bounds = self.scores(theta) + radius * lengths - flatness * (white * normal).sum(axis=1)
         # Damping is not real curvature. What it accounts for is bounded by the ball instead.
-        leftover = jax.vmap(hessian.unexplained)(white - (flatness * norm(white) / radius)[:, None] * normal)
-        return bounds + leftover * (self.bound + norm(theta))
+        farthest = white - (flatness * lengths / radius)[:, None] * normal
+        leftover = norm(hessian.damping * for_each_arm(hessian.factor.backward, farthest))
+        return once(bounds + leftover * (self.bound + norm(theta)), self.arms)
 
-    def first_upper_bounds(self, no_move: Vectors) -> PerArm:
-        """`upper_bounds` at the centre. The ball has less weight than in `model`, so this takes its own factor."""
-        weight = _FIRST_BALL_WEIGHT
-        hessian = DampedFactor.of(self.hessian, weight / self.bound**2)
-        normal = hessian.factor.forward(self.gradient + weight * self.center / self.bound**2)
-        room = 1 + weight * (1 - dot(self.center, self.center) / self.bound**2) / 2
-        return self.upper_bounds(no_move, hessian, normal, room)
+    def cap_bounds(self, move: Vectors, excess: Scalars, gradient: Vectors) -> PerArm:
+        """Upper bounds on the indices, from the cap that the loss's tangent plane at center + move cuts off the ball.
 
-    def start(self, x: Vectors) -> Iterate:
-        """The iterate that the quadratic model suggests for the unit vector x."""
-        # The pole is the best point of the ball, and so the answer if it is in the set.
-        to_pole = self.bound * x - self.center
-        pole_fits = dot(self.gradient, to_pole) + dot(to_pole, (self.hessian * to_pole).sum(axis=1)) / 2 <= 1
-        white = self.model.forward(x)
-        normal = self.model.forward(self.gradient + self.center / self.bound**2)
-        room = 1 + (1 - dot(self.center, self.center) / self.bound**2) / 2
-        dual = norm(white) / jnp.sqrt(2 * room + dot(normal, normal))
-        move = self.model.backward(white / dual - normal)
-        move = jnp.where(pole_fits, to_pole, move)
-        slack = jnp.full((2, len(dual)), _FIRST_SLACK, dual.dtype)
-        return Iterate(move, slack, jnp.stack([dual, dual]))
+        They need no bound on the curvature, so they are the tighter ones while the set is wide.
+        """
+        steepness = norm(gradient)
+        normal = gradient / steepness
+        height = dot(normal, self.center + move) + (1 + _CAP_MARGIN - excess) / steepness
+        along = self.scores(normal)
+        squares = (self.arms**2).sum(axis=1)
+        across = jnp.sqrt(squares * (1 + _CAP_MARGIN) - along**2)
+        rim = jnp.sqrt(self.bound**2 * (1 + _CAP_MARGIN) - height**2)
+        # Where the arm's pole is in the cap, the plane says nothing.
+        return jnp.where(self.bound * along > height * jnp.sqrt(squares), along * height + across * rim, jnp.inf)

@@ -46,14 +46,14 @@ def descend(task: Task) -> Estimate:
 
     def iterate(state: _State) -> _State:
         theta = state.theta
-        gradient = objective.gradient(theta)
+        gradient = objective.gradient(theta, state.running)
         certified = (objective.ridge > 0) & (dot(gradient, gradient) <= target * objective.ridge)
         uphill, memory = jax.vmap(directions.update)(gradient.T, state.memory, theta.T)
         line = -uphill.T
         # optax's line searches compare losses, which stalls in float32. Newton's step along the line does not.
         slope = dot(gradient, line)
-        step = -slope / objective.bend(theta, line) * line
-        reach = objective.likelihood.reach(theta, step)
+        step = -slope / objective.bend(theta, line, state.running) * line
+        reach = objective.likelihood.only(state.running).reach(theta, step)
         moving = state.running & ~certified & jnp.isfinite(step).all(axis=0)
         length = objective.step_length(theta, step, reach, search=moving & (reach > 2), longest=jnp.ones_like(reach))
         moved = theta + length * step

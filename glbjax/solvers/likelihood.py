@@ -1,5 +1,6 @@
-"""The derivatives of the loss, for a block of seeds."""
+"""The derivatives of the loss from the rows, for a block of seeds."""
 
+import copy
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -8,9 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from glbjax.families.base import Family
-from glbjax.solvers.kernels.layout import Matrices, Scalars, Vectors, dot
-from glbjax.solvers.kernels.linalg import add_diagonal
-from glbjax.solvers.kernels.rows import ArmRows, Buffer, Chunk, Rows
+from glbjax.solvers.kernels.chunks import Buffer, Chunk
+from glbjax.solvers.kernels.layout import Matrices, Scalars, Vectors
+from glbjax.solvers.kernels.rows import ArmRows, Rows
 
 T = TypeVar("T")
 Part = ArmRows | Chunk
@@ -31,7 +32,13 @@ class Likelihood:
         if rows.size is None:
             self.data = ArmRows(family, rows, block_size)
         else:
-            self.data = Buffer(family, rows, rows.size)
+            self.data = Buffer(family, rows, jnp.broadcast_to(rows.size, (block_size,)))
+
+    def only(self, wanted: Array) -> "Likelihood":
+        """The same loss for the wanted seeds. The others may be skipped, so their results mean nothing."""
+        other = copy.copy(self)
+        other.data = self.data.only(wanted)
+        return other
 
     def _sum(self, fn: Callable[[Part], T]) -> T:
         """The sum of `fn` over the parts, divided by g."""
@@ -116,27 +123,6 @@ class Likelihood:
             return part.max(jnp.where(beyond * move > 0, 0, jnp.abs(move) / (1 + jnp.abs(beyond) / 8)))
 
         return self.family.self_concordance * self.data.fold(felt, largest=True)
-
-
-class Penalised(Likelihood):
-    """The loss plus ridge·‖theta‖²/2, in the three methods by which the optimistic solve reads its value."""
-
-    def __init__(self, family: Family, rows: Rows, block_size: int, ridge: Scalars) -> None:
-        super().__init__(family, rows, block_size)
-        self.ridge = ridge
-
-    def derivatives(self, theta: Vectors) -> tuple[Vectors, Matrices]:
-        gradient, hessian = super().derivatives(theta)
-        return gradient + self.ridge * theta, add_diagonal(hessian, self.ridge)
-
-    def expansion(self, base: Vectors, move: Vectors) -> tuple[Scalars, Vectors, Matrices]:
-        change, gradient, hessian = super().expansion(base, move)
-        change += self.ridge * dot(base + move / 2, move)
-        gradient += self.ridge * (base + move)
-        return change, gradient, add_diagonal(hessian, self.ridge)
-
-    def change(self, base: Vectors, move: Vectors) -> Scalars:
-        return super().change(base, move) + self.ridge * dot(base + move / 2, move)
 
 
 def _natural(part: Part, theta: Vectors) -> Array:

@@ -22,6 +22,10 @@ _FINAL_REACH = 0.1
 _FAR = 16.0
 _PATIENCE = 8
 _LONGEST = 64.0
+# The last step leaves less than 0.4 of the tolerance, even with a Hessian that only steers. A summary may use the rest.
+_SUMMARY_SHARE = 0.6
+# Far from the minimiser, a gradient need only be right to this share of the last step.
+_EARLY_SHARE = 0.1
 
 # A seed that is still running when the loop ends has reached the limit.
 _RUNNING = int(Status.ITERATION_LIMIT)
@@ -34,6 +38,8 @@ class _State(NamedTuple):
     theta: Vectors
     multiplier: Scalars
     """The ball's Lagrange multiplier in the last step, from which the next step starts its search."""
+    allowed: Scalars
+    """How many standard errors the next gradient may be wrong by."""
     status: Array
     steps: Array
 
@@ -54,14 +60,17 @@ def _free_step(gradient: Vectors, hessian: Matrices, ridge: Scalars) -> tuple[Ve
     return step, decrement, clear_pivots & clear_step
 
 
-def _converged(
-    theta: Vectors, hessian: Matrices, multiplier: Scalars, step: Vectors, decrement: Scalars, reach: Scalars
-) -> Array:
-    """Whether this step is the last that each seed needs, of shape (seeds,)."""
+def _final_error(dtype: jnp.dtype) -> float:
+    """How many standard errors the gradient of the last step may be wrong by."""
+    return _SUMMARY_SHARE * tolerance(dtype) ** 0.5
+
+
+def _is_small(theta: Vectors, hessian: Matrices, multiplier: Scalars, step: Vectors, decrement: Scalars) -> Array:
+    """Whether each seed's step is within the tolerance, of shape (seeds,)."""
     # With enough data, one unit in the last place of theta is more than the tolerance.
     resolution = (8 * jnp.finfo(theta.dtype).eps) ** 2 * dot(diagonal(hessian) + multiplier, theta**2)
     resolved = (decrement <= resolution) & (dot(step, step) <= 1e-6 * dot(theta, theta))
-    return ((decrement <= tolerance(theta.dtype)) | resolved) & (reach <= _FINAL_REACH)
+    return (decrement <= tolerance(theta.dtype)) | resolved
 
 
 def _unfinished(state: _State) -> Array:
@@ -72,7 +81,8 @@ def _iterate(objective: Objective, state: _State) -> _State:
     """One damped Newton step for each seed that is still running."""
     theta = state.theta
     bound = objective.norm_bound
-    gradient, hessian = objective.derivatives(theta)
+    running = state.status == _RUNNING
+    gradient, hessian, errors = objective.derivatives(theta, running, state.allowed)
     if bound is None:
         step, decrement, regular = _free_step(gradient, hessian, objective.ridge)
         multiplier = state.multiplier
@@ -80,15 +90,15 @@ def _iterate(objective: Objective, state: _State) -> _State:
     else:
         step, decrement, multiplier, regular = ball_step(theta, gradient, hessian, bound, state.multiplier)
         room = jnp.maximum(distance_to_sphere(theta, step, bound), 1)
-    reach = objective.likelihood.reach(theta, step)
+    small = _is_small(theta, hessian, multiplier, step, decrement)
+    reach = objective.loss.reach(theta, step, running, enough=jnp.where(small, _FINAL_REACH, 1))
 
-    running = state.status == _RUNNING
     usable = regular & jnp.isfinite(decrement + reach)
     slow = state.iteration >= _PATIENCE
     search = running & usable & (reach > jnp.where(slow, 0.5, _FAR))
     length = objective.step_length(theta, step, reach, search, longest=jnp.where(slow, room, 1))
 
-    converged = _converged(theta, hessian, multiplier, step, decrement, reach)
+    converged = small & (reach <= _FINAL_REACH)
     if bound is not None:
         # Far out on a flat tail the derivatives underflow before the sphere is reached. Nothing is left to gain there.
         flat = jnp.abs(gradient).sum(axis=0) * bound <= jnp.finfo(theta.dtype).tiny ** 0.5
@@ -96,6 +106,11 @@ def _iterate(objective: Objective, state: _State) -> _State:
         converged |= flat
         length = jnp.where(flat, 0, length)
         step = jnp.where(flat, 0, step)
+    allowed = state.allowed
+    if errors is not None:
+        converged &= errors.gradient <= _final_error(theta.dtype)
+        early = jnp.where(small | ~usable, 0, _EARLY_SHARE * jnp.sqrt(decrement))
+        allowed = jnp.maximum(early, _final_error(theta.dtype))
 
     finite = jnp.isfinite(gradient + diagonal(hessian)).all(axis=0)
     failure = jnp.where(finite, Status.SINGULAR, Status.NOT_FINITE)
@@ -111,6 +126,7 @@ def _iterate(objective: Objective, state: _State) -> _State:
         iteration=state.iteration + 1,
         theta=jnp.where(running, moved, theta),
         multiplier=jnp.where(usable, multiplier, 0),
+        allowed=allowed,
         status=jnp.where(running, status, state.status).astype(jnp.int32),
         steps=state.steps + running,
     )
@@ -125,6 +141,7 @@ def newton(task: Task) -> Estimate:
         iteration=zeros[0],
         theta=objective.start,
         multiplier=jnp.zeros_like(objective.start[0]),
+        allowed=jnp.full_like(objective.start[0], _final_error(objective.start.dtype)),
         status=zeros + _RUNNING,
         steps=zeros,
     )

@@ -12,7 +12,9 @@ from glbjax.solvers import domain
 from glbjax.solvers.kernels.layout import Matrices, Scalars, Vectors, dot
 from glbjax.solvers.kernels.linalg import add_diagonal
 from glbjax.solvers.kernels.rows import Rows
-from glbjax.solvers.likelihood import Likelihood
+from glbjax.solvers.loss import Loss
+from glbjax.solvers.summary import Summary
+from glbjax.solvers.taylor import Errors
 
 _SEARCH_LIMIT = 40
 
@@ -29,6 +31,7 @@ class Task(NamedTuple):
     ridge: Array
     shift: Array
     norm_bound: Array | None
+    summary: Summary | None = None
 
 
 def tolerance(dtype: jnp.dtype) -> float:
@@ -51,7 +54,8 @@ class Objective:
 
     def __init__(self, task: Task) -> None:
         block_size = seed_count(task)
-        self.likelihood = Likelihood(task.family, task.rows, block_size)
+        self.loss = Loss(task.family, task.rows, task.summary, task.ridge, block_size)
+        self.likelihood = self.loss.likelihood
         self.ridge = task.ridge
         self.shift = task.shift.T
         self.norm_bound = task.norm_bound
@@ -69,22 +73,22 @@ class Objective:
         norm = jnp.sqrt(dot(theta, theta))
         return jnp.where(norm > self.norm_bound, theta * (self.norm_bound / norm), theta)
 
-    def gradient(self, theta: Vectors) -> Vectors:
-        """The gradient, with the ridge and the shift."""
-        return self.likelihood.gradient(theta) + self._penalty_gradient(theta)
+    def gradient(self, theta: Vectors, wanted: Array) -> Vectors:
+        """The gradient, with the ridge and the shift. Here and below, only the wanted seeds' results are used."""
+        return self.likelihood.only(wanted).gradient(theta) + self._penalty_gradient(theta)
 
-    def derivatives(self, theta: Vectors) -> tuple[Vectors, Matrices]:
-        """The gradient and the Hessian, in one pass."""
-        gradient, hessian = self.likelihood.derivatives(theta)
-        return gradient + self._penalty_gradient(theta), add_diagonal(hessian, self.ridge)
+    def derivatives(self, theta: Vectors, wanted: Array, allowed: Scalars) -> tuple[Vectors, Matrices, Errors | None]:
+        """The gradient, to within `allowed` standard errors, and a Hessian to steer by."""
+        gradient, hessian, errors = self.loss.derivatives(theta, wanted, allowed)
+        return gradient + self._penalty_gradient(theta), add_diagonal(hessian, self.ridge), errors
 
-    def slope(self, theta: Vectors, step: Vectors) -> Scalars:
+    def slope(self, theta: Vectors, step: Vectors, wanted: Array) -> Scalars:
         """The derivative along `step`."""
-        return self.likelihood.slope(theta, step) + dot(self._penalty_gradient(theta), step)
+        return self.likelihood.only(wanted).slope(theta, step) + dot(self._penalty_gradient(theta), step)
 
-    def bend(self, theta: Vectors, step: Vectors) -> Scalars:
+    def bend(self, theta: Vectors, step: Vectors, wanted: Array) -> Scalars:
         """The second derivative along `step`."""
-        return self.likelihood.bend(theta, step) + self.ridge * dot(step, step)
+        return self.likelihood.only(wanted).bend(theta, step) + self.ridge * dot(step, step)
 
     def _penalty_gradient(self, theta: Vectors) -> Vectors:
         return self.ridge * theta - self.shift
@@ -106,7 +110,7 @@ class Objective:
         def narrow(bracket: _Bracket) -> _Bracket:
             tries, low, high, active = bracket
             probe = jnp.where(tries == 0, high, jnp.sqrt(low) * jnp.sqrt(high))
-            falling = self.slope(theta + probe * step, step) <= 0
+            falling = self.slope(theta + probe * step, step, active) <= 0
             low = jnp.where(active & falling, probe, low)
             high = jnp.where(falling, high, probe)
             return _Bracket(tries + 1, low, high, active & ((high - low) * reach > 1))

@@ -3,6 +3,9 @@
 Each seed works on one arm at a time, by an interior-point method. Every iterate gives a point of the set and an
 ellipsoid around it, and so a lower and an upper bound on the index of every arm. The bounds decide which arm to work
 on next and when to stop, so the answer does not rest on the iteration having converged.
+
+Where a summary stands in for the rows, the bounds allow for its errors. A seed reads its rows once the summary has
+told all that it can about every arm that is still open.
 """
 
 from typing import NamedTuple
@@ -17,13 +20,22 @@ from glbjax.families.base import Family
 from glbjax.solvers.estimate import Estimate, Status
 from glbjax.solvers.geometry import Geometry
 from glbjax.solvers.interior import BALL, LOSS, Iterate, direction, localise
-from glbjax.solvers.kernels.layout import PerArm, Scalars, Vectors, dot, norm, within_gap
+from glbjax.solvers.kernels.layout import PerArm, Scalars, Vectors, dot, norm, once
 from glbjax.solvers.kernels.linalg import seeds_last
 from glbjax.solvers.kernels.rows import Rows
-from glbjax.solvers.likelihood import Likelihood, Penalised, damped_length
+from glbjax.solvers.likelihood import damped_length
+from glbjax.solvers.loss import Loss, Penalised
+from glbjax.solvers.outlook import outlook
+from glbjax.solvers.summary import Summary
 
 ITERATION_LIMIT = 100
 """The most iterations that one arm is given."""
+
+_SUMMARY_LIMIT = 20
+"""The most iterations that one arm is given on a summary."""
+
+_ROUGH = 200.0
+"""An arm is put aside at this many times its final gap, since the others may settle the matter."""
 
 _LOST = 100.0
 """An iterate is far outside the set once its loss exceeds the centre's by this many thresholds."""
@@ -39,13 +51,14 @@ class Region(NamedTuple):
     norm_bound: Array
     ridge: Array | None = None
     """If given, the loss includes ridge·‖theta‖²/2."""
+    summary: Summary | None = None
 
 
-def loss_of(region: Region, seeds: int) -> Likelihood:
+def loss_of(region: Region, seeds: int) -> Loss:
     """The loss that defines a block of regions. `seeds` is the block size."""
     if region.ridge is None:
-        return Likelihood(region.family, region.rows, seeds)
-    return Penalised(region.family, region.rows, seeds, region.ridge)
+        return Loss(region.family, region.rows, region.summary, 0.0, seeds)
+    return Penalised(region.family, region.rows, region.summary, region.ridge, seeds)
 
 
 class Indices(NamedTuple):
@@ -73,6 +86,8 @@ class _State(NamedTuple):
     upper: PerArm
     done: Array
     """Arms that need no more work: solved, or given up on. It has shape (arms, seeds)."""
+    blurred: Array
+    """Arms that wait for the others: solved roughly, or as far as the summary allows. It has shape (arms, seeds)."""
     failed: Array
     """Whether the input was unusable, or an arm was given up on."""
     best: Vectors
@@ -93,21 +108,22 @@ class _Search:
     def __init__(self, region: Region, arms: Array, only_best: bool) -> None:
         block_size = seed_count((region, arms))
         self.only_best = only_best
-        self.likelihood = loss_of(region, block_size)
+        self.loss = loss_of(region, block_size)
         # The zeros bring the others to the block size, even if all the seeds share them.
         arms, center, threshold, bound, _ = seeds_last(
             arms, region.center, region.threshold, region.norm_bound, jnp.zeros(block_size)
         )
         self.arm_norms = norm(arms)
         self.arm_numbers = jnp.arange(len(arms), dtype=jnp.int32)[:, None]
-        self.geometry = Geometry(self.likelihood, arms, center, threshold, bound)
+        self.geometry = Geometry(self.loss, arms, center, threshold, bound)
+        self.outlook = outlook(self.geometry)
 
     def first(self) -> _State:
         """The state before any iteration, with the bounds that the centre alone gives."""
         geometry = self.geometry
         no_move = jnp.zeros_like(geometry.center)
         zeros = jnp.zeros(geometry.bound.shape, jnp.int32)
-        upper = jnp.fmin(geometry.first_upper_bounds(no_move), geometry.bound * self.arm_norms)
+        upper = jnp.fmin(self.outlook.upper, geometry.bound * self.arm_norms)
         checksum = geometry.hessian.sum(axis=(0, 1)) + geometry.gradient.sum(axis=0) + self.arm_norms.sum(axis=0)
         broken = ~jnp.isfinite(checksum)
         broken |= ~(jnp.isfinite(geometry.threshold) & (geometry.threshold > 0))
@@ -117,6 +133,7 @@ class _Search:
             lower=geometry.scores(geometry.center),
             upper=upper,
             done=done,
+            blurred=jnp.zeros_like(done),
             failed=broken,
             best=geometry.center,
             arm=zeros - 1,
@@ -143,36 +160,53 @@ class _Search:
 
         # Choose the arm. x is its direction.
         open_arms = self.open_arms(state)
-        arm, stay = self._next_arm(state, open_arms)
+        working = once(open_arms.any(axis=0), geometry.arms)
+        fresh = open_arms & ~state.blurred
+        exact = ~fresh.any(axis=0)
+        arm, stay = once(self._next_arm(state, jnp.where(exact, open_arms, fresh)), geometry.arms)
         current = self.arm_numbers == arm
         x = jnp.where(current[:, None], geometry.arms, 0).sum(axis=0)
         arm_norm = norm(x)
         x = x / arm_norm
-        point = optax.tree.where(stay, state.point, geometry.start(x))
+        point = optax.tree.where(stay, state.point, self.outlook.start(current))
         age = jnp.where(stay, state.age, 0) + 1
 
         # Expand the constraints at the iterate. `normal` and `room` belong to their sum, weighted by the duals.
         theta = geometry.center + point.move
-        excess, gradient, hessian = geometry.expansion(point.move)
+        excess, gradient, hessian, errors = geometry.expansion(point.move, working, exact)
+        doubt = geometry.doubt(point.move, errors)
         local = localise(excess, gradient, hessian, theta, geometry.bound, point.dual)
         normal = point.dual[LOSS] * local.loss_normal + point.dual[BALL] * local.ball_normal
         residual = local.hessian.factor.forward(x) - normal
-        room = -dot(point.dual, local.values)
+        room = point.dual[LOSS] * doubt.room - dot(point.dual, local.values)
+        flatness = geometry.flatness(point.move) * doubt.flatness
 
         # Tighten the bounds.
-        member = geometry.member(point.move, excess)
+        member = geometry.member(point.move, excess + doubt.excess)
         scores = geometry.scores(member)
-        lower = jnp.fmax(state.lower, scores)
-        bounds = geometry.upper_bounds(point.move, local.hessian, normal, room)
+        lower = once(jnp.fmax(state.lower, scores), geometry.arms)
+        bounds = geometry.upper_bounds(point.move, local.hessian, normal, room, flatness)
         # For the current arm, the same bound in a form that does not cancel.
-        own = dot(x, theta) + room + geometry.flatness(point.move) * dot(residual, residual) / 2
+        own = dot(x, theta) + room + flatness * dot(residual, residual) / 2
         own = arm_norm * (own + local.hessian.unexplained(residual) * (geometry.bound + norm(theta)))
-        upper = jnp.fmin(state.upper, jnp.where(current, jnp.fmin(own, bounds), bounds))
-        solved = within_gap(upper - lower, self._gap(member))
+        cap = jnp.where(doubt.room > 0, jnp.inf, geometry.cap_bounds(point.move, excess, gradient))
+        own, cap, gap = once((own, cap, self._gap(member)), geometry.arms)
+        bounds = jnp.where(current, jnp.fmin(own, bounds), bounds)
+        upper = once(jnp.fmin(state.upper, jnp.fmin(bounds, cap)), geometry.arms)
+        solved = once(upper - lower <= gap, geometry.arms)
         given_up = current & ~solved & (age >= ITERATION_LIMIT)
         done = state.done | solved | given_up
         failed = state.failed | given_up.any(axis=0)
         best = jnp.where(scores.max(axis=0) > state.lower.max(axis=0), member, state.best)
+        blurred = state.blurred
+        if errors is not None:
+            blur = arm_norm * (point.dual[LOSS] * doubt.room + jnp.abs(dot(x, point.move)) * doubt.excess)
+            rough = jnp.where(self.only_best & ~exact, _ROUGH * gap, -jnp.inf)
+            blur = jnp.where(age >= _SUMMARY_LIMIT, jnp.inf, 2 * blur)
+            enough = once(jnp.where(doubt.room > 0, blur, rough), geometry.arms)
+            finished = once(current & (upper - lower <= enough), geometry.arms)
+            blurred |= finished
+            arm = jnp.where(finished.any(axis=0), -1, arm)  # on the rows, this arm starts afresh
 
         # Take the step.
         change, length = direction(local, point, residual)
@@ -180,15 +214,16 @@ class _Search:
             lower=lower,
             upper=upper,
             done=done,
+            blurred=blurred,
             failed=failed,
             best=best,
             arm=arm,
             age=age,
-            point=self._advance(point, excess, change, length),
+            point=self._advance(point, excess, change, length, working),
             steps=state.steps + 1,
         )
         # A finished seed is frozen, or its result would depend on how long its neighbours take.
-        return optax.tree.where(open_arms.any(axis=0), moved, state)
+        return optax.tree.where(working, moved, state)
 
     def _gap(self, theta: Vectors) -> Scalars:
         """The distance between its bounds at which an arm is solved."""
@@ -199,13 +234,14 @@ class _Search:
         """The number of each seed's arm for this iteration, and whether it stays the same."""
         # An arm is kept until it is solved or ruled out. The next is the one with the most to gain.
         stay = (open_arms & (self.arm_numbers == state.arm)).any(axis=0)
-        promise = jnp.where(open_arms, state.upper + state.lower, -jnp.inf)
+        promise = jnp.where(open_arms, jnp.fmin(state.upper, self.outlook.guess), -jnp.inf)
         most_promising = jnp.where(promise == promise.max(axis=0), self.arm_numbers, 0).max(axis=0)
         return jnp.where(stay, state.arm, most_promising), stay
 
-    def _advance(self, point: Iterate, excess: Scalars, change: Iterate, length: Scalars) -> Iterate:
+    def _advance(self, point: Iterate, excess: Scalars, change: Iterate, length: Scalars, wanted: Array) -> Iterate:
         """point + length·change, damped where the loss's curvature would change much along the way."""
-        reach = length * self.likelihood.felt_reach(self.geometry.center + point.move, change.move)
+        theta = self.geometry.center + point.move
+        reach = length * self.loss.felt_reach(theta, change.move, wanted, enough=1 / length)
         length = length * damped_length(reach)
         move = point.move + length * change.move
         slack = point.slack + length * change.slack

@@ -10,11 +10,12 @@ from glbjax.solvers.estimate import Estimate
 from glbjax.solvers.kernels.linalg import add_diagonal
 from glbjax.solvers.kernels.rows import Rows
 from glbjax.solvers.lbfgs import lbfgs
-from glbjax.solvers.likelihood import Likelihood
+from glbjax.solvers.loss import Loss
 from glbjax.solvers.newton import newton
-from glbjax.solvers.objective import Task
+from glbjax.solvers.objective import Task, tolerance
+from glbjax.solvers.summary import Summary
 
-LBFGS_FROM = 64
+LBFGS_FROM = 40
 """The dimension from which `solver="auto"` is L-BFGS; `benchmarks/solvers.py` measures both."""
 
 
@@ -34,8 +35,12 @@ def solve(
     norm_bound: ArrayLike | None,
     shift: ArrayLike | None,
     solver: str = "auto",
+    summary: Summary | None = None,
 ) -> Estimate:
-    """Minimises loss(theta) + ridge·‖theta‖²/2 - shift·theta for one seed, over the ball if there is one."""
+    """Minimises loss(theta) + ridge·‖theta‖²/2 - shift·theta for one seed, over the ball if there is one.
+
+    Only Newton can use a summary, so it is the solver wherever there is one.
+    """
     dim = len(rows.x)
     dtype = rows.x.dtype
 
@@ -43,16 +48,16 @@ def solve(
         return jnp.zeros(dim, dtype) if value is None else jnp.asarray(value, dtype).reshape(dim)
 
     bound = None if norm_bound is None else jnp.asarray(norm_bound, dtype)
-    task = Task(family, rows, vector(start), jnp.asarray(ridge, dtype), vector(shift), bound)
-    if solver_name(solver, dim) == "lbfgs":
+    task = Task(family, rows, vector(start), jnp.asarray(ridge, dtype), vector(shift), bound, summary)
+    if summary is None and solver_name(solver, dim) == "lbfgs":
         return lbfgs(task)
     return newton(task)
 
 
 @over_seeds
-def hessian(family: Family, rows: Rows, theta: Array, ridge: Array) -> Array:
+def hessian(family: Family, rows: Rows, summary: Summary | None, theta: Array, ridge: Array) -> Array:
     """ridge·I + Σ count·psi''(x·theta)·x xᵀ / g, for one seed, of shape (dim, dim)."""
-    block_size = seed_count((family, rows, theta, ridge))
+    block_size = seed_count((family, rows, summary, theta, ridge))
     theta = jnp.broadcast_to(theta.T, (theta.shape[1], block_size))
-    likelihood = Likelihood(family, rows, block_size)
-    return add_diagonal(likelihood.hessian(theta), ridge).transpose(2, 0, 1)
+    loss = Loss(family, rows, summary, ridge, block_size)
+    return add_diagonal(loss.hessian(theta, tolerance(theta.dtype) ** 0.5), ridge).transpose(2, 0, 1)

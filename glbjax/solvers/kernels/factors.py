@@ -135,7 +135,7 @@ class Looped(NamedTuple):
         return solved
 
 
-def _for_each_seed(fn: Callable[..., Array], *arrays: Array) -> Array:
+def for_each_seed(fn: Callable[..., Array], *arrays: Array) -> Array:
     """`fn` of each seed's arrays, with the seeds on the first axis.
 
     On a CPU, a batched LAPACK call spreads over XLA's threads and waits for them, so a few such calls at once can
@@ -155,7 +155,7 @@ class Dense(NamedTuple):
     @staticmethod
     def of(matrices: Matrices) -> "Dense":
         factorise = functools.partial(jnp.linalg.cholesky, symmetrize_input=False)
-        return Dense(_for_each_seed(factorise, matrices.transpose(2, 0, 1)))
+        return Dense(for_each_seed(factorise, matrices.transpose(2, 0, 1)))
 
     def pivots(self) -> Vectors:
         return jnp.diagonal(self.lower, axis1=1, axis2=2).T
@@ -169,7 +169,7 @@ class Dense(NamedTuple):
     def _solve(self, vectors: Vectors, trans: str) -> Vectors:
         vectors = jnp.broadcast_to(vectors.T, self.lower.shape[:2])
         substitute = functools.partial(solve_triangular, lower=True, trans=trans)
-        return _for_each_seed(substitute, self.lower, vectors).T
+        return for_each_seed(substitute, self.lower, vectors).T
 
 
 Factor = Unrolled | Inverted | Looped | Dense

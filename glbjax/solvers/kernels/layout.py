@@ -1,9 +1,15 @@
 """The arrays of a block of seeds. The seeds are on the last axis, which is the one that a CPU vectorises."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from glbjax._backend.barriers import settled
+from glbjax._backend.barriers import is_large, settled
+
+T = TypeVar("T")
 
 Scalars = Float[Array, " seeds"]
 Vectors = Float[Array, "dim seeds"]
@@ -21,9 +27,14 @@ def norm(vectors: Float[Array, "*many dim seeds"]) -> Float[Array, "*many seeds"
     return jnp.sqrt((vectors**2).sum(axis=-2))
 
 
-def within_gap(differences: PerArm, gap: Scalars) -> Array:
-    """Whether each arm's difference is at most its seed's gap, of shape (arms, seeds).
+def for_each_arm(solve: Callable[[Vectors], Array], vectors: Float[Array, "arms dim seeds"]) -> Array:
+    """A factor's `solve` of each arm's vector, as a kernel of its own."""
+    return settled(jax.vmap(solve)(settled(vectors)))
 
-    The flags are written to memory, so that the comparison is not fused into each of the kernels that read them.
+
+def once(values: T, beside: Array) -> T:
+    """The values, written to memory, so that they are not computed again in each kernel that reads them.
+
+    `beside` is an array that any loop around them also reads.
     """
-    return settled(differences <= gap)
+    return settled(values, in_large_loop=is_large(beside))

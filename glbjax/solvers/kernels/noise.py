@@ -10,9 +10,14 @@ from glbjax._backend import keys
 from glbjax._backend.barriers import settled
 from glbjax._backend.batching import over_seeds, seed_count
 from glbjax.families.base import Family
+from glbjax.solvers.kernels.chunks import Chunk
+from glbjax.solvers.kernels.layout import Matrices, Vectors
+from glbjax.solvers.kernels.linalg import cholesky
 from glbjax.solvers.kernels.rows import CHUNK, ArmRows, Rows, combined
 
-_settled_for_block = over_seeds(settled)
+_LONG_TABLE = 256
+
+_settled_for_block = over_seeds(lambda draws: settled(draws))
 
 
 def white_noise(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
@@ -33,7 +38,7 @@ def _draws(variance: Array, key_data: Array, numbers: Array) -> Array:
 def row_noise(x: Array, variance: Array, key_data: Array, first: Array) -> Array:
     """Σ z·x with z ~ N(0, variance), for the rows numbered from `first`. The longer axis goes last, to vectorise."""
     numbers = first[:, None] + jnp.arange(variance.shape[1])
-    if variance.shape[1] >= CHUNK:
+    if variance.shape[1] >= _LONG_TABLE:
         white = keys.normal_grid(key_data[:, :1], key_data[:, 1:], numbers)
         return (x * settled(jnp.sqrt(variance) * white)[:, None]).sum(axis=2)
     return settled(combined(x.transpose(1, 2, 0), _draws(variance.T, key_data, numbers.T))).T
@@ -46,3 +51,17 @@ def fitted_table_noise(family: Family, rows: Rows, theta: Array, key_data: Array
     variance = jnp.where(table.count == 0, 0, table.count * family.variance(table.scores(theta.T)))
     numbers = jnp.arange(len(variance))[:, None]
     return settled(table.combination(_draws(variance, key_data, numbers))).T
+
+
+def chunk_noise(chunk: Chunk, variance: Array, key_data: Array) -> Array:
+    """A chunk's part of `row_noise`. `key_data` has shape (2, seeds)."""
+    high, low = chunk.own(key_data)[:, :, None]
+    white = settled(keys.normal_grid(high, low, chunk.first + jnp.arange(CHUNK)[None]))
+    return chunk.combination(settled(jnp.sqrt(variance) * white))
+
+
+def normal_with_covariance(covariance: Matrices, key_data: Array) -> Vectors:
+    """A draw from N(0, covariance) for each seed, where that is positive definite."""
+    white = settled(keys.normal_grid(key_data[0], key_data[1], jnp.arange(len(covariance))[:, None]))
+    # With L Lᵀ = covariance, this is L·white.
+    return (covariance * settled(cholesky(covariance, once=True).backward(white.astype(covariance.dtype)))).sum(axis=1)

@@ -1,4 +1,4 @@
-"""Observations as the solvers see them, and the two layouts in which a block of seeds reads them."""
+"""Observations as the solvers see them, and the layout in which a block of seeds reads a table of them."""
 
 import functools
 from collections.abc import Callable
@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array, Float, Int
 
 from glbjax._backend.barriers import settled
@@ -17,11 +16,9 @@ from glbjax.solvers.kernels.linalg import UNROLL_LIMIT
 
 T = TypeVar("T")
 
-CHUNK = 256
+CHUNK = 512
 """A row buffer is read this many rows at a time, and its capacity is a multiple of it."""
 
-_LANES = 16
-"""The SIMD lanes: a chunk's sums run over this many rows side by side."""
 _OUTER_PRODUCT_LIMIT = 2**22
 """Up to this many entries, the outer products of a shared table's arms are computed once and kept."""
 _SMALL_PRODUCT = 256
@@ -38,30 +35,8 @@ class Rows(NamedTuple):
     """How many rows of a buffer are in use, the rest being zero; None for a table that is always read whole."""
 
 
-def fold_chunks(fn: Callable[[Rows, Array], T], rows: Rows, size: Array, combine: Callable[..., Array] = jnp.add) -> T:
-    """Combines `fn(chunk, number of its first row)` over the first `size` rows of a buffer, starting from zero."""
-
-    @jax.jit
-    def visit(number: Array) -> T:
-        first = number * CHUNK
-
-        def cut(array: Array) -> Array:
-            return lax.dynamic_slice_in_dim(array, first, CHUNK, -1, allow_negative_indices=False)
-
-        chunk = settled(Rows(cut(rows.x), cut(rows.count), cut(rows.total)))
-        return settled(fn(chunk, first))
-
-    def include(number: Array, so_far: T) -> T:
-        return jax.tree.map(combine, so_far, visit(number))
-
-    start = jnp.zeros((), jnp.int32)
-    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, start))
-    n_chunks = -(-size // CHUNK)  # rounded up
-    return lax.fori_loop(start, n_chunks, include, zero)
-
-
 @functools.partial(jax.jit, static_argnums=2)
-def _short_sum(x: Array, theta: Array, axis: int) -> Array:
+def short_sum(x: Array, theta: Array, axis: int) -> Array:
     """Σ x·theta over the features, term by term, so that it fuses with whatever reads it."""
     terms = map(jnp.multiply, jnp.unstack(x, axis=axis), jnp.unstack(theta))
     return functools.reduce(jnp.add, terms)
@@ -74,11 +49,11 @@ def combined(x: Float[Array, "dim rows copies"], weights: Float[Array, "rows see
     return (x * weights).sum(axis=1)
 
 
-def _places(dim: int) -> np.ndarray:
+def places(dim: int) -> np.ndarray:
     """Where each entry of a symmetric matrix lies in a list of its upper triangle, of shape (dim, dim)."""
-    places = np.zeros((dim, dim), np.int32)
-    places[np.triu_indices(dim)] = range(dim * (dim + 1) // 2)
-    return np.maximum(places, places.T)
+    upper = np.zeros((dim, dim), np.int32)
+    upper[np.triu_indices(dim)] = range(dim * (dim + 1) // 2)
+    return np.maximum(upper, upper.T)
 
 
 class ArmRows:
@@ -105,6 +80,10 @@ class ArmRows:
             first, second = np.triu_indices(dim)
             self.outer = self.shared[first] * self.shared[second]
 
+    def only(self, wanted: Array) -> "ArmRows":
+        """The table is read for all the seeds at once, so nothing is saved on those that are not wanted."""
+        return self
+
     def fold(self, fn: Callable[[Any], T], largest: bool = False) -> T:
         """The sum, or the maximum, of what `fn` makes of each part of the rows. A table is one part."""
         return self.ready(fn(self))
@@ -126,7 +105,7 @@ class ArmRows:
     def scores(self, theta: Vectors) -> Array:
         """x·theta for each row."""
         if len(theta) <= UNROLL_LIMIT:
-            return _short_sum(self.x, theta[:, None], 0)
+            return short_sum(self.x, theta[:, None], 0)
         if self.shared is not None:
             return self.shared.T @ theta
         return (self.x * theta[:, None]).sum(axis=0)
@@ -155,84 +134,9 @@ class ArmRows:
                 triangle = self.outer @ weights
             else:
                 triangle = (self.outer[..., None] * weights).sum(axis=1)
-            return settled(triangle)[_places(dim)]
+            return settled(triangle)[places(dim)]
         if self.shared is not None:
             return jnp.einsum("ins,jn->ijs", self.x * weights, self.shared)
         if dim <= UNROLL_LIMIT:
             return (self.x[:, None] * (self.x * weights)).sum(axis=2)
         return jnp.einsum("ins,jns->ijs", self.x * weights, self.x)
-
-
-class Chunk:
-    """Part of a row buffer, with `ArmRows`'s methods. Values for each row are laid out as (seeds, rows).
-
-    Its sums stop short, at (seeds, ..., lanes), so that they vectorise. `Buffer.fold` finishes them.
-    The arms, `x`, have shape (seeds, dim, rows).
-    """
-
-    def __init__(self, family: Family, rows: Rows) -> None:
-        self.family = jax.tree.map(lambda leaf: leaf[:, None], family)
-        self.x = rows.x
-        self.count = rows.count
-        self.total = rows.total
-
-    def ready(self, values: T) -> T:
-        return settled(values)
-
-    def slopes(self, z: Array) -> tuple[Array, Array]:
-        """Each row's residual and weight, ready to be summed."""
-        return self.ready(self.family.fused_slopes(z, self.count, self.total, settled))
-
-    def loss_change(self, z: Array, move: Array) -> Array:
-        return self.family.fused_loss_change(z, move, self.count, self.total, settled)
-
-    def scores(self, theta: Vectors) -> Array:
-        if len(theta) <= UNROLL_LIMIT:
-            return _short_sum(self.x, theta[..., None], 1)
-        return (self.x * theta.T[..., None]).sum(axis=1)
-
-    def squares(self) -> Array:
-        return (self.x**2).sum(axis=1)
-
-    def sum(self, values: Array) -> Array:
-        return _in_lanes(self.ready(values)).sum(axis=-2)
-
-    def max(self, values: Array) -> Array:
-        return _in_lanes(self.ready(values)).max(axis=-2)
-
-    def combination(self, weights: Array) -> Array:
-        return (_in_lanes(self.x) * _in_lanes(weights)[:, None]).sum(axis=-2)
-
-    def gram(self, weights: Array) -> Array:
-        if self.x.shape[1] <= UNROLL_LIMIT:
-            x = _in_lanes(self.x)
-            return (x[:, None] * (x * _in_lanes(weights)[:, None])[:, :, None]).sum(axis=-2)
-        weighted = self.x * weights[:, None]
-        return jnp.einsum("sin,sjn->sij", weighted, jnp.broadcast_to(self.x, weighted.shape))[..., None]
-
-
-def _in_lanes(values: Array) -> Array:
-    """The last axis, of rows, split into (groups, lanes)."""
-    return values.reshape(*values.shape[:-1], -1, _LANES)
-
-
-class Buffer:
-    """A row buffer, read in place up to the longest history of the block."""
-
-    def __init__(self, family: Family, rows: Rows, size: Array) -> None:
-        self.family = family
-        self.rows = rows
-        self.size = size.max()
-
-    def fold(self, fn: Callable[[Chunk], T], largest: bool = False) -> T:
-        """The sum, or the maximum, of what `fn` makes of each chunk, with the seeds moved to the last axis."""
-        combine = jnp.maximum if largest else jnp.add
-        across_lanes = jnp.max if largest else jnp.sum
-
-        def visit(chunk: Rows, _: Array) -> T:
-            return fn(Chunk(self.family, chunk))
-
-        def finish(values: Array) -> Array:
-            return jnp.moveaxis(across_lanes(values, axis=-1), 0, -1)
-
-        return jax.tree.map(finish, fold_chunks(visit, self.rows, self.size, combine))

@@ -1,12 +1,10 @@
 """Eigenvalues of a block of small matrices."""
 
-import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array
 
-from glbjax._backend import machine
 from glbjax._backend.batching import over_seeds
+from glbjax.solvers.kernels.factors import for_each_seed
 
 
 def _smallest(matrix: Array) -> Array:
@@ -16,6 +14,4 @@ def _smallest(matrix: Array) -> Array:
 @over_seeds
 def smallest_eigenvalue(matrix: Array) -> Array:
     """That of one seed's positive semidefinite matrix."""
-    if machine.platform() == "cpu":
-        return lax.map(_smallest, matrix)  # batched LAPACK calls would have to take turns
-    return jax.vmap(_smallest)(matrix)
+    return for_each_seed(_smallest, matrix)

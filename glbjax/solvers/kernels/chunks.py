@@ -1,0 +1,180 @@
+"""How a block of seeds reads its row buffers: a chunk at a time, and on a CPU only for the seeds that need it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from glbjax._backend import machine
+from glbjax._backend.barriers import settled
+from glbjax.families.base import Family
+from glbjax.solvers.kernels.layout import Vectors
+from glbjax.solvers.kernels.linalg import UNROLL_LIMIT
+from glbjax.solvers.kernels.rows import CHUNK, Rows, short_sum
+
+T = TypeVar("T")
+
+_LANES = 16
+"""The SIMD lanes: a chunk's sums run over this many rows side by side."""
+
+
+def _cut(array: Array, first: Array, seed: Array | None) -> Array:
+    """A chunk of the last axis. Given a `seed`, it is that of one entry of the first axis."""
+    starts = [jnp.zeros_like(first)] * (array.ndim - 1) + [first]
+    sizes = [*array.shape[:-1], CHUNK]
+    if seed is not None:
+        starts[0] = seed  # it is clamped to 0 if the seeds share the array
+        sizes[0] = 1
+    return lax.dynamic_slice(array, starts, sizes, allow_negative_indices=False)
+
+
+def fold_chunks(
+    fn: Callable[[Rows, Array], T],
+    rows: Rows,
+    size: Array,
+    combine: Callable[..., Array] = jnp.add,
+    seed: Array | None = None,
+) -> T:
+    """Combines `fn(chunk, number of its first row)` over the first `size` rows of a buffer, starting from zero."""
+
+    @jax.jit
+    def visit(number: Array) -> T:
+        first = number * CHUNK
+        chunk = Rows(_cut(rows.x, first, seed), _cut(rows.count, first, seed), _cut(rows.total, first, seed))
+        return settled(fn(settled(chunk), first), in_large_loop=True)
+
+    def include(number: Array, so_far: T) -> T:
+        return jax.tree.map(combine, so_far, visit(number))
+
+    start = jnp.zeros((), jnp.int32)
+    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, start))
+    n_chunks = lax.div(size + (CHUNK - 1), jnp.asarray(CHUNK, size.dtype))
+    return lax.fori_loop(start, n_chunks, include, zero)
+
+
+def _in_lanes(values: Array) -> Array:
+    """The last axis, of rows, split into (groups, lanes)."""
+    return values.reshape(*values.shape[:-1], -1, _LANES)
+
+
+class Chunk:
+    """Part of a row buffer, with `ArmRows`'s methods. Values for each row are laid out as (seeds, rows).
+
+    Its sums stop short, at (seeds, ..., lanes), so that they vectorise. `Buffer.fold` finishes them.
+
+    Attributes:
+        x: The arms, of shape (seeds, dim, rows).
+        first: The number of its first row.
+        seed: The one seed of the block that it belongs to, or None if it has the rows of all of them.
+    """
+
+    def __init__(self, family: Family, rows: Rows, first: Array, seed: Array | None) -> None:
+        self.first = first
+        self.seed = seed
+        self.family = jax.tree.map(lambda leaf: self.own(leaf)[:, None], family)
+        self.x = rows.x
+        self.count = rows.count
+        self.total = rows.total
+
+    def own(self, values: Array) -> Array:
+        """Of values with the block's seeds on the last axis, those of this chunk's seeds."""
+        if self.seed is None:
+            return values
+        return lax.dynamic_slice_in_dim(values, self.seed, 1, -1, allow_negative_indices=False)
+
+    def ready(self, values: T) -> T:
+        return settled(values)
+
+    def slopes(self, z: Array) -> tuple[Array, Array]:
+        """Each row's residual and weight, ready to be summed."""
+        return self.ready(self.family.fused_slopes(z, self.count, self.total, settled))
+
+    def loss_change(self, z: Array, move: Array) -> Array:
+        return self.family.fused_loss_change(z, move, self.count, self.total, settled)
+
+    def scores(self, theta: Vectors) -> Array:
+        theta = self.own(theta)
+        if len(theta) <= UNROLL_LIMIT:
+            return settled(short_sum(self.x, theta[..., None], 1))
+        return settled((self.x * theta.T[..., None]).sum(axis=1))
+
+    def squares(self) -> Array:
+        return (self.x**2).sum(axis=1)
+
+    def sum(self, values: Array) -> Array:
+        return _in_lanes(self.ready(values)).sum(axis=-2)
+
+    def max(self, values: Array) -> Array:
+        return _in_lanes(self.ready(values)).max(axis=-2)
+
+    def combination(self, weights: Array) -> Array:
+        return (_in_lanes(self.x) * _in_lanes(weights)[:, None]).sum(axis=-2)
+
+    def gram(self, weights: Array) -> Array:
+        if self.x.shape[1] <= UNROLL_LIMIT:
+            x = _in_lanes(self.x)
+            return (x[:, None] * (x * _in_lanes(weights)[:, None])[:, :, None]).sum(axis=-2)
+        return self.products(self.x, self.x, weights)
+
+    def products(self, left: Array, right: Array, weights: Array) -> Array:
+        """Σ weight·left rightᵀ, for two sets of features that are laid out as `x` is."""
+        weighted = left * weights[:, None]
+        right = jnp.broadcast_to(right, (len(weighted), *right.shape[1:]))
+        return jnp.einsum("sin,sjn->sij", weighted, right)[..., None]
+
+
+class Buffer(NamedTuple):
+    """The row buffers of a block, read in place."""
+
+    family: Family
+    rows: Rows
+    sizes: Array
+    """How many rows each seed reads, of shape (seeds,)."""
+
+    def only(self, wanted: Array) -> "Buffer":
+        """The buffers of the wanted seeds. What `fold` gives for the others means nothing."""
+        return self._replace(sizes=jnp.where(wanted, self.sizes, 0))
+
+    def fold(self, fn: Callable[[Chunk], T], largest: bool = False) -> T:
+        """The sum, or the maximum, of what `fn` makes of each chunk, with the seeds moved to the last axis."""
+        combine = jnp.maximum if largest else jnp.add
+        across_lanes = jnp.max if largest else jnp.sum
+
+        def finish(values: Array) -> Array:
+            return jnp.moveaxis(across_lanes(values, axis=-1), 0, -1)
+
+        def read(size: Array, seed: Array | None) -> T:
+            def visit(chunk: Rows, first: Array) -> T:
+                return fn(Chunk(self.family, chunk, first, seed))
+
+            return jax.tree.map(finish, fold_chunks(visit, self.rows, size, combine, seed))
+
+        if machine.platform() != "cpu":
+            return read(self.sizes.max(), None)
+        return self._seed_by_seed(jax.jit(read))
+
+    def _seed_by_seed(self, read: Callable[[Array, Array], T]) -> T:
+        """`read(size, seed)` for each seed that has rows to read, and zero for the others."""
+        n_seeds = len(self.sizes)
+        numbers = jnp.arange(n_seeds, dtype=jnp.int32)
+        zero = jnp.zeros((), jnp.int32)
+
+        def next_from(seed: Array) -> Array:
+            return jnp.where((self.sizes > 0) & (numbers >= seed), numbers, n_seeds).min()
+
+        def read_one(state: tuple[Array, Any]) -> tuple[Array, Any]:
+            seed, results = state
+
+            def stored(everyone: Array, own: Array) -> Array:
+                return lax.dynamic_update_slice_in_dim(everyone, own, seed, -1, allow_negative_indices=False)
+
+            size = lax.dynamic_index_in_dim(self.sizes, seed, keepdims=False, allow_negative_indices=False)
+            return next_from(seed + 1), jax.tree.map(stored, results, read(size, seed))
+
+        shapes = jax.eval_shape(read, self.sizes[0], zero)
+        blank = jax.tree.map(lambda leaf: jnp.zeros((*leaf.shape[:-1], n_seeds), leaf.dtype), shapes)
+        _, results = lax.while_loop(lambda state: state[0] < n_seeds, read_one, (next_from(zero), blank))
+        return results
