@@ -59,13 +59,13 @@ def test_a_million_rewards_sum_without_drift():
 
 
 def test_a_buffer_that_overflows_fails_its_fits():
-    problem = problem_of(gb.families.Gaussian(), np.eye(1), 256, False)
+    problem = problem_of(gb.families.Gaussian(), np.eye(1), 1024, False)
 
     def fit_after(n):
         history = feed(lambda h, f: h.add(f), problem.history(), np.eye(1), np.zeros(n, int), np.ones(n))
         return history.fit(problem, ridge=1.0)
 
-    assert fit_after(256).converged and not fit_after(257).converged
+    assert fit_after(1024).converged and not fit_after(1025).converged
 
 
 def test_when_skips_the_work_only_if_no_seed_needs_it():

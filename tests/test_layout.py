@@ -73,7 +73,7 @@ def test_the_results_do_not_rest_on_the_tuning(monkeypatch):
     tuned = regret()
     with monkeypatch.context() as patch:
         patch.setattr(compiling, "_CPU_OPTIONS", {compiling.SUMS_OPTION: ""})
-        patch.setattr(barriers, "_settle", lambda array: array)
+        patch.setattr(barriers, "_settle", lambda array, _: array)
         np.testing.assert_allclose(regret(), tuned, rtol=1e-9)
     jax.clear_caches()
     shared_programs.cache_clear()

@@ -15,7 +15,7 @@ from glbjax.solvers.estimate import Estimate
 from glbjax.solvers.kernels.rows import CHUNK, Rows
 from glbjax.solvers.perturbation import fitted_buffer_noise, unit_buffer_noise
 from glbjax.solvers.solve import LBFGS_FROM, hessian, solve
-from glbjax.solvers.summary import Summary, renewed, with_row
+from glbjax.solvers.summary import Summary, updated
 
 _LEAST_ROOM = 1024
 _DOUBLES_UP_TO = 16_384
@@ -79,8 +79,8 @@ class RowBuffer(History):
         )
         summary = self.summary
         if summary is not None:
-            row = (jnp.where(kept, value, 0) for value in (x, count, total))
-            summary = renewed(with_row(summary, *row), rows)
+            row = (jnp.where(kept, x, 0), jnp.where(kept, count, 0), jnp.where(kept, total, 0))
+            summary = updated(summary, rows, row)
         return RowBuffer(rows.x, rows.count, rows.total, size, summary)
 
     def refilled(self, rows: Rows) -> "RowBuffer":

@@ -13,6 +13,7 @@ from jax import lax
 from jaxtyping import Array
 
 from glbjax._backend.batching import over_seeds, seed_count
+from glbjax._backend.derivatives import is_differentiated
 from glbjax._backend.summation import RunningSum
 from glbjax.families.base import Family, derivative
 from glbjax.solvers.kernels import tensors
@@ -51,7 +52,7 @@ class Summary(NamedTuple):
     gram_floor: Array
     """The same for the Gram matrix."""
     sound: Array
-    """False once a row has had a negative count, since the bounds on the errors do not hold then."""
+    """False once a row has had a negative count, which breaks the bounds on the errors, or has been differentiated."""
     due: Array
     """The number of rows at which the anchor is next moved."""
 
@@ -100,7 +101,7 @@ def _for_block(summary: Summary, seeds: int) -> Summary:
 
 
 @over_seeds
-def with_row(summary: Summary, x: Array, count: Array, total: Array) -> Summary:
+def _with_row(summary: Summary, x: Array, count: Array, total: Array) -> Summary:
     """One seed's summary with one more row. A row of zeros leaves it as it is."""
     summary = _for_block(summary, seed_count((summary, x, count, total)))
     z = (x * summary.anchor).sum(axis=1)
@@ -170,7 +171,7 @@ def _summed_again(summary: Summary, buffer: Buffer) -> Summary:
 
 
 @over_seeds
-def renewed(summary: Summary, rows: Rows) -> Summary:
+def _renewed(summary: Summary, rows: Rows) -> Summary:
     """One seed's summary of these rows, at a new anchor if one is due."""
     assert rows.size is not None
     seeds = seed_count((summary, rows))
@@ -183,3 +184,11 @@ def renewed(summary: Summary, rows: Rows) -> Summary:
 
     # It runs at most once. A cond would copy the summaries in every round.
     return lax.while_loop(lambda old: (sizes >= old.due).any(), renew, _for_block(summary, seeds))
+
+
+def updated(summary: Summary, rows: Rows, row: tuple[Array, Array, Array]) -> Summary:
+    """One seed's summary once `row`, which is (x, count, total), has joined the rows."""
+    # No derivative passes through a summary, so where one is being taken the rows must be read.
+    sound = summary.sound & ~is_differentiated((summary.family, row))
+    summary, rows, row = lax.stop_gradient((summary._replace(sound=sound), rows, row))
+    return _renewed(_with_row(summary, *row), rows)

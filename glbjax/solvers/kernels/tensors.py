@@ -36,8 +36,8 @@ def _contracted(tensor: Tensor, features: Array, dim: int) -> Matrices:
     if terms.shape[1] > _LONGEST_SUM:
         # There are dim·(dim + 1)/2 terms, so they fall into groups of whichever of dim and dim + 1 is odd.
         group = dim if dim % 2 else dim + 1
-        shape = (len(terms), -1, group)
-        terms = tensor.reshape(*shape, tensor.shape[-1]) * settled(features).reshape(*shape, 1)
+        grouped = tensor.reshape(len(tensor), -1, group, tensor.shape[-1])
+        terms = grouped * settled(features).reshape(len(features), -1, group, 1)
         terms = settled(terms.sum(axis=2))
     triangle = settled(terms.sum(axis=1))
     return settled(triangle.T)[places(dim)]
