@@ -24,7 +24,7 @@ def _records(way, bandit, seeds, cores):
     bandit, compiling = contenders.Bandit(*bandit), 0.0
     for count in seeds:
         if count is None:
-            width = machine.hardware().block_size(bandit.n_arms, bandit.dim, bandit.changing, False)
+            width = machine.hardware().block_size(bandit.n_arms, bandit.dim, bandit.changing, False, bandit.changing)
             count = width * len(machine.workers(1, 0, ""))
         if way not in ("glbjax", "plain_vmap"):
             getattr(contenders, way)(bandit._replace(horizon=3), 1)()  # for its imports

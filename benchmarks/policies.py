@@ -1,4 +1,4 @@
-"""Each policy's compile time and time per round (Bernoulli, K = 20), and whether the online ones stay at theirs."""
+"""Each policy's compile time and time per round on fixed arms (Bernoulli, K = 20)."""
 
 import time
 import warnings
@@ -34,19 +34,9 @@ def clocked(pairing, stops):
     return rounds.cumsum(), clock
 
 
-def changing(kind):
-    """The least seconds of a seed's round in the first 10,000 rounds of a run, and in the last of 100,000."""
-    pairing = compiled_pairing(Bandit(kind, 5, 20, 100_000, True), getattr(gb.policies, kind)(), 8)
-    ends = np.interp(np.arange(0, 100_001, 1000), *clocked(pairing, np.arange(10, 100_001, 10)))
-    return np.diff(ends).reshape(10, 10).min(axis=1)[[0, -1]] / 8000
-
-
 if __name__ == "__main__":
     base = None
     for kind in dict.fromkeys(["SGLMPHE", *gb.policies.__all__]):
         compiling, seconds = fixed(kind)
         base = base or seconds
         print(f"{kind:17} compiles in {compiling:.1f} s; {seconds / base:.2f} times SGLMPHE's time", flush=True)
-    for kind in ("GLOC", "GLOCTS", "OL2M", "AdaOFUECOLog", "TSECOLog", "GLBOMD"):
-        early, late = changing(kind)
-        print(f"{kind:17} {early * 1e6:.1f} µs at first; {late / early:.2f} times that at the end", flush=True)

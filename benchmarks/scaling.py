@@ -1,4 +1,4 @@
-"""How sGLM-PHE's time grows with the horizon (Bernoulli, d = 5, K = 20), and its peak memory on fixed arms."""
+"""How sGLM-PHE's time grows with the horizon on fixed arms (Bernoulli, d = 5, K = 20), and its peak memory."""
 
 import resource
 import sys
@@ -10,8 +10,8 @@ import glbjax as gb
 
 
 def seconds(env, horizon, seeds):
-    """The wall time of a run, after one seed of it has compiled the code."""
-    gb.simulate(env, gb.policies.SGLMPHE(), horizon=horizon, seeds=1, progress=False)
+    """The wall time of a run, after a short one has compiled the code."""
+    gb.simulate(env, gb.policies.SGLMPHE(), horizon=10, seeds=1, progress=False)
     began = time.perf_counter()
     runs = gb.simulate(env, gb.policies.SGLMPHE(), horizon=horizon, seeds=seeds, progress=False)
     assert not runs.failed_fits.any()
@@ -32,4 +32,3 @@ arms /= np.linalg.norm(arms, axis=1, keepdims=True)
 compare(gb.envs.FixedArms(arms, np.full(5, 3 / np.sqrt(5)), gb.families.Bernoulli()), 10_000, 100_000, 4096)
 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 print(f"peak memory of the process, compiling included: {peak / 1e9:.2f} GB")
-compare(gb.envs.ChangingArms(dim=5, n_arms=20, theta_norm=3.0, family=gb.families.Bernoulli()), 2000, 8000, 32)

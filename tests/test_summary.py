@@ -39,7 +39,7 @@ def history_of(name="Bernoulli", n=4000, dim=2, family=None, weights=None):
 
 
 def without_rows(history):
-    return eqx.tree_at(lambda buffer: buffer.x, history, jnp.full_like(history.x, jnp.nan))
+    return eqx.tree_at(lambda buffer: buffer._x, history, jnp.full_like(history._x, jnp.nan))
 
 
 @jax.jit
@@ -153,7 +153,7 @@ def test_noise_has_the_same_covariance_from_the_summary_as_from_the_rows(kind):
 def test_no_prediction_is_farther_off_than_its_bound(name, dim):
     model, rng = MODELS[name], np.random.default_rng(2)
     with jax.enable_x64(True):
-        problem, history, x, y = history_of(name, dim=dim)
+        _, history, x, y = history_of(name, dim=dim)
         anchor = np.asarray(history.summary.anchor)
         points = anchor + rng.normal(size=(200, dim)) * 10 ** rng.uniform(-2, 0, (200, 1)) / np.sqrt(dim)
         block = jax.tree.map(lambda leaf: jnp.repeat(jnp.asarray(leaf)[None], 200, 0), history.summary)
@@ -208,10 +208,22 @@ def test_a_family_of_ones_own_gets_a_summary_by_stating_a_bound_that_holds():
         def curvature(self, z):
             return 1 / jnp.cosh(jnp.sign(z) * z) ** 2
 
-    gb.envs.ChangingArms(dim=2, n_arms=3, theta_norm=1.0, family=Signs())
+    class Flat(Signs):
+        def flatness(self, bound):
+            return 1 + bound**2 / 10
+
+    class FlatEnough(Signs):
+        def flatness(self, bound):
+            return 1 + bound
+
+    gb.envs.ChangingArms(dim=2, n_arms=3, theta_norm=1.0, family=FlatEnough())
     assert not reads_rows(*history_of(family=Signs())[:2])
     assert reads_rows(*history_of(family=Silent())[:2])
-    for family, message in [(Boastful(), "its higher_concordance is 2"), (Kinked(), "jump at z = ")]:
+    for family, message in [
+        (Boastful(), "its higher_concordance is 2"),
+        (Kinked(), "jump at z = "),
+        (Flat(), "too small"),
+    ]:
         with pytest.raises(ValueError, match=message):
             gb.envs.ChangingArms(dim=2, n_arms=3, theta_norm=1.0, family=family)
 
@@ -224,8 +236,8 @@ def test_a_gradient_passes_through_a_history_with_a_summary():
     np.testing.assert_allclose(slopes, BERNOULLI.psi(x @ theta) - y * (x @ theta), atol=1e-5)
 
 
-def test_a_derivative_of_the_hessian_in_the_weights_comes_from_the_rows():
-    problem, _, x, y = history_of()
+def test_a_derivative_of_the_hessian_comes_from_the_rows():
+    problem, history, x, y = history_of()
     theta = reference.fit(BERNOULLI, x, y[None], 1.0)[0]
 
     def hessian(weight):
@@ -233,3 +245,14 @@ def test_a_derivative_of_the_hessian_in_the_weights_comes_from_the_rows():
 
     _, slope = jax.jvp(hessian, (1.0,), (1.0,))
     np.testing.assert_allclose(slope, reference.hessian(BERNOULLI, x, theta, 0), atol=0.01)
+    _, slope = jax.jvp(lambda point: without_rows(history).hessian(problem, point), (theta,), (theta,))
+    assert np.isnan(slope).all()
+
+
+def test_the_built_in_families_that_have_a_summary_and_a_subclass_that_loses_it():
+    class Clipped(gb.families.Bernoulli):
+        def residual(self, z, count, total):
+            return jnp.clip(super().residual(z, count, total), -0.6, 0.6)
+
+    families = [*(model.family for model in MODELS.values()), gb.families.Binomial(3), gb.families.Beta(4.0)]
+    assert all(family.can_be_summarised for family in families) and not Clipped().can_be_summarised

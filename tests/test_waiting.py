@@ -13,6 +13,7 @@ import glbjax as gb
 from glbjax.cli import main
 from glbjax.engine.pairing import Pairing
 from glbjax.engine.settings import Settings
+from glbjax.experiments.choosing import Candidates
 from glbjax.experiments.experiment import Experiment
 from glbjax.protocol import Decision
 
@@ -64,13 +65,15 @@ def test_changing_arms_have_narrow_blocks_and_little_spare_room():
 
 
 def test_a_run_that_is_mostly_padding_says_so():
-    with pytest.warns(UserWarning, match="mostly padding: it asks for 10 seeds.* 256.*block_size=10"):
+    with pytest.warns(UserWarning, match=r"mostly padding: it has seeds=10,.* 256.*block_size=10"):
         Experiment(FIXED, Leaning(), seeds=10, horizon=10_000)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         Experiment(FIXED, Leaning(), seeds=10, horizon=10_000, block_size=10)
         Experiment(FIXED, Leaning(), seeds=200, horizon=100_000)
         Experiment(FIXED, Leaning(), seeds=10, horizon=100)
+        tuned = Candidates(gb.sweep(Leaning(), scale=[0.5, 1.0]))
+        Experiment(FIXED, {"tuned": tuned}, seeds=256, tune_seeds=8, horizon=10_000)
 
 
 def test_a_summary_raises_the_limit_on_rounds():
@@ -79,7 +82,7 @@ def test_a_summary_raises_the_limit_on_rounds():
     with pytest.raises(ValueError, match="The limit is 10,000,000 rounds"):
         Experiment(CHANGING, gb.policies.Greedy(), horizon=10**7 + 1, **size)
     wide = gb.envs.ChangingArms(dim=13, n_arms=4, theta_norm=1.5, family=BERNOULLI)
-    with pytest.raises(ValueError, match="each reading all the earlier ones.* 1,000,000 rounds"):
+    with pytest.raises(ValueError, match=r"each reading all the earlier ones.* 1,000,000 rounds"):
         Experiment(wide, gb.policies.Greedy(), horizon=2 * 10**6, **size)
 
 

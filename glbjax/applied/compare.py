@@ -184,6 +184,7 @@ def compare(
         outputs.check_same(folder, content, outputs.SUMMARY, outputs.RANKING, REPORT)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "outside its paper's guarantee|tuning .* at the edge")  # the verdict says so
+        warnings.filterwarnings("ignore", "this run is mostly padding")  # its user cannot set the block size
         with Experiment({ENVIRONMENT: env}, simulation.policies(), **simulation.settings, out=folder) as experiment:
             LOGGER.info("%s\n", method)
             if folder is not None:

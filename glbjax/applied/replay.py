@@ -120,6 +120,7 @@ def _play(
     with warnings.catch_warnings():
         # A replay claims no paper's guarantee, and its table gives the failed fits.
         warnings.filterwarnings("ignore", "outside its paper's guarantee|some rounds failed")
+        warnings.filterwarnings("ignore", "this run is mostly padding")  # its user cannot set the block size
         runs = simulate(
             {"the log": env},
             policies,

@@ -31,11 +31,14 @@ def shared_room(rows: int) -> int:
 
 
 class RowBuffer(History):
-    """One row for each feedback, with the rows on the last axis so that a pass over them vectorises."""
+    """One row for each feedback, with the rows on the last axis so that a pass over them vectorises.
 
-    x: Float[Array, "dim capacity"]
-    count: Float[Array, " capacity"]
-    total: Float[Array, " capacity"]
+    The rows are private, since changing them other than by `add` would leave the summary behind.
+    """
+
+    _x: Float[Array, "dim capacity"]
+    _count: Float[Array, " capacity"]
+    _total: Float[Array, " capacity"]
     size: Int[Array, ""]
     summary: Summary | None = None
 
@@ -52,7 +55,7 @@ class RowBuffer(History):
 
     @property
     def capacity(self) -> int:
-        return self.count.shape[-1]
+        return self._count.shape[-1]
 
     @property
     def cost_grows(self) -> bool:
@@ -66,15 +69,15 @@ class RowBuffer(History):
         full = self.size >= self.capacity
         # A write past the end is dropped.
         place = jnp.where(kept, jnp.minimum(self.size, self.capacity - 1), self.capacity)
-        x = jnp.asarray(x, self.x.dtype)
-        count = jnp.asarray(count, self.x.dtype)
+        x = jnp.asarray(x, self._x.dtype)
+        count = jnp.asarray(count, self._x.dtype)
         # A policy that adds more rows than there is room for makes its fits fail, rather than lose data unseen.
-        total = jnp.where(full, jnp.nan, total).astype(self.x.dtype)
+        total = jnp.where(full, jnp.nan, total).astype(self._x.dtype)
         size = self.size + (kept & ~full)
         rows = Rows(
-            self.x.at[:, place].set(x, mode="drop"),
-            self.count.at[place].set(count, mode="drop"),
-            self.total.at[place].set(total, mode="drop"),
+            self._x.at[:, place].set(x, mode="drop"),
+            self._count.at[place].set(count, mode="drop"),
+            self._total.at[place].set(total, mode="drop"),
             size,
         )
         summary = self.summary
@@ -90,10 +93,10 @@ class RowBuffer(History):
         def add_row(number: Array, so_far: RowBuffer) -> RowBuffer:
             return so_far._with_row(rows.x[:, number], rows.count[number], rows.total[number], jnp.ones((), bool))
 
-        return lax.fori_loop(0, rows.size, add_row, RowBuffer.empty(len(self.x), self.capacity, family))
+        return lax.fori_loop(0, rows.size, add_row, RowBuffer.empty(len(self._x), self.capacity, family))
 
     def rows(self, problem: AnyProblem) -> Rows:
-        return Rows(self.x, self.count, self.total, self.size)
+        return Rows(self._x, self._count, self._total, self.size)
 
     # The rest are the methods of `History` that the summary can answer.
 

@@ -38,7 +38,6 @@ class Pairing:
         prepared: The outcome of the checks, from which `setup`, `plan` and `precision` come.
         shapes: For each metric that the policy can give, the shape of one value. `dtypes` has its type.
         keeps_rows: Whether the policy keeps a row for every step.
-        cost_grows: Whether its fits take longer as those rows add up.
         block_size: The seeds that are computed together.
         portion_size: The seeds that are stored together. It is less only where the points of a sweep share a block.
         block_bytes: A generous estimate of a block's memory.
@@ -85,9 +84,7 @@ class Pairing:
         self.shapes = {name: values.shape[1:] for name, values in records.readings.items()}
         self.dtypes = {name: values.dtype for name, values in records.readings.items()}
         check_rows(self._carry.state, policy, self.plan, self.prepared.steps)
-        buffers = row_buffers(self._carry.state, self.plan)
-        self.keeps_rows = bool(buffers)
-        self.cost_grows = any(buffer.cost_grows for buffer in buffers)
+        self.keeps_rows = bool(row_buffers(self._carry.state, self.plan))
         self._choose_sizes(2 * _bytes(self._carry) + 2 * _bytes(records))
 
         self.signature = self._signature(outline.jaxpr)

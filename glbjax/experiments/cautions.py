@@ -7,7 +7,6 @@ import numpy as np
 import xarray as xr
 
 from glbjax._backend.machine import Hardware
-from glbjax.analysis.wording import counted
 from glbjax.core.scope import GuaranteeWarning
 from glbjax.engine.pairing import Pairing
 from glbjax.rounds.failures import Failure
@@ -65,19 +64,18 @@ def warn_of_absent_metrics(pairings: Pairings) -> None:
                 break
 
 
-def warn_of_padding(pairings: Pairings, hardware: Hardware) -> None:
+def warn_of_padding(pairings: Pairings, seeds: int, hardware: Hardware) -> None:
     """One warning, if most of the seeds that are played only fill up their blocks, and that costs a second or more."""
-    wasteful = [pairing for pairing in pairings.values() if pairing.portion_size > 2 * pairing.seeds]
+    wasteful = [pairing for pairing in pairings.values() if pairing.portion_size > 2 * seeds]
     wasted_rounds = 0.0
     for pairing in wasteful:
         cost = _ROW_ROUND_COST if pairing.keeps_rows else 1
-        wasted_rounds += cost * (pairing.portion_size - pairing.seeds) * pairing.prepared.steps
+        wasted_rounds += cost * (pairing.portion_size - seeds) * pairing.prepared.steps
     if wasted_rounds < hardware.rounds_a_second:
         return
-    seeds = wasteful[0].seeds
     widest = max(pairing.portion_size for pairing in wasteful)
     message = (
-        f"this run is mostly padding: it asks for {counted(seeds, 'seed')}, and plays blocks of up to {widest:,}. "
+        f"this run is mostly padding: it has seeds={seeds}, and plays blocks of up to {widest:,}. "
         f"More seeds would cost nothing, and block_size={seeds} would take less time"
     )
     warnings.warn(message, stacklevel=5)

@@ -132,7 +132,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
             self.workspace.check(self.layout())
         cautions.warn_of_guarantees(self.pairings)
         cautions.warn_of_absent_metrics(self.pairings)
-        cautions.warn_of_padding(self.pairings, self.executor.hardware)
+        cautions.warn_of_padding(self.pairings, self.seeds, self.executor.hardware)
 
     def _add_pairings(self, env: str) -> None:
         refusals = []

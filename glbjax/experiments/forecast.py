@@ -90,12 +90,12 @@ def _block_seconds(block: Block, device: Any) -> Generator[int, None, float]:
             rounds.append(rounds[-1] + played / len(block.portions))
             seconds.append(time.perf_counter() - began)
         if not pairing.plan.jumps and seconds[-1] > _TRIAL_SECONDS and len(seconds) > 4:
-            return _extrapolated(np.array(rounds), np.array(seconds), pairing.plan.horizon, pairing.cost_grows)
+            return _extrapolated(np.array(rounds), np.array(seconds), pairing.plan.horizon, pairing.keeps_rows)
         yield 0
     return time.perf_counter() - began
 
 
-def _extrapolated(rounds: np.ndarray, seconds: np.ndarray, horizon: int, cost_grows: bool) -> float:
+def _extrapolated(rounds: np.ndarray, seconds: np.ndarray, horizon: int, keeps_rows: bool) -> float:
     """The time at the horizon, from the times at which some rounds were reached."""
     # The first rounds need more Newton steps than the rest, so the first eighth of the time does not count.
     middle = int(np.clip(np.searchsorted(seconds, seconds[-1] / 2), 1, len(seconds) - 2))
@@ -104,6 +104,7 @@ def _extrapolated(rounds: np.ndarray, seconds: np.ndarray, horizon: int, cost_gr
     late_pace = (seconds[-1] - seconds[middle]) / (rounds[-1] - rounds[middle])
     early_round = (rounds[start] + rounds[middle]) / 2
     late_round = (rounds[middle] + rounds[-1]) / 2
-    growth = max(0, (late_pace - early_pace) / (late_round - early_round)) if cost_grows else 0
+    # A round on a row buffer may cost more as it fills.
+    growth = max(0, (late_pace - early_pace) / (late_round - early_round)) if keeps_rows else 0
     left = horizon - rounds[-1]
     return float(seconds[-1] + left * (late_pace + growth * (rounds[-1] + left / 2 - late_round)))

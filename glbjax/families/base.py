@@ -157,8 +157,9 @@ class Family(eqx.Module):
     @property
     def can_be_summarised(self) -> bool:
         """Whether `higher_concordance` can be used."""
-        # A subclass with a curvature of its own has not inherited the bound.
-        owner = next(kind for kind in type(self).__mro__ if {"higher_concordance", "curvature"} & vars(kind).keys())
+        # A subclass with formulas of its own has not inherited the bound.
+        names = {"higher_concordance", "curvature", "residual", "loss_change"}
+        owner = next(kind for kind in type(self).__mro__ if names & vars(kind).keys())
         return vars(owner).get("higher_concordance") is not None and not self.half_line
 
     def flatness(self, bound: Array) -> Array:

@@ -58,6 +58,8 @@ def _check_definition(family: Family) -> None:
             f"{name} has |psi'''| up to {needed:.4g} times psi'' on [-10, 10], but its self_concordance is "
             f"{family.self_concordance:g}; set that class attribute to a bound that holds for every z"
         )
+    if not family.half_line:
+        _check_flatness(family, z[clear], values[:, clear])
     if family.can_be_summarised:
         _check_higher_concordance(family, z[clear], second[clear])
 
@@ -88,6 +90,24 @@ def _check_higher_concordance(family: Family, z: np.ndarray, curvature: np.ndarr
             f"{type(family).__name__} has a third, fourth or fifth derivative of up to {needed:.4g} times psi'' on "
             f"[-10, 10], but its higher_concordance is {family.higher_concordance:g}; set that class attribute to a "
             "bound that holds for every z, or to None"
+        )
+
+
+def _check_flatness(family: Family, z: np.ndarray, values: np.ndarray) -> None:
+    """Tries the inequality that defines it on each pair of points."""
+    if type(family).flatness is Family.flatness:
+        return
+    psi, mean, curvature = values[:, :, None]
+    move = z - z[:, None]
+    bounds = np.maximum(np.abs(z), np.abs(z[:, None]))
+    with on_host():
+        flatness = np.asarray(jax.vmap(family.flatness)(jnp.asarray(bounds.ravel()))).reshape(bounds.shape)
+    least_rise = mean * move + curvature * move**2 / (2 * flatness)
+    too_flat = psi.T - psi < least_rise - 1e-9 * (1 + np.abs(psi) + np.abs(psi.T))
+    if too_flat.any():
+        raise InputError(
+            f"{type(family).__name__}'s flatness is too small at a bound of {bounds[too_flat].min():.3g}; "
+            "raise it, or leave it at its default"
         )
 
 

@@ -59,7 +59,7 @@ class SavedAgent(NamedTuple):
         if not self.arrays.keys() >= set(names):
             raise self._other_kind()
         x, count, total, size = (self.arrays[one] for one in names)
-        if x.shape[:-1] != like.x.shape[:-1] or size.max() > like.capacity:
+        if x.shape[:-1] != like._x.shape[:-1] or size.max() > like.capacity:
             raise self._other_kind()
         refill = RowBuffer.refilled
         for _ in range(like.size.ndim):  # a policy may keep a stack of histories

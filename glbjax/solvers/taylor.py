@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import ArrayLike
 
+from glbjax._backend.derivatives import is_differentiated
 from glbjax.families.base import Family
 from glbjax.solvers.kernels import tensors
 from glbjax.solvers.kernels.layout import Matrices, Scalars, Vectors, dot, norm
@@ -86,7 +87,9 @@ class Taylor:
         hessian = sum(term / math.factorial(n) for n, term in enumerate(terms))
         gradient = self.gradient + sum(pull / math.factorial(n + 1) for n, pull in enumerate(pulls))
         mean_slope = self.gradient + sum(pull / math.factorial(n + 2) for n, pull in enumerate(pulls))
-        errors = self._errors(norm(move), jnp.abs(dot(move, pulls[0])))
+        # The bounds say nothing of a derivative that is taken through the prediction.
+        length = jnp.where(is_differentiated(theta), jnp.nan, norm(move))
+        errors = self._errors(length, jnp.abs(dot(move, pulls[0])))
         return Prediction(dot(mean_slope, move), gradient, jnp.asarray(hessian), errors)
 
     def _errors(self, length: Scalars, bend: Scalars) -> Errors:
