@@ -142,7 +142,10 @@ class SGLMPHERS(Policy):
 
     def update(self, problem: Problem, state: State, feedback: Feedback, key: PRNGKeyArray) -> State:
         vector = state.epoch.information(problem, feedback.arm.features)
-        gain = state.epoch.gain.add(feedback.count * jnp.outer(vector, vector))
+        added = feedback.count * jnp.outer(vector, vector)
+        # An arm outside the fit's domain, or one whose curvature overflows, adds enough to bring on a switch.
+        added = jnp.where(jnp.isfinite(added).all(), added, (1 + self.growth) * jnp.eye(problem.dim))
+        gain = state.epoch.gain.add(added)
         return State(state.history.add(feedback), state.epoch._replace(gain=gain), state.warmup)
 
     def repeats(self, problem: Problem, state: State, decision: Decision) -> Array:
