@@ -26,7 +26,8 @@ KINDS = [
     *("GLMTSL", "GLMUCB", "GLOC", "GLOCTS", "Greedy", "LinPHE", "LinTS", "OFUGLB", "OFUGLBe", "OFUL", "OFULog"),
     *("OFULogPlus", "OFULogR", "OL2M", "RSGLinCB", "SGLMPHE", "SGLMPHERS", "SupLinUCB", "TSECOLog", "UCB", "Uniform"),
 ]
-WITH_CODE_VARIANT = ["AdaOFUECOLog", "GLBOMD", "GLOC", "GLOCTS", "LinPHE", "OFULogR", "RSGLinCB", "TSECOLog"]
+# RSGLinCB has one too, but which arms that plays here follows the CPU's rounding.
+WITH_CODE_VARIANT = ["AdaOFUECOLog", "GLBOMD", "GLOC", "GLOCTS", "LinPHE", "OFULogR", "TSECOLog"]
 NEED_FIXED_ARMS = ["BetaTS", "LinPHE", "UCB"]
 
 

@@ -196,6 +196,6 @@ def test_a_ridge_lost_to_rounding_and_a_curvature_that_underflows():
     collinear = gb.envs.FixedArms(np.outer([0.7, -0.7, 0.6], [1, 1]), [0.6, 0.8], gb.families.Gaussian(1e-3), 10)
     runs = covering(collinear, gb.policies.OFUGLBe())
     assert not runs.failed_fits.any() and runs.escaped.mean() <= 0.05 and (runs.best_arm_share == 1).all()
-    # At this norm bound about one seed in 200 has a search that gives up, and which ones follows the CPU's rounding.
+    # At this norm bound a rare seed has a search that gives up, and which one follows the CPU's rounding.
     failed = covering(gb.envs.FixedArms(ARMS, [2.0, 1.0], BERNOULLI, 300), gb.policies.OFUGLB()).failed_fits
-    assert (failed > 0).mean() < 0.025 and failed.sum() < 1e-3 * 256 * 300
+    assert (failed > 0).mean() < 0.01 and failed.sum() < 1e-3 * 256 * 300

@@ -129,7 +129,8 @@ def test_refusals_also_under_jit():
         (lambda: gb.rollout(FIXED, {"a": Leaning()}, horizon=5), "one policy"),
         (lambda: gb.rollout(FIXED, Leaning(), horizon=5, index=-1), "index must be between"),
         (lambda: gb.rollout(FIXED, gb.policies.SGLMPHERS(), horizon=10**9), "jumps need float64"),
-        (lambda: gb.rollout(CHANGING, gb.policies.Greedy(), horizon=10**7), "reading all the earlier"),
+        (lambda: gb.rollout(CHANGING, gb.policies.Greedy(), horizon=2 * 10**7), "keeps a row for every one"),
+        (lambda: gb.rollout(CHANGING, gb.policies.OFUGLB(radius="curvature"), horizon=10**7), "reading all the"),
         (traced(lambda a: gb.rollout(FIXED, Leaning(), horizon=a)), "cannot be traced"),
         (traced(lambda a: gb.rollout(FIXED, Leaning(), horizon=5, seed=a)), "one whole number"),
         (traced(lambda a: gb.rollout(CHANGING, gb.policies.UCB(scale=a), horizon=5)), "stays the same"),
@@ -143,6 +144,8 @@ LARGE = """
 import warnings, jax, numpy as np, glbjax as gb
 env = gb.envs.{}(dim=5, n_arms=20, theta_norm=2.0, family=gb.families.Bernoulli())
 policy, seeds, size = gb.policies.{}(), {}, dict(horizon={}, metrics=dict(error=gb.metrics.EstimationError()))
+if isinstance(policy, gb.policies.OFUGLB):  # on so few rows its estimate is not unique, but its indices are
+    size["metrics"] = dict(error=lambda step: step.confidence_set.upper(step.arms.rows).mean())
 with warnings.catch_warnings(record=True, action="always") as caught, jax.enable_x64(True):
     for _ in range(2):
         play = jax.jit(jax.vmap(lambda index: gb.rollout(env, policy, index=index, **size))).trace(np.arange(seeds))

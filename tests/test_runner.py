@@ -263,7 +263,11 @@ NO_RIDGE = gb.policies.EVILL(ridge=0, warmup=50)
         ({"seeds": 2 * 10**9}, "GB of memory"),
         ({"env": CHANGING, "horizon": 10**6, "block_size": 10**5}, "a block of .* would need about .* GB"),
         ({"horizon": 10**9}, "1,000,000,000 rounds would be played one by one. That takes roughly 12 days"),
-        ({"env": CHANGING, "horizon": 10**7}, "reading all the earlier ones. That takes roughly 48 years"),
+        ({"env": CHANGING, "horizon": 2 * 10**7}, "keeps a row for every one of them. The limit is 10,000,000"),
+        (
+            {"env": CHANGING, "policy": gb.policies.OFUGLB(radius="curvature"), "horizon": 10**7},
+            "reading all the earlier ones. That takes roughly 16 years",
+        ),
         ({"policy": gb.policies.SGLMPHERS(), "horizon": 10**9, "jump": False}, "one by one"),
         ({"policy": gb.policies.SGLMPHERS(warmup=10**9), "horizon": 10**9}, "Shorten the warm-up"),
         ({"jump": "no"}, "jump must be true or false"),

@@ -5,7 +5,6 @@ notebook, and cannot differ from what runs.
 """
 
 import dataclasses
-import functools
 import hashlib
 import inspect
 import re
@@ -13,7 +12,6 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
-import jax
 import numpy as np
 from jax.extend import core
 
@@ -74,19 +72,6 @@ def of_program(jaxpr: Any) -> str:
         constants = getattr(jaxpr, "consts", ())
         _KNOWN[jaxpr] = digest([*constants, _of_jaxpr(getattr(jaxpr, "jaxpr", jaxpr))])
     return _KNOWN[jaxpr]
-
-
-@functools.lru_cache(maxsize=256)
-def calls_python(value: Any) -> bool:
-    """Whether a traced computation has a callback. `of_program` cannot see what a callback's closure holds."""
-    jaxpr = getattr(value, "jaxpr", value)
-    for step in jaxpr.eqns:
-        if "callback" in step.primitive.name or "debug" in step.primitive.name:
-            return True
-        parts = jax.tree.leaves(list(step.params.values()))
-        if any(calls_python(part) for part in parts if isinstance(part, core.Jaxpr | core.ClosedJaxpr)):
-            return True
-    return False
 
 
 def is_foreign(value: Any) -> bool:

@@ -57,10 +57,6 @@ class RowBuffer(History):
     def capacity(self) -> int:
         return self._count.shape[-1]
 
-    @property
-    def cost_grows(self) -> bool:
-        return self.summary is None or not self.summary.stays_accurate
-
     def add(self, feedback: Feedback, weight: ArrayLike = 1.0) -> "RowBuffer":
         kept = jnp.asarray(weight) != 0
         return self._with_row(feedback.arm.features, weight * feedback.count, weight * feedback.reward, kept)

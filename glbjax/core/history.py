@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from glbjax._backend.batching import block_max
+from glbjax._backend.jaxprs import every_row
 from glbjax.core.arms import ArmSet
 from glbjax.core.records import Feedback
 from glbjax.core.sets import SublevelSet
@@ -61,11 +62,6 @@ class History(eqx.Module):
         """The feedbacks that it has room for, if it keeps a row for each; None if its size does not depend on them."""
         return None
 
-    @property
-    def cost_grows(self) -> bool:
-        """Whether a fit takes longer the more feedbacks there have been."""
-        return self.capacity is not None
-
     def sum(self, problem: AnyProblem, fn: Callable[[Array, Array, Array], T]) -> T:
         """The sum over the rows of `fn(x, count, reward_sum)`, which may return any pytree of arrays."""
         rows = self.rows(problem)
@@ -85,7 +81,7 @@ class History(eqx.Module):
 
         if rows.size is None:
             return part(rows)
-        return sum_chunks(part, rows, block_max(rows.size))
+        return sum_chunks(part, rows, block_max(every_row(rows.size)))
 
     def loss(self, problem: AnyProblem, theta: Float[Array, " dim"], *, ridge: ArrayLike = 0.0) -> Array:
         """What `fit` minimises: Σ (count·psi(x·theta) - reward_sum·x·theta) / g + ridge·‖theta‖²/2."""
@@ -166,7 +162,7 @@ class History(eqx.Module):
             return row_noise(some.x, variance, jax.random.key_data(key)[-2:], first)
 
         rows = self.rows(problem)
-        total = part(rows, 0) if rows.size is None else fold_chunks(part, rows, block_max(rows.size))
+        total = part(rows, 0) if rows.size is None else fold_chunks(part, rows, block_max(every_row(rows.size)))
         return total / problem.family.dispersion
 
     def fitted_noise(self, problem: AnyProblem, theta: Array, key: PRNGKeyArray) -> Float[Array, " dim"]:

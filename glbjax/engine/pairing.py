@@ -11,7 +11,8 @@ import numpy as np
 
 from glbjax._backend import machine
 from glbjax._backend.compiling import tracing
-from glbjax._backend.digests import calls_python, of_program
+from glbjax._backend.digests import of_program
+from glbjax._backend.jaxprs import calls_python
 from glbjax._backend.precision import numerics
 from glbjax.core.environment import Environment
 from glbjax.core.metric import Metric
@@ -83,7 +84,7 @@ class Pairing:
         self._carry, records = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), outline.out_info)
         self.shapes = {name: values.shape[1:] for name, values in records.readings.items()}
         self.dtypes = {name: values.dtype for name, values in records.readings.items()}
-        check_rows(self._carry.state, policy, self.plan, self.prepared.steps)
+        check_rows(self._carry.state, policy, self.plan, self.prepared.steps, lambda: outline.jaxpr)
         self.keeps_rows = bool(row_buffers(self._carry.state, self.plan))
         self._choose_sizes(2 * _bytes(self._carry) + 2 * _bytes(records))
 

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import equinox as eqx
@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from glbjax._backend.compiling import program, tracing
+from glbjax._backend.jaxprs import reads_every_row
 from glbjax._backend.precision import at_once, numerics
 from glbjax.core.arms import Arm, ArmSet
 from glbjax.core.environment import Environment
@@ -81,14 +82,14 @@ def row_buffers(state: Any, plan: Plan) -> list[History]:
     return [history for history in histories if history.capacity is not None and history.capacity >= room]
 
 
-def check_rows(state: Any, policy: Policy, plan: Plan, steps: float) -> None:
-    """Refuses a run of this many steps if it is too long for the rows that the state keeps."""
-    buffers = row_buffers(state, plan)
-    # A policy that repeats its decisions reads its rows only when it makes a new one.
-    if not buffers or (policy.repeats_decisions and not plan.jumps):
+def check_rows(state: Any, policy: Policy, plan: Plan, steps: float, trace: Callable[[], Any]) -> None:
+    """Refuses a run of this many steps if it is too long for the rows that the state keeps. `trace` gives its code."""
+    if steps <= limits.ROWS or not row_buffers(state, plan):
+        return
+    if policy.repeats_decisions and not plan.jumps:  # it reads its rows only when it makes a new decision
         return
     advice = "Fixed, finite arms cost the same in every round"
-    if any(buffer.cost_grows for buffer in buffers):
+    if reads_every_row(trace()):
         limits.check_length(steps, advice, reads_rows=True)
     limits.check_room(steps, advice)
 

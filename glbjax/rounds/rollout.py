@@ -92,7 +92,8 @@ def _play(inputs: _Inputs, plan: Plan) -> Rollout:
     run = run_of(inputs.setup, plan, inputs.seed, inputs.index)
     carry = run.start()
     if not plan.jumps:
-        check_rows(carry.state, run.policy, plan, plan.horizon)
+        trace = jax.make_jaxpr(lambda: _by_rounds(run, carry, inputs.rounds))
+        check_rows(carry.state, run.policy, plan, plan.horizon, trace)
     play = _by_jumps if plan.jumps else _by_rounds
     carry, curves = play(run, carry, inputs.rounds)
     return Rollout(

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
+from glbjax._backend.jaxprs import every_row
 from glbjax.families.base import Family
 from glbjax.solvers import taylor
 from glbjax.solvers.kernels.layout import Matrices, Scalars, Vectors, dot, norm
@@ -27,10 +28,13 @@ class Loss:
 
     def __init__(self, family: Family, rows: Rows, summary: Summary | None, ridge: ArrayLike, seeds: int) -> None:
         self.family = family
-        self.likelihood = Likelihood(family, rows, seeds)
         self.taylor = None
         if summary is not None and taylor.suits(summary, family):
             self.taylor = taylor.Taylor(summary, family, ridge, seeds)
+        is_spared = self.taylor is not None and self.taylor.summary.stays_accurate
+        if rows.size is not None and not is_spared:
+            rows = rows._replace(size=every_row(rows.size))
+        self.likelihood = Likelihood(family, rows, seeds)
 
     def derivatives(self, theta: Vectors, wanted: Array, allowed: ArrayLike) -> tuple[Vectors, Matrices, Errors | None]:
         """The gradient, to within `allowed` standard errors, and a Hessian to steer by."""

@@ -31,6 +31,9 @@ from glbjax.solvers.summary import Summary
 ITERATION_LIMIT = 100
 """The most iterations that one arm is given."""
 
+_PATIENCE = 25
+"""After this many iterations an arm starts again, cautiously."""
+
 _SUMMARY_LIMIT = 20
 """The most iterations that one arm is given on a summary."""
 
@@ -168,7 +171,9 @@ class _Search:
         x = jnp.where(current[:, None], geometry.arms, 0).sum(axis=0)
         arm_norm = norm(x)
         x = x / arm_norm
-        point = optax.tree.where(stay, state.point, self.outlook.start(current))
+        stuck = stay & (state.age == _PATIENCE)
+        start = self.outlook.start(current, cautious=stuck)
+        point = optax.tree.where(stay & ~stuck, state.point, start)
         age = jnp.where(stay, state.age, 0) + 1
 
         # Expand the constraints at the iterate. `normal` and `room` belong to their sum, weighted by the duals.

@@ -16,6 +16,7 @@ from glbjax.solvers.kernels.layout import PerArm, dot, for_each_arm, norm, once
 
 _BALL_WEIGHTS = (0.05, 1.0, 5.0, 25.0)
 _FIRST_SLACK = 0.02
+_CAUTIOUS_SLACK = 0.3
 
 
 class Outlook(NamedTuple):
@@ -28,11 +29,15 @@ class Outlook(NamedTuple):
     duals: Float[Array, "arms 2 seeds"]
     """The model's Lagrange multipliers there, for the arm's unit vector."""
 
-    def start(self, current: Array) -> Iterate:
-        """The first iterate for the arm that `current`, of shape (arms, seeds), marks."""
+    def start(self, current: Array, cautious: Array) -> Iterate:
+        """The first iterate for the arm that `current`, of shape (arms, seeds), marks.
+
+        The seeds marked in `cautious` trust the model less, which is slower where the model is good.
+        """
         move = jnp.where(current[:, None], self.moves, 0).sum(axis=0)
         dual = jnp.where(current[:, None], self.duals, 0).sum(axis=0)
-        return Iterate(move, _FIRST_SLACK * dual.min(axis=0) / dual, dual)
+        slack = jnp.where(cautious, _CAUTIOUS_SLACK, _FIRST_SLACK * dual.min(axis=0) / dual)
+        return Iterate(move, slack, jnp.where(cautious, dual.max(axis=0), dual))
 
 
 def _with_weight(geometry: Geometry, weight: Array) -> Outlook:
