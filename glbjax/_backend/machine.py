@@ -36,8 +36,9 @@ class Hardware(NamedTuple):
             # A GPU needs thousands of seeds to be busy.
             return 1024 if keeps_rows else _power_of_two(2**23 / entries, least=64, most=32_768)
         if keeps_rows:
-            # Narrow blocks are nearly as fast once the features are many, and there the rows take more memory.
-            return 32 if dim <= 8 else 16
+            # With more features the rows are read more often, a seed at a time, so a wider block would gain little.
+            few_features = 3 if uneven_work else 8
+            return 32 if dim <= few_features else 16
         if arms_change:
             return 32
         # On a CPU the solver's operands should stay near the cache.

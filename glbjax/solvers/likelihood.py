@@ -65,8 +65,10 @@ class Likelihood:
         """The loss at base + move less that at base, and the gradient and the Hessian there, in one pass."""
 
         def terms(part: Part) -> tuple[Scalars, Vectors, Matrices]:
-            residuals, weights = _slopes(part, base + move)
-            return part.sum(_changes(part, base, move)), part.combination(residuals), part.gram(weights)
+            z = _natural(part, base)
+            shift = _move(part, move)
+            residuals, weights = part.slopes(z + shift)
+            return part.sum(part.loss_change(z, shift)), part.combination(residuals), part.gram(weights)
 
         return self._sum(terms)
 

@@ -16,6 +16,8 @@ from glbjax.solvers.taylor import Errors
 
 STEERS = 0.25
 """A Hessian with up to this relative error will do to steer by: a damped Newton step still lowers the loss."""
+_GUIDES = 1.0
+"""The same for the optimistic search. Its bounds allow for any error, but a larger one would make them useless."""
 
 
 class Loss:
@@ -70,7 +72,7 @@ class Loss:
         start = self.taylor.at(base)
         end = self.taylor.at(base + move)
         errors = end.errors._replace(value=start.errors.value + end.errors.value)
-        accurate = (errors.value < allowed) & (errors.hessian <= STEERS)
+        accurate = (errors.value < allowed) & (errors.hessian <= _GUIDES)
         predicted = (end.value - start.value, end.gradient, end.hessian, errors)
         read = self.likelihood.only(wanted & ~accurate).expansion(base, move)
         no_errors = jax.tree.map(jnp.zeros_like, errors)

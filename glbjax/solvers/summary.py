@@ -156,6 +156,8 @@ def _summed_again(summary: Summary, buffer: Buffer) -> Summary:
         return chunk.combination(residual), chunk.gram(weight), third, fourth
 
     gradient, hessian, third, fourth = jax.tree.map(lambda sums: jnp.moveaxis(sums, -1, 0), buffer.fold(terms))
+    # Were it the same in every turn of the loop around this, XLA would find its eigenvalues in every round.
+    gram = jnp.where(buffer.sizes[:, None, None] > 0, summary.gram.value, 0)
     # A lower order is accurate only nearer to its anchor.
     growth = buffer.sizes // (4 if summary.stays_accurate else 32)
     return summary._replace(
@@ -165,7 +167,7 @@ def _summed_again(summary: Summary, buffer: Buffer) -> Summary:
         third=third,
         fourth=fourth,
         floor=_floor(hessian),
-        gram_floor=_floor(summary.gram.value),
+        gram_floor=_floor(gram),
         due=buffer.sizes + jnp.maximum(growth, _LEAST_GROWTH),
     )
 
