@@ -78,7 +78,7 @@ def test_the_program_for_a_gpu_stays_on_it_and_keeps_full_precision(kind):
 def test_programs_that_are_let_go_are_freed_and_can_be_built_again(monkeypatch):
     monkeypatch.setattr("glbjax.engine.programs._ROOM", 2 * memory_maps(compiler_options("cpu")))
     programs, device, env = Programs(), jax.devices("cpu")[0], example_environments(40)["FixedArms/Gaussian"]
-    pairings = [Pairing(env, Leaning(), Settings(horizon, 0, "float32", 2), programs=programs) for horizon in (3, 4, 5)]
+    pairings = [Pairing(env, Leaning(), Settings(3, 0, "float32", width), programs=programs) for width in (2, 3, 4)]
     pairings[0].compile(device)
     code = weakref.ref(next(iter(programs.compiled.values())).advance)
     assert all(pairing.compile(device) for pairing in pairings[1:]) and len(programs.compiled) == 2

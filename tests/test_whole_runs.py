@@ -56,8 +56,8 @@ def check_fits(model, run, precision, delay=0):
 @pytest.mark.parametrize(
     ("name", "dim", "precision"),
     [
-        *((name, 3, "float32") for name in NAMES if name != "Gaussian"),
-        slow("Gaussian", 3, "float32"),
+        ("shifted half way", 3, "float32"),
+        *(slow(name, 3, "float32") for name in NAMES if name != "shifted half way"),
         *(slow(name, 3, "float64") for name in NAMES),
         *(slow(name, dim, "float32") for name in ("Bernoulli", "shifted half way") for dim in (10, 14, 34, 44)),
         slow("Gaussian", 44, "float32"),
@@ -99,8 +99,8 @@ def exact_indices(hard, x, y, offered, threshold, start):
 @pytest.mark.parametrize(
     ("name", "dim", "kind"),
     [
-        *((name, 2, "OFUGLB") for name in NAMES if name not in ("Poisson", "Gaussian")),
-        *(slow(name, 2, "OFUGLB") for name in ("Poisson", "Gaussian")),
+        ("Bernoulli", 2, "OFUGLB"),
+        *(slow(name, 2, "OFUGLB") for name in NAMES if name != "Bernoulli"),
         *(slow(name, 5, "OFUGLB") for name in NAMES),
         slow("Bernoulli", 2, "OFULogPlus"),
     ],
