@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import weakref
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from helpers import Leaning, final, many_keys
 
 import glbjax as gb
 from glbjax._backend import keys
-from glbjax._backend.compiling import compiler_options, memory_maps, program
+from glbjax._backend.compiling import program
 from glbjax._backend.precision import numerics
 from glbjax.engine.pairing import Pairing
 from glbjax.engine.programs import Programs
@@ -76,13 +77,29 @@ def test_the_program_for_a_gpu_stays_on_it_and_keeps_full_precision(kind):
 
 
 def test_programs_that_are_let_go_are_freed_and_can_be_built_again(monkeypatch):
-    monkeypatch.setattr("glbjax.engine.programs._ROOM", 2 * memory_maps(compiler_options("cpu")))
+    monkeypatch.setattr("glbjax._backend.executable.memory_maps", lambda _: 7000)  # room for two pairs of programs
     programs, device, env = Programs(), jax.devices("cpu")[0], example_environments(40)["FixedArms/Gaussian"]
     pairings = [Pairing(env, Leaning(), Settings(3, 0, "float32", width), programs=programs) for width in (2, 3, 4)]
     pairings[0].compile(device)
     code = weakref.ref(next(iter(programs.compiled.values())).advance)
     assert all(pairing.compile(device) for pairing in pairings[1:]) and len(programs.compiled) == 2
     assert code() is None and not pairings[2].compile(device) and pairings[0].compile(device)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's list of memory maps")
+@pytest.mark.parametrize("policy", [gb.policies.SGLMPHE(), gb.policies.EMK()])
+def test_a_large_program_holds_about_the_memory_maps_that_it_is_counted_for(policy):
+    def held():
+        gc.collect()
+        return len(Path("/proc/self/maps").read_bytes().splitlines())
+
+    env = gb.envs.ChangingArms(dim=10, n_arms=10, theta_norm=2.0, family=gb.families.Bernoulli())
+    programs = Programs()
+    Pairing(env, policy, Settings(600, 0, "float32", 2), programs=programs).compile(jax.devices("cpu")[0])
+    counted, before = programs.compiled.currsize, held()
+    programs.forget()
+    assert 0.4 * counted < before - held() < 1.4 * counted
 
 
 def test_a_run_keeps_its_barriers_and_its_sums_away_from_the_faulty_library():

@@ -10,8 +10,9 @@ import jax
 
 from glbjax._backend import machine
 
-MOST_MAPS = 600
-"""About the most memory maps that one compiled program holds."""
+MOST_MAPS = 1200
+"""About the most memory maps that the programs of a built-in pairing hold."""
+_LINES_FOR_A_MAP = 10  # measured on CPUs: 7 to 37, with either kind of emitter
 
 SUMS_OPTION = "xla_cpu_experimental_ynn_fusion_type"
 _OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
@@ -56,9 +57,9 @@ def compiler_options(platform: str, optimised: bool = True, newer_emitters: bool
     return {name: value for name, value in wanted.items() if _known(name, value)}
 
 
-def memory_maps(options: dict[str, Any]) -> int:
-    """About how many memory maps a program holds that was compiled with these options."""
-    return 200 if _OLDER_EMITTERS.keys() <= options.keys() else MOST_MAPS
+def memory_maps(lowered_text: str) -> int:
+    """About how many memory maps a program holds once it is compiled."""
+    return lowered_text.count("\n") // _LINES_FOR_A_MAP
 
 
 @contextlib.contextmanager

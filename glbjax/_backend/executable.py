@@ -36,9 +36,10 @@ class Executable:
         self, lowered: Any, precision: str, device: Any, optimised: bool = True, draws_much: bool = False
     ) -> None:
         options = compiler_options(device.platform, optimised, newer_emitters=draws_much)
-        self.maps = memory_maps(options)
+        text = lowered.as_text()
+        self.maps = memory_maps(text)
         self._precision = precision
-        self._calls_lapack = bool(_BATCHED_LAPACK.search(lowered.as_text()))
+        self._calls_lapack = bool(_BATCHED_LAPACK.search(text))
         with numerics(precision):
             self._compiled = lowered.compile(options)
 

@@ -24,7 +24,7 @@ T = TypeVar("T")
 # Linux gives a process 65,530 memory maps, and XLA aborts past them. So the programs used longest ago are let go.
 _ROOM = 30_000
 KEPT = _ROOM // MOST_MAPS
-"""At least this many programs stay compiled."""
+"""About the fewest pairings whose programs stay compiled."""
 
 
 def _map_seeds(fn: Callable[[Run, Any], T], setup: Setup, plan: Plan, seed: Any, indices: Array, carry: Any) -> T:
@@ -42,6 +42,11 @@ class Built(NamedTuple):
     """Takes (setup, seed, indices), and gives the carry before round 1."""
     advance: Executable
     """Also takes a carry, which it uses up, and the edges of `Run.advance`."""
+
+
+def _room_for(built: Built) -> int:
+    """A cache refuses what is larger than itself, so a huge program counts as filling it."""
+    return min(built.start.maps + built.advance.maps, _ROOM)
 
 
 class Programs:
@@ -91,7 +96,7 @@ class Programs:
             return built, time.perf_counter() - began
 
     def forget(self) -> None:
-        self.compiled: MutableMapping[Any, Built] = cachetools.LRUCache(_ROOM, lambda built: built.advance.maps)
+        self.compiled: MutableMapping[Any, Built] = cachetools.LRUCache(_ROOM, _room_for)
 
     def build(self, precision: str, plan: Plan, arguments: tuple[Any, ...], carry: Carry, device: Any) -> Built:
         """The two programs of a block, given their `arguments` (setup, seed, indices) and one seed's carry."""
