@@ -18,6 +18,8 @@ STEERS = 0.25
 """A Hessian with up to this relative error will do to steer by: a damped Newton step still lowers the loss."""
 _GUIDES = 1.0
 """The same for the optimistic search. Its bounds allow for any error, but a larger one would make them useless."""
+_GRADIENT_PASS_FROM = 9
+"""With fewer features a Hessian adds little to a pass, so a pass for the gradient alone is not worth compiling."""
 
 
 class Loss:
@@ -45,9 +47,12 @@ class Loss:
         _, gradient, hessian, errors = self.taylor.at(theta)
         has_hessian = errors.hessian <= STEERS
         has_gradient = has_hessian & (errors.gradient <= allowed)
-        gradient_alone = self.likelihood.only(wanted & has_hessian & ~has_gradient).gradient(theta)
+        if len(theta) < _GRADIENT_PASS_FROM:
+            has_hessian = has_gradient
         read_gradient, read_hessian = self.likelihood.only(wanted & ~has_hessian).derivatives(theta)
-        read_gradient = jnp.where(has_hessian, gradient_alone, read_gradient)
+        if len(theta) >= _GRADIENT_PASS_FROM:
+            gradient_alone = self.likelihood.only(wanted & has_hessian & ~has_gradient).gradient(theta)
+            read_gradient = jnp.where(has_hessian, gradient_alone, read_gradient)
         errors = Errors(
             value=jnp.zeros_like(errors.value),
             gradient=jnp.where(has_gradient, errors.gradient, 0),

@@ -16,7 +16,7 @@ from glbjax.solvers.kernels.linalg import UNROLL_LIMIT
 
 T = TypeVar("T")
 
-CHUNK = 256
+CHUNK = 512
 """A row buffer is read this many rows at a time, and its capacity is a multiple of it."""
 
 _OUTER_PRODUCT_LIMIT = 2**22
