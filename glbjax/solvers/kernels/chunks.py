@@ -18,7 +18,7 @@ from glbjax.solvers.kernels.rows import CHUNK, Rows, short_sum
 T = TypeVar("T")
 
 _LANES = 16
-"""The SIMD lanes: a chunk's sums run over this many rows side by side. XLA's sums are far slower past 32 terms a lane."""
+"""The SIMD lanes: a chunk's sums run over this many rows side by side. Past 32 terms a lane, XLA is far slower."""
 
 
 def _cut(array: Array, first: Array, seed: Array | None) -> Array:
