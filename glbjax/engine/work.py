@@ -27,6 +27,11 @@ class Portion(NamedTuple):
         size = self.pairing.portion_size
         return min(size, self.pairing.seeds - self.number * size)
 
+    def indices(self) -> np.ndarray:
+        """Its seeds. The padding repeats those that are wanted, so that the block waits for no other seed's solves."""
+        indices = self.pairing.indices(self.number)
+        return np.resize(indices[: self.wanted_seeds], len(indices))
+
 
 def portions_of(pairing: Pairing) -> list[Portion]:
     return [Portion(pairing, number) for number in range(math.ceil(pairing.seeds / pairing.portion_size))]
@@ -71,15 +76,20 @@ class Block(NamedTuple):
         """Yields the rounds that each segment has played, summed over the portions, and returns each one's results."""
         count = len(self.portions)
         size = self.first.portion_size
-        indices = np.concatenate([self.first.indices(portion.number) for portion in self._padded()])
+        indices = np.concatenate([portion.indices() for portion in self._padded()])
         whole = yield from collecting.play(self.merged(), indices, device, count)
 
-        def share(values: np.ndarray, place: int) -> np.ndarray:
-            if values.ndim == 0:  # a time
+        def share(name: str, place: int) -> np.ndarray:
+            values = whole[name]
+            wanted = self.portions[place].wanted_seeds
+            if name == "seconds":
+                return values / count * wanted / size
+            if name == "compile_seconds":
                 return values / count
-            return values[place * size : (place + 1) * size]
+            # A view would keep the padding in memory.
+            return values[place * size : place * size + wanted].copy()
 
-        return [{name: share(values, place) for name, values in whole.items()} for place in range(count)]
+        return [{name: share(name, place) for name in whole} for place in range(count)]
 
 
 def _leaves(pairing: Pairing) -> list[Any]:

@@ -33,7 +33,7 @@ from glbjax.results import assembly
 from glbjax.results.assembly import Layout, MetricLayout, PairingLayout
 from glbjax.results.folder import Folder
 from glbjax.results.provenance import describe, provenance
-from glbjax.results.store import MemoryStore, Store
+from glbjax.results.store import MemoryStore, Store, seeds_in
 from glbjax.results.workspace import WHOLE, Shard, Workspace
 from glbjax.rounds.recorded import recorded_rounds
 
@@ -246,12 +246,15 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         return [trial for tuning in self.tunings.values() for trial in tuning.trials.values()]
 
     def missing(self, pairings: Iterable[Pairing], shard: Shard = WHOLE) -> list[Portion]:
-        """The shard's portions that are not stored, or are damaged. They are dealt out whether stored or not."""
+        """The shard's portions that are absent, damaged or too short. They are dealt out whether stored or not."""
         distinct = {pairing.key: pairing for pairing in pairings}.values()
         portions = itertools.chain.from_iterable(portions_of(pairing) for pairing in distinct)
         number, count = shard
         own = itertools.islice(portions, number, None, count)
-        return [portion for portion in own if self.store.read(portion.pairing.key, portion.number) is None]
+        return [portion for portion in own if not self._is_stored(portion)]
+
+    def _is_stored(self, portion: Portion) -> bool:
+        return seeds_in(self.store.read(portion.pairing.key, portion.number)) >= portion.wanted_seeds
 
     def _play(self, pairings: Iterable[Pairing], shard: Shard, progress: bool | None) -> None:
         portions = self.missing(pairings, shard)

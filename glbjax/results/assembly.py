@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, NotRequired, TypedDict
 import numpy as np
 import xarray as xr
 
-from glbjax.results.store import Store
+from glbjax.results.store import Store, seeds_in
 from glbjax.rounds.failures import Failure
 
 _PAIR = ("environment", "policy")
@@ -147,9 +147,10 @@ def assemble(layout: Layout, store: Store) -> xr.Dataset:
         portion = None if key is None else store.read(key, number)
         if portion is None:
             continue
+        wanted = min(seeds.stop - seeds.start, seeds_in(portion))
+        seeds = slice(seeds.start, seeds.start + wanted)
         missing[(*pairing, seeds)] = False
-        wanted = seeds.stop - seeds.start  # the rest are padding
-        whole["seconds"][pairing] += portion["seconds"] * wanted / len(portion["refits"])
+        whole["seconds"][pairing] += portion["seconds"] * wanted / seeds_in(portion)
         whole["compile_seconds"][pairing] = max(whole["compile_seconds"][pairing], portion["compile_seconds"])
         for name, values in portion.items():
             if values.ndim > 0:

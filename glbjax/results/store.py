@@ -9,7 +9,12 @@ import numpy as np
 from glbjax.results import files
 
 Arrays = dict[str, np.ndarray]
-"""The Dataset's variables for one portion. Those with a seed axis lead with it, and include the padding."""
+"""The Dataset's variables for one portion. Those with a seed axis lead with it."""
+
+
+def seeds_in(arrays: Arrays | None) -> int:
+    """How many seeds a portion holds, which may be more or fewer than a later run wants; 0 if it is absent."""
+    return 0 if arrays is None else len(arrays["refits"])
 
 
 class MemoryStore:

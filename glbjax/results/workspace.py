@@ -11,8 +11,8 @@ import xarray as xr
 
 from glbjax.errors import InputError
 from glbjax.results import files, folder
-from glbjax.results.assembly import Layout, PairingLayout, assemble, places
-from glbjax.results.store import DiskStore
+from glbjax.results.assembly import Layout, PairingLayout, Place, assemble, places
+from glbjax.results.store import DiskStore, seeds_in
 
 Shard = tuple[int, int]
 """A number from 0, and how many there are."""
@@ -133,7 +133,12 @@ class Workspace:
     def _lacks_blocks(self, old: Layout) -> bool:
         """Whether the finished Dataset is the only copy of some results."""
         sound = folder.is_sound(self.path, folder.read_manifest(self.path))
-        return sound and not all(key and self.store.read(key, number) for _, _, key, number in places(old))
+        return sound and not all(self._holds(place) for place in places(old))
+
+    def _holds(self, place: Place) -> bool:
+        if place.key is None:
+            return False
+        return seeds_in(self.store.read(place.key, place.number)) >= place.seeds.stop - place.seeds.start
 
     def _set_aside(self, old: Layout | None) -> None:
         """Copies the results, finished or not, into a results folder of their own."""

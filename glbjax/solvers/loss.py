@@ -49,8 +49,9 @@ class Loss:
         has_gradient = has_hessian & (errors.gradient <= allowed)
         if len(theta) < _GRADIENT_PASS_FROM:
             has_hessian = has_gradient
-        read_gradient, read_hessian = self.likelihood.only(wanted & ~has_hessian).derivatives(theta)
-        if len(theta) >= _GRADIENT_PASS_FROM:
+            read_gradient, read_hessian = self.likelihood.only(wanted & ~has_hessian).derivatives(theta)
+        else:
+            read_gradient, read_hessian = self.likelihood.only(wanted & ~has_hessian).derivatives(theta)
             gradient_alone = self.likelihood.only(wanted & has_hessian & ~has_gradient).gradient(theta)
             read_gradient = jnp.where(has_hessian, gradient_alone, read_gradient)
         errors = Errors(
