@@ -106,7 +106,7 @@ def test_a_run_keeps_its_barriers_and_its_sums_away_from_the_faulty_library():
     env, device = example_environments(40)["FixedArms/Gaussian"], jax.devices("cpu")[0]
     with jax.default_device(device):
         pairing = Pairing(env, gb.policies.Greedy(), Settings(40, 0, "float32", 4096), programs=Programs())
-        text = pairing._built(device)[0].advance._compiled.as_text()
+        text = pairing._built(device)[0].advance.compiled.as_text()
     assert "opt-barrier" in text and "ynn_fusion" not in text
 
 

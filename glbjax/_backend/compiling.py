@@ -3,12 +3,12 @@
 import contextlib
 import functools
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any
 
 import jax
 
-from glbjax._backend import machine
+from glbjax._backend import digests, machine
 
 MOST_MAPS = 1200
 """About the most memory maps that the programs of a built-in pairing hold."""
@@ -63,17 +63,28 @@ def memory_maps(lowered_text: str) -> int:
 
 
 @contextlib.contextmanager
-def tracing() -> Iterator[None]:
-    """For tracing code that will be compiled with `compiler_options`."""
+def tracing(platform: str | None = None) -> Iterator[None]:
+    """For tracing code that will be compiled with `compiler_options` for a platform, by default this machine's."""
     # The garbage collector finds next to nothing here, and would take a quarter of the time.
     collecting = gc.isenabled()
     gc.disable()
     try:
-        with keeps_barriers(True):
+        with keeps_barriers(True), machine.traced_for(platform or machine.local_platform()):
             yield
     finally:
         if collecting:
             gc.enable()
+
+
+def compiled_once(traced: Any, cache: MutableMapping[Any, Any], optimised: bool = True) -> Any:
+    """What `jax.jit(...).trace` gave, compiled for this machine, unless the cache holds the same computation."""
+    options = compiler_options(machine.local_platform(), optimised)
+    if traced.jaxpr.effects:  # no digest can tell two callbacks apart
+        return traced.lower().compile(options)
+    key = (digests.of_program(traced.jaxpr), traced.in_tree, traced.out_tree, machine.devices()[0])
+    if key not in cache:
+        cache[key] = traced.lower().compile(options)
+    return cache[key]
 
 
 def program(fn: Callable[..., Any], optimised: bool = True, **keywords: Any) -> Callable[..., Any]:

@@ -13,7 +13,8 @@ from glbjax._backend.compiling import compiler_options, memory_maps
 from glbjax._backend.precision import numerics
 
 # A batched LAPACK call spreads its matrices over XLA's thread pool and waits for them, often on a thread of that same
-# pool. With such a call on every thread the process hangs for good (jaxlib 0.10.2), so these programs take turns.
+# pool. With such a call on every thread the process hangs for good, so these programs take turns.
+_HANGS = jax.__version_info__ < (0, 12, 2)
 _LAPACK_TURNS = threading.BoundedSemaphore(max(1, machine.cores() // 2))
 _BATCHED_LAPACK = re.compile(r"@lapack_.* : \(tensor<\d+x\d+x\d")
 
@@ -29,6 +30,7 @@ class Executable:
         draws_much: Whether random draws are most of its work.
 
     Attributes:
+        compiled: The program itself.
         maps: About how many of the process's memory maps it holds.
     """
 
@@ -39,13 +41,13 @@ class Executable:
         text = lowered.as_text()
         self.maps = memory_maps(text)
         self._precision = precision
-        self._calls_lapack = bool(_BATCHED_LAPACK.search(text))
+        self._takes_turns = _HANGS and bool(_BATCHED_LAPACK.search(text))
         with numerics(precision):
-            self._compiled = lowered.compile(options)
+            self.compiled = lowered.compile(options)
 
     def __call__(self, *arguments: Any) -> tuple[Any, float]:
-        turn = _LAPACK_TURNS if self._calls_lapack else contextlib.nullcontext()
+        turn = _LAPACK_TURNS if self._takes_turns else contextlib.nullcontext()
         with numerics(self._precision), turn:
             began = time.perf_counter()
-            results = jax.block_until_ready(self._compiled(*arguments))
+            results = jax.block_until_ready(self.compiled(*arguments))
             return results, time.perf_counter() - began

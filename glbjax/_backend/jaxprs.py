@@ -37,3 +37,10 @@ def every_row(size: Array) -> Array:
 def reads_every_row(traced: Any) -> bool:
     """Whether it holds the mark of `every_row`."""
     return any(operation.params.get("name") == _EVERY_ROW for operation in _operations(traced, set()))
+
+
+@functools.lru_cache(maxsize=256)
+def value_sizes(traced: Any) -> frozenset[int]:
+    """The bytes of each array that it computes, whether or not XLA will write that to memory."""
+    results = (variable.aval for operation in _operations(traced, set()) for variable in operation.outvars)
+    return frozenset(result.size * result.dtype.itemsize for result in results if hasattr(result, "dtype"))

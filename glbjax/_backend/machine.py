@@ -8,7 +8,11 @@ from typing import Any, NamedTuple
 import jax
 import psutil
 
+from glbjax._backend import container
 from glbjax.errors import InputError
+
+CPU = "cpu"
+GPU = "gpu"
 
 
 def devices() -> list[Any]:
@@ -19,8 +23,17 @@ def devices() -> list[Any]:
     return [chosen]
 
 
-def platform() -> str:
+def local_platform() -> str:
     return str(devices()[0].platform)
+
+
+traced_for = jax.make_user_context(None)
+"""The platform that will run the code being traced, if that is set. JAX's caches of traces tell platforms apart."""
+
+
+def platform() -> str:
+    """The platform to write code for. On a cluster it is the workers', and may not be this machine's."""
+    return traced_for.value or local_platform()
 
 
 class Hardware(NamedTuple):
@@ -29,12 +42,24 @@ class Hardware(NamedTuple):
     platform: str
     name: str
 
-    def block_size(self, n_arms: int, dim: int, keeps_rows: bool, uneven_work: bool, arms_change: bool) -> int:
-        """Seeds per block. Bits depend on it, so it follows the problem and the kind of device, and nothing else."""
+    @property
+    def is_accelerator(self) -> bool:
+        """Whether it takes thousands of seeds to keep it busy, so that a narrower block would be no faster."""
+        return self.platform != "cpu"
+
+    def block_size(
+        self, n_arms: int, dim: int, keeps_rows: bool, uneven_work: bool, arms_change: bool, shared: bool = False
+    ) -> int:
+        """Seeds per block. Bits depend on it, so it follows the problem and the kind of device, and nothing else.
+
+        `shared` says that the points of a sweep share a block.
+        """
         entries = n_arms * dim + dim**2
-        if self.platform != "cpu":
-            # A GPU needs thousands of seeds to be busy.
-            return 1024 if keeps_rows else _power_of_two(2**23 / entries, least=64, most=32_768)
+        if self.is_accelerator:
+            # One pairing usually has a few thousand seeds, and a whole sweep many more.
+            if keeps_rows:
+                return _power_of_two(2**23 / entries, least=64, most=4096 if shared else 1024)
+            return _power_of_two(2**23 / entries, least=64, most=32_768 if shared else 4096)
         if keeps_rows:
             # With more features the rows are read more often, a seed at a time, so a wider block would gain little.
             few_features = 3 if uneven_work else 8
@@ -47,14 +72,9 @@ class Hardware(NamedTuple):
         return _power_of_two(2**17 / entries, least, most)
 
     @property
-    def rounds_a_second(self) -> float:
-        """Roughly how many seed-rounds one worker plays in a second on fixed arms."""
-        return 1e6 if self.platform == "cpu" else 1e8
-
-    @property
     def portion_size(self) -> int:
         """The seeds that one point of a sweep has in a block that the points share."""
-        return 8 if self.platform == "cpu" else 64
+        return 64 if self.is_accelerator else 8
 
 
 def _power_of_two(size: float, least: int, most: int) -> int:
@@ -62,17 +82,21 @@ def _power_of_two(size: float, least: int, most: int) -> int:
 
 
 def hardware() -> Hardware:
-    if platform() == "cpu":
+    if local_platform() == "cpu":
         return Hardware("cpu", f"cpu ({architecture()})")
-    return Hardware(platform(), devices()[0].device_kind)
+    return Hardware(local_platform(), devices()[0].device_kind)
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Those that the process may run on, or fewer if it has a quota of time."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min(allowed, container.cpu_quota()))
 
 
 def host_memory() -> int:
-    return psutil.virtual_memory().available
+    """The bytes that are free on the machine, and within the process's own limit."""
+    within_limit = container.memory_limit() - psutil.Process().memory_info().rss
+    return int(max(0, min(psutil.virtual_memory().available, within_limit)))
 
 
 def _device_memory(device: Any) -> int:
@@ -89,14 +113,18 @@ def require(needed: int, subject: str, advice: str = "", available: int | None =
     raise InputError(f"{message}; {advice}" if advice else message)
 
 
-def workers(block_bytes: int, result_bytes: int, subject: str) -> list[Any]:
-    """The device of each worker thread: one for each GPU, or one for each core, as far as memory allows."""
+def workers(block_bytes: int, result_bytes: int, subject: str, wanted: int | None = None) -> list[Any]:
+    """The device of each worker thread: one for each GPU, or one for each core, as far as memory allows.
+
+    `wanted` takes the place of the number of cores, or limits the number of GPUs.
+    """
     found = devices()
     advice = "lower block_size or the horizon"
     if found[0].platform != "cpu":
+        found = found[:wanted]
         require(block_bytes, subject, advice, min(map(_device_memory, found)))
         return found
     available = host_memory() - result_bytes
     require(block_bytes, subject, advice, available)
-    count = min(max(cores(), len(found)), available // block_bytes)
+    count = min(wanted or max(cores(), len(found)), available // block_bytes)
     return [found[i % len(found)] for i in range(count)]

@@ -12,7 +12,7 @@ import jax
 from jax import lax
 
 from glbjax._backend import digests, machine
-from glbjax._backend.compiling import SUMS_OPTION, compiler_options, tracing
+from glbjax._backend.compiling import SUMS_OPTION, compiled_once, tracing
 from glbjax.validation import is_traced
 
 _FAULTY_JAXLIB = "0.10.2"
@@ -59,15 +59,6 @@ class Nestable:
                 closed = jax.make_jaxpr(jitted, static_argnums=1)(inputs, static)
                 # A user's function may hold a value that is being traced.
                 if not is_traced(closed.consts):
-                    return self._compile(jitted.trace(inputs, static))(inputs)
+                    return compiled_once(jitted.trace(inputs, static), self.compiled)(inputs)
         warn_once_of_sums()
         return jitted(inputs, static)
-
-    def _compile(self, traced: Any) -> Any:
-        options = compiler_options(machine.platform())
-        if traced.jaxpr.effects:  # no digest can tell two callbacks apart
-            return traced.lower().compile(options)
-        key = (digests.of_program(traced.jaxpr), traced.in_tree, traced.out_tree, machine.devices()[0])
-        if key not in self.compiled:
-            self.compiled[key] = traced.lower().compile(options)
-        return self.compiled[key]

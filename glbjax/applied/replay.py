@@ -14,6 +14,7 @@ from scipy import stats
 
 from glbjax import policies as built_in
 from glbjax import validation
+from glbjax._backend import machine
 from glbjax.applied import outputs
 from glbjax.applied.candidates import candidates
 from glbjax.applied.logged import CursorSums, Log
@@ -129,7 +130,7 @@ def _play(
             seed=seed,
             progress=progress,
             precision="float64",
-            block_size=_BLOCK_SIZE,
+            block_size={machine.CPU: _BLOCK_SIZE, machine.GPU: seeds},
             record=[horizon],
             metrics={"cursor": CursorSums()},
         )

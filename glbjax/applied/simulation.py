@@ -7,6 +7,7 @@ import numpy as np
 import tomli_w
 
 from glbjax import policies
+from glbjax._backend import machine
 from glbjax.applied.candidates import candidates
 from glbjax.applied.tables.items import Items
 from glbjax.applied.tables.model import Model
@@ -48,7 +49,7 @@ def _settings(items: Items, horizon: int | None, seeds: int | None, seed: int) -
         "seeds": seeds,
         "tune_seeds": max(seeds // 2, 8),
         "seed": seed,
-        "block_size": 64 if usual_seeds == 256 else 32,
+        "block_size": {machine.CPU: 64 if usual_seeds == 256 else 32},
     }
     if items.family == "Gaussian":
         settings["precision"] = "float64"  # amounts may be large beside their differences

@@ -1,5 +1,6 @@
 """The `glbjax` command."""
 
+import io
 import os
 import sys
 import warnings
@@ -26,6 +27,9 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command, and returns its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # The stream's encoding may lack some characters, as on Windows when the output is piped.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

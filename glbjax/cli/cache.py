@@ -1,6 +1,5 @@
 """Keeps compiled code on disk, so that the next command need not compile it again."""
 
-import contextlib
 import os
 
 import platformdirs
@@ -18,7 +17,7 @@ def enable() -> None:
     if settings["jax_compilation_cache_dir"] is not None or not settings["jax_enable_compilation_cache"]:
         return
     folder = platformdirs.user_cache_path("glbjax")
-    with contextlib.suppress(OSError):
+    try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         # JAX writes an entry and then its time. One that was cut short in between would make every later write fail.
         with filelock.FileLock(folder / ".lockfile", timeout=5):
@@ -26,6 +25,8 @@ def enable() -> None:
                 stamp = entry.with_name(entry.name.removesuffix("cache") + "atime")
                 if not (stamp.exists() and stamp.stat().st_size):
                     entry.unlink()
+    except (OSError, NotImplementedError):  # JAX would need the same folder and the same lock
+        return
     if os.access(folder, os.W_OK):
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_compilation_cache_max_size", SIZE)

@@ -23,6 +23,7 @@ def run(
     seed: int | None = None,
     shard: str | None = None,
     scheduler: str | None = None,
+    workers: int | None = None,
     supersede: Flag = False,
     dry_run: Flag = False,
 ) -> None:
@@ -36,12 +37,14 @@ def run(
         seed: The root of all randomness, instead of the study's.
         shard: I/N, to play part I of N in a folder that the others share. I may count from 0 or from 1.
         scheduler: The address of a dask.distributed scheduler, whose workers then play the blocks.
+        workers: How many blocks are played at once on this machine; by default one for each core or GPU.
         supersede: Move other results in the folder to a subfolder, instead of refusing it.
         dry_run: Only print the work that is left, its memory, and a measured estimate of its time.
     """
     from glbjax.cli import running
 
-    running.run(study, out, shard, scheduler, supersede, dry_run, seeds=seeds, horizon=horizon, seed=seed)
+    sizes = {"seeds": seeds, "horizon": horizon, "seed": seed}
+    running.run(study, out, shard, dry_run, sizes, scheduler=scheduler, workers=workers, supersede=supersede)
 
 
 def _names(text: str | None) -> list[str] | None:

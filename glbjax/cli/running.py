@@ -1,6 +1,7 @@
 """`glbjax run`."""
 
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +19,17 @@ from glbjax.results.workspace import WHOLE, Shard
 from glbjax.rounds.limits import duration
 
 
-def run(
-    study: str, out: Path | None, shard: str | None, scheduler: str | None, supersede: bool, dry_run: bool, **sizes: Any
-) -> None:
-    """Does the work of `glbjax run`. `sizes` are the flags that override the file's settings."""
+def run(study: str, out: Path | None, shard: str | None, dry_run: bool, sizes: dict[str, Any], **keywords: Any) -> None:
+    """Does the work of `glbjax run`. `sizes` override the file's settings, and `keywords` go to the experiment."""
     if out is None and not dry_run:
         raise InputError("give a folder for the results with --out")
     part = WHOLE if shard is None else _shard(shard)
     arguments = reader.read(reader.find(study), **sizes)
-    with Experiment(**arguments, out=out, supersede=supersede, scheduler=scheduler) as experiment:
+    with Experiment(**arguments, out=out, **keywords) as experiment:
+        print(f"device    {experiment.executor.hardware.name}")
+        for env, reason in experiment.checker.raised.items():
+            print(f"float64   on {env!r}, because {reason}")
+        sys.stdout.flush()
         if dry_run:
             _describe(experiment, part)
             return
@@ -37,7 +40,7 @@ def run(
     if runs is None:
         print(f"{played}. The last shard to end writes the results to {out}")
         return
-    print(table(runs))
+    print(f"\n{table(runs)}")
     written = ", ".join([folder.DATA, folder.MANIFEST, *save_curves(runs, out)])
     print(f"\n{played}. {out} holds {written}; `glbjax report` on it writes the full report")
 

@@ -100,7 +100,10 @@ def _whitened(arms: Arms) -> tuple[Arms, Array]:
     """The arms in orthonormal coordinates of their span, which have the same design, and which columns are in use."""
     scale = jnp.abs(arms).max(axis=0)
     scaled = jnp.nan_to_num(arms / jnp.where(scale > 0, scale, 1))
-    left, singular, _ = jnp.linalg.svd(scaled, full_matrices=False)
+    # A GPU's SVD of the arms themselves would build a matrix with a row and a column for each arm.
+    basis, triangle = jnp.linalg.qr(scaled)
+    turn, singular, _ = jnp.linalg.svd(triangle, full_matrices=False)
+    left = basis @ turn
     live = singular > singular[0] * jnp.finfo(arms.dtype).eps * 8 * np.sqrt(max(arms.shape))
     return jnp.where(live, left, 0), live
 

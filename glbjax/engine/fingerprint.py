@@ -5,9 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from glbjax._backend.compiling import tracing
 from glbjax._backend.digests import digest, is_foreign, of_program
-from glbjax._backend.precision import numerics
 from glbjax.engine.pairing import Pairing
 from glbjax.results.provenance import version
 
@@ -21,10 +19,10 @@ def inputs(pairing: Pairing, rounds: np.ndarray, device: str) -> dict[str, str]:
     setup = pairing.setup
     # A user's code may have a rule of its own for `vmap`.
     outline = pairing.programs.block_outline if is_foreign(setup) else pairing.programs.outline
-    with numerics(pairing.precision), tracing():
+    with pairing.programs.tracing(pairing.precision):
         traced = outline.trace(setup, pairing.plan)
     settings = pairing.settings._replace(
-        block_size=None, precision=pairing.precision, jump=pairing.plan.jumps, hardware=None
+        block_size=None, precision=pairing.precision, jump=pairing.plan.jumps, hardware=None, chooses_precision=False
     )
     metrics = [
         (name, _of_values(setup.metrics[name]), metric.final_only, metric.within_jump)

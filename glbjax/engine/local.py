@@ -15,12 +15,15 @@ from glbjax.results.store import Store
 
 
 class Local:
-    def __init__(self) -> None:
+    """`workers` is the number of threads; by default there is one for each core or GPU."""
+
+    def __init__(self, workers: int | None = None) -> None:
         self.hardware = machine.hardware()
+        self._workers = workers
 
     def require(self, block_bytes: int, result_bytes: int, subject: str) -> None:
         """Refuses a block that does not fit, and uses as many workers as do."""
-        self.devices = machine.workers(block_bytes, result_bytes, subject)
+        self.devices = machine.workers(block_bytes, result_bytes, subject, self._workers)
 
     def run(self, blocks: list[Block], store: Store, bar: tqdm) -> None:
         """Stores each block as soon as it ends."""

@@ -10,9 +10,8 @@ import jax
 import numpy as np
 
 from glbjax._backend import machine
-from glbjax._backend.compiling import tracing
 from glbjax._backend.digests import of_program
-from glbjax._backend.jaxprs import calls_python
+from glbjax._backend.jaxprs import calls_python, value_sizes
 from glbjax._backend.precision import numerics
 from glbjax.core.environment import Environment
 from glbjax.core.metric import Metric
@@ -38,6 +37,7 @@ class Pairing:
         env: The environment, as it was given. So are `policy` and the user's `metrics`.
         prepared: The outcome of the checks, from which `setup`, `plan` and `precision` come.
         shapes: For each metric that the policy can give, the shape of one value. `dtypes` has its type.
+        carry: The shapes of what one seed carries from step to step.
         keeps_rows: Whether the policy keeps a row for every step.
         block_size: The seeds that are computed together.
         portion_size: The seeds that are stored together. It is less only where the points of a sweep share a block.
@@ -60,7 +60,8 @@ class Pairing:
         self.policy = policy
         self.metrics = metrics or {}
         self.settings = settings
-        self.programs = programs or shared_programs(machine.hardware())
+        self.hardware = settings.hardware or machine.hardware()
+        self.programs = programs or shared_programs(self.hardware)
 
         self.prepared = Prepared(
             env,
@@ -79,14 +80,14 @@ class Pairing:
             raise Refusal("coverage tests whether the sets hold theta*, and this environment has no true theta")
         machine.require(4 * _bytes(self.survey.arms), "one seed's arms")
 
-        with numerics(self.precision), tracing():
+        with self.programs.tracing(self.precision):
             outline = self.programs.outline.trace(self.setup, self.plan)
-        self._carry, records = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), outline.out_info)
+        self.carry, records = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), outline.out_info)
         self.shapes = {name: values.shape[1:] for name, values in records.readings.items()}
         self.dtypes = {name: values.dtype for name, values in records.readings.items()}
-        check_rows(self._carry.state, policy, self.plan, self.prepared.steps, lambda: outline.jaxpr)
-        self.keeps_rows = bool(row_buffers(self._carry.state, self.plan))
-        self._choose_sizes(2 * _bytes(self._carry) + 2 * _bytes(records))
+        check_rows(self.carry.state, policy, self.plan, self.prepared.steps, lambda: outline.jaxpr)
+        self.keeps_rows = bool(row_buffers(self.carry.state, self.plan))
+        self._choose_sizes(2 * _bytes(self.carry) + 2 * _bytes(records))
 
         self.signature = self._signature(outline.jaxpr)
         self.rounds = np.array([settings.horizon])
@@ -112,18 +113,28 @@ class Pairing:
         return structure, types, of_program(jaxpr), horizon, self.precision, self.block_size
 
     def _choose_sizes(self, carried_bytes: int) -> None:
-        hardware = self.settings.hardware or machine.hardware()
         dim = self.survey.problem.dim
         arms_change = self.survey.problem.arms is None
-        usual = hardware.block_size(self.n_arms, dim, self.keeps_rows, self.policy.uneven_work, arms_change)
-        self.block_size = self.settings.block_size or usual
+        usual = self.hardware.block_size(
+            self.n_arms, dim, self.keeps_rows, self.policy.uneven_work, arms_change, self.settings.share_batch
+        )
+        self.block_size = self.settings.block_size_on(self.hardware) or usual
         self.portion_size = self.block_size
         if self.settings.share_batch:
-            self.portion_size = math.gcd(self.block_size, hardware.portion_size)
+            self.portion_size = math.gcd(self.block_size, self.hardware.portion_size)
         # Beside two copies of what is carried, XLA holds a few of the solver's operands.
         copies = 16 if self.policy.uneven_work else 6
         operands = copies * self.n_arms * (dim + 2) + 8 * dim**2
         self.block_bytes = self.block_size * (carried_bytes + operands * np.dtype(self.precision).itemsize)
+        if self.hardware.is_accelerator:
+            self.block_bytes += 3 * self._largest_intermediate()
+
+    def _largest_intermediate(self) -> int:
+        """The bytes of the largest array that a block computes and does not carry, as in a design or a long chunk."""
+        with self.programs.tracing(self.precision):
+            traced = self.programs.block_outline.trace(self.setup, self.plan, self.block_size)
+        carried = {self.block_size * _bytes(leaf) for leaf in jax.tree.leaves(self.carry)}
+        return max(value_sizes(traced.jaxpr) - carried)
 
     def ordered(self, rounds: np.ndarray, seeds: int, key: str) -> "Pairing":
         """The pairing, to be played for its first `seeds` seeds, recorded at `rounds` and stored under `key`."""
@@ -145,7 +156,7 @@ class Pairing:
     def _built(self, device: Any) -> tuple[Built, float]:
         def build() -> Built:
             arguments = self._arguments(np.zeros(self.block_size, np.uint32), device)
-            return self.programs.build(self.precision, self.plan, arguments, self._carry, device)
+            return self.programs.build(self.precision, self.plan, arguments, self.carry, device)
 
         return self.programs.get((self.signature, device), build)
 

@@ -1,9 +1,10 @@
 """The compiled programs that start and advance a block of seeds."""
 
+import contextlib
 import functools
 import threading
 import time
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Iterator, MutableMapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
@@ -50,17 +51,18 @@ def _room_for(built: Built) -> int:
 
 
 class Programs:
-    """Jitted functions with a cache of their own.
+    """Jitted functions with a cache of their own, for one platform; by default this machine's.
 
     Attributes:
         outline: (setup, plan) -> one seed's carry and records. It is only traced, never compiled.
-        block_outline: The same under `vmap`.
+        block_outline: The same under `vmap`, over a number of seeds.
         traces: How often any of them has been traced.
         compiled: What `build` gave, for each pair of a pairing's signature and a device.
         code: For each signature with a user's code, the digests of what that last computed.
     """
 
-    def __init__(self, optimised: bool = True) -> None:
+    def __init__(self, platform: str | None = None, optimised: bool = True) -> None:
+        self._platform = platform
         self._optimised = optimised
         self.traces = 0
         self.forget()
@@ -75,11 +77,17 @@ class Programs:
         def outline(setup: Setup, plan: Plan) -> tuple[Carry, Record]:
             return play(run_of(setup, plan, 0, 0))
 
-        def block_outline(setup: Setup, plan: Plan) -> tuple[Carry, Record]:
-            return _map_seeds(play, setup, plan, 0, jnp.arange(2, dtype=jnp.uint32), None)
+        def block_outline(setup: Setup, plan: Plan, seeds: int = 2) -> tuple[Carry, Record]:
+            return _map_seeds(play, setup, plan, 0, jnp.arange(seeds, dtype=jnp.uint32), None)
 
         self.outline = jax.jit(outline, static_argnums=1)
-        self.block_outline = jax.jit(block_outline, static_argnums=1)
+        self.block_outline = jax.jit(block_outline, static_argnums=(1, 2))
+
+    @contextlib.contextmanager
+    def tracing(self, precision: str) -> Iterator[None]:
+        """The settings under which these functions are traced."""
+        with numerics(precision), tracing(self._platform):
+            yield
 
     def get(self, key: Any, build: Callable[[], Built]) -> tuple[Built, float]:
         """The programs under a key, and the seconds that they took to build; 0 if they were at hand."""
@@ -116,7 +124,7 @@ class Programs:
         carries = jax.tree.map(lambda leaf: on_device((len(indices), *leaf.shape), leaf.dtype), carry)
         edges = on_device((STOPS + 1,), jnp.int32)
         with numerics(precision), ThreadPoolExecutor(1) as pool:
-            with tracing():
+            with tracing(self._platform):
                 lowered = jax.jit(advance, donate_argnums=3).lower(*arguments, carries, edges)
                 # XLA compiles the one while Python traces the other.
                 advancing = pool.submit(
@@ -129,4 +137,4 @@ class Programs:
 @functools.cache
 def shared_programs(hardware: Hardware) -> Programs:
     """The programs that every simulation on a kind of device uses. What is traced differs between kinds."""
-    return Programs()
+    return Programs(hardware.platform)

@@ -1,19 +1,23 @@
 """What the pairings of one simulation share."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from glbjax import validation
-from glbjax._backend.machine import Hardware
+from glbjax._backend.machine import CPU, GPU, Hardware
 from glbjax.rounds import limits
+
+BlockSize = int | Mapping[str, int] | None
+"""One size, or a size for each platform that is named. None leaves it to the hardware."""
 
 
 class Settings(NamedTuple):
-    """The keywords of `gb.simulate` that have these names, and two more."""
+    """The keywords of `gb.simulate` that have these names, and three more."""
 
     horizon: int
     seed: int
     precision: str
-    block_size: int | None
+    block_size: BlockSize
     coverage: bool = False
     jump: bool = True
     record_refits: bool = False
@@ -21,13 +25,15 @@ class Settings(NamedTuple):
     first_seed: int = 0
     """The number of the first run."""
     hardware: Hardware | None = None
-    """Where the blocks run, which sets their size; by default here."""
+    """Where the blocks run, which sets their size and their code; by default here."""
+    chooses_precision: bool = False
+    """Whether no precision was given, so that float64 is taken wherever `precision` will not do."""
 
     @staticmethod
     def checked(
         horizon: Any,
         seed: Any = 0,
-        precision: Any = "float32",
+        precision: Any = None,
         block_size: Any = None,
         first_seed: int = 0,
         **flags: Any,
@@ -36,8 +42,26 @@ class Settings(NamedTuple):
         return Settings(
             validation.integer("horizon", horizon, minimum=1, maximum=limits.HORIZON),
             validation.integer("seed", seed, minimum=0, maximum=2**32 - 1),
-            validation.choice("precision", precision, ("float32", "float64")),
-            None if block_size is None else validation.integer("block_size", block_size, minimum=1),
+            "float32" if precision is None else validation.choice("precision", precision, ("float32", "float64")),
+            _checked_block_size(block_size),
             first_seed=first_seed,
+            chooses_precision=precision is None,
             **checked,
         )
+
+    def block_size_on(self, hardware: Hardware) -> int | None:
+        if isinstance(self.block_size, Mapping):
+            return self.block_size.get(hardware.platform)
+        return self.block_size
+
+
+def _checked_block_size(given: Any) -> BlockSize:
+    if given is None:
+        return None
+    if not isinstance(given, Mapping):
+        return validation.integer("block_size", given, minimum=1)
+    sizes = {}
+    for platform, size in given.items():
+        validation.choice("platform in block_size", platform, (CPU, GPU))
+        sizes[platform] = validation.integer("block_size", size, minimum=1)
+    return sizes

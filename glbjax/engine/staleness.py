@@ -11,9 +11,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from glbjax._backend.compiling import tracing
 from glbjax._backend.digests import is_foreign, of_program
-from glbjax._backend.precision import numerics
 from glbjax.engine.pairing import Pairing
 from glbjax.engine.programs import Programs
 from glbjax.families.base import Family
@@ -47,7 +45,7 @@ def refresh(pairing: Pairing) -> bool:
         return False
     programs = pairing.programs
     family = pairing.survey.problem.family
-    with numerics(pairing.precision), tracing():
+    with pairing.programs.tracing(pairing.precision):
         found = [_digests(programs, programs.block_outline, pairing.setup, pairing.plan)]
         if is_foreign(family):
             found.append(_digests(programs, _as_solvers_read, family, None))

@@ -1,12 +1,12 @@
 """The warnings of a run."""
 
+import collections
 import warnings
 from collections.abc import Mapping
 
 import numpy as np
 import xarray as xr
 
-from glbjax._backend.machine import Hardware
 from glbjax.core.scope import GuaranteeWarning
 from glbjax.engine.pairing import Pairing
 from glbjax.rounds.failures import Failure
@@ -15,8 +15,14 @@ Pairings = Mapping[tuple[str, str], Pairing]
 """By the labels of the environment and the policy."""
 
 _LISTED = 10
+_ROUNDS_A_SECOND = 1e6
+"""About how many seed-rounds a core plays in a second on fixed arms."""
 _ROW_ROUND_COST = 10
 """About how many rounds on fixed arms cost as much as one round of a policy that keeps rows."""
+_FINER = {
+    "float32": "Leave precision out, and float64 is taken where it is needed",
+    "float64": "Centre and scale the features or the rewards",
+}
 _WHAT_HAPPENED = {
     Failure.FIT: "a fit did not converge",
     Failure.STATE: "the policy's state was no longer finite",
@@ -38,6 +44,16 @@ _ADVICE = {
 
 class FailedFitWarning(RuntimeWarning):
     """Some solves did not converge, or some rounds were not finite. `failed_fits` says for which seeds."""
+
+
+def warn_of_precision(unresolved: Mapping[tuple[str, str], str]) -> None:
+    """One warning for each precision that is too coarse. `unresolved` has a reason by environment and precision."""
+    for precision, advice in _FINER.items():
+        reasons = [f"{env!r}, where {reason}" for (env, used), reason in unresolved.items() if used == precision]
+        if len(reasons) > _LISTED:
+            reasons[_LISTED:] = [f"{len(reasons) - _LISTED:,} more environments"]
+        if reasons:
+            warnings.warn(f"{precision} may give wrong results on {'; on '.join(reasons)}. {advice}", stacklevel=5)
 
 
 def warn_of_guarantees(pairings: Pairings) -> None:
@@ -64,14 +80,14 @@ def warn_of_absent_metrics(pairings: Pairings) -> None:
                 break
 
 
-def warn_of_padding(pairings: Pairings, seeds: int, hardware: Hardware) -> None:
+def warn_of_padding(pairings: Pairings, seeds: int) -> None:
     """One warning, if most of the seeds that are played only fill up their blocks, and that costs a second or more."""
     wasteful = [pairing for pairing in pairings.values() if pairing.portion_size > 2 * seeds]
     wasted_rounds = 0.0
     for pairing in wasteful:
         cost = _ROW_ROUND_COST if pairing.keeps_rows else 1
         wasted_rounds += cost * (pairing.portion_size - seeds) * pairing.prepared.steps
-    if wasted_rounds < hardware.rounds_a_second:
+    if wasted_rounds < _ROUNDS_A_SECOND:
         return
     widest = max(pairing.portion_size for pairing in wasteful)
     message = (
@@ -79,6 +95,19 @@ def warn_of_padding(pairings: Pairings, seeds: int, hardware: Hardware) -> None:
         f"More seeds would cost nothing, and block_size={seeds} would take less time"
     )
     warnings.warn(message, stacklevel=5)
+
+
+def warn_of_idle_card(pairings: Pairings, seeds: int) -> None:
+    """One warning, if the points of a sweep could share a GPU's blocks, and each leaves most of its own empty."""
+    half_empty = [pairing for pairing in pairings.values() if pairing.block_size > 2 * seeds]
+    points = collections.Counter(pairing.signature for pairing in half_empty if not pairing.settings.share_batch)
+    most = max(points.values(), default=0)
+    if most > 1:
+        message = (
+            f"this run is mostly padding: each of {most:,} points of a sweep has a block of its own for seeds={seeds}, "
+            "which leaves most of the GPU idle. share_batch=True would compute them together"
+        )
+        warnings.warn(message, stacklevel=5)
 
 
 def warn_of_failures(runs: xr.Dataset, pairings: Pairings) -> None:

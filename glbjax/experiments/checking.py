@@ -1,4 +1,4 @@
-"""Builds a pairing, with errors that name its labels and say what would work."""
+"""Builds a pairing in the precision that it needs, with errors that name its labels and say what would work."""
 
 from typing import Any
 
@@ -12,30 +12,59 @@ from glbjax.engine.settings import Settings
 from glbjax.errors import InputError, Refusal
 from glbjax.policies import table
 from glbjax.policies.uniform import Uniform
+from glbjax.rounds.demands import Demand, demand_of
 
 
-def checked_pairing(
-    labelled_env: tuple[str, Environment],
-    labelled_policy: tuple[str, Policy],
-    settings: Settings,
-    metrics: dict[str, Metric],
-    current: set[Any],
-) -> Pairing:
-    """The pairing, or a refusal that names it. `current` gathers the signatures whose code is known to be current."""
-    env_label, env = labelled_env
-    policy_label, policy = labelled_policy
-    try:
-        pairing = Pairing(env, policy, settings, metrics)
-        if pairing.signature not in current:
-            current.add(pairing.signature)
-            if staleness.refresh(pairing):
-                return Pairing(env, policy, settings, metrics)
+class Checker:
+    """Builds the pairings of one simulation, each in a precision that will do unless the user gave another.
+
+    Attributes:
+        raised: For each environment that was given float64 unasked, by label, the reason.
+        unresolved: The same for each whose precision is too coarse for it, with that precision.
+    """
+
+    def __init__(self, metrics: dict[str, Metric]) -> None:
+        self.raised: dict[str, str] = {}
+        self.unresolved: dict[tuple[str, str], str] = {}
+        self._metrics = metrics
+        self._demands: dict[tuple[str, str], Demand] = {}
+        self._current: set[Any] = set()
+        """The signatures whose code is known to be current."""
+
+    def pairing(
+        self, labelled_env: tuple[str, Environment], labelled_policy: tuple[str, Policy], settings: Settings
+    ) -> Pairing:
+        """The pairing, or a refusal that names it."""
+        env_label, env = labelled_env
+        policy_label, policy = labelled_policy
+        try:
+            pairing = self._with_current_code(env, policy, settings)
+            demand = self._demand(env_label, pairing)
+            if settings.chooses_precision and pairing.precision == "float32" and not demand.is_met_by("float32"):
+                self.raised[env_label] = demand.reason
+                pairing = self._with_current_code(env, policy, settings._replace(precision="float64"))
+        except InputError as error:
+            raise type(error)(f"policy {policy_label!r} cannot run on environment {env_label!r}: {error}") from None
+        except Exception as error:
+            error.add_note(f"while tracing policy {policy_label!r} on environment {env_label!r}")
+            raise
+        if not demand.is_met_by(pairing.precision):
+            self.unresolved[env_label, pairing.precision] = demand.reason
         return pairing
-    except InputError as error:
-        raise type(error)(f"policy {policy_label!r} cannot run on environment {env_label!r}: {error}") from None
-    except Exception as error:
-        error.add_note(f"while tracing policy {policy_label!r} on environment {env_label!r}")
-        raise
+
+    def _with_current_code(self, env: Environment, policy: Policy, settings: Settings) -> Pairing:
+        pairing = Pairing(env, policy, settings, self._metrics)
+        if pairing.signature not in self._current:
+            self._current.add(pairing.signature)
+            if staleness.refresh(pairing):
+                return Pairing(env, policy, settings, self._metrics)
+        return pairing
+
+    def _demand(self, env_label: str, pairing: Pairing) -> Demand:
+        key = (env_label, pairing.precision)
+        if key not in self._demands:
+            self._demands[key] = demand_of(pairing.prepared, pairing.settings.seed)
+        return self._demands[key]
 
 
 def with_alternatives(refusal: Refusal, env: Environment, settings: Settings) -> InputError:

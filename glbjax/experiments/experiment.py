@@ -25,7 +25,7 @@ from glbjax.engine.work import Portion, pack, portions_of
 from glbjax.errors import InputError, Refusal
 from glbjax.experiments import cautions, choosing, sweeps
 from glbjax.experiments.arguments import labelled, policy_table
-from glbjax.experiments.checking import checked_pairing, with_alternatives
+from glbjax.experiments.checking import Checker, with_alternatives
 from glbjax.experiments.choosing import Candidates
 from glbjax.experiments.variables import metric_layouts
 from glbjax.metrics.given import Metrics, checked_metrics
@@ -73,6 +73,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         out: Folder | None = None,
         supersede: bool = False,
         scheduler: str | None = None,
+        workers: int | None = None,
         **settings: Any,
     ) -> None:
         self.envs: dict[str, Environment] = labelled("environment", env, Environment)
@@ -81,6 +82,9 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         self.settings = Settings.checked(**settings)
         self.seeds = validation.integer("seeds", seeds, minimum=1)
         self.tune_seeds = validation.integer("tune_seeds", tune_seeds, minimum=1)
+        self.workers = None if workers is None else validation.integer("workers", workers, minimum=1, maximum=4096)
+        if workers is not None and scheduler is not None:
+            raise InputError("workers counts the threads on this machine, and a scheduler has workers of its own")
         self._skip_refused = validation.flag("skip_refused", skip_refused)
         self.rounds = recorded_rounds(record, self.settings.horizon)
         self.workspace = None if out is None else Workspace(out, validation.flag("supersede", supersede))
@@ -99,8 +103,8 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         self.played = 0
         self._inputs: dict[Labels, dict[str, str]] = {}
         self._numbers = itertools.count()
-        self._current: set[Any] = set()
-        self.executor = Local() if scheduler is None else Cluster(scheduler)
+        self.checker = Checker(self.metrics)
+        self.executor = Local(self.workers) if scheduler is None else Cluster(scheduler)
         try:
             self._prepare()
         except BaseException:
@@ -130,9 +134,13 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         self.executor.require(self.largest.block_bytes, 0 if self.workspace else self.result_bytes, subject)
         if self.workspace is not None:
             self.workspace.check(self.layout())
+        cautions.warn_of_precision(self.checker.unresolved)
         cautions.warn_of_guarantees(self.pairings)
         cautions.warn_of_absent_metrics(self.pairings)
-        cautions.warn_of_padding(self.pairings, self.seeds, self.executor.hardware)
+        if self.executor.hardware.is_accelerator:
+            cautions.warn_of_idle_card(self.pairings, self.seeds)
+        else:
+            cautions.warn_of_padding(self.pairings, self.seeds)
 
     def _add_pairings(self, env: str) -> None:
         refusals = []
@@ -153,7 +161,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         settings = self.settings._replace(first_seed=choosing.FIRST_SEED) if trial else self.settings
         rounds = self.rounds[-1:] if trial else self.rounds
         seeds = self.tune_seeds if trial else self.seeds
-        pairing = checked_pairing((env, self.envs[env]), (label, policy), settings, self.metrics, self._current)
+        pairing = self.checker.pairing((env, self.envs[env]), (label, policy), settings)
         if self.workspace is None:
             return pairing.ordered(rounds, seeds, str(next(self._numbers))), {}
         inputs = fingerprint.inputs(pairing, rounds, self.executor.hardware.name)
@@ -220,6 +228,10 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         settings = self.settings._asdict()
         settings["platform"] = settings.pop("hardware").platform
         settings["seeds"] = self.seeds
+        if settings.pop("chooses_precision") and self.checker.raised:
+            every_one = all(one.precision == "float64" for one in self.pairings.values())
+            settings["precision"] = "float64" if every_one else "mixed"
+        settings["precisions"] = [[None if one is None else one.precision for one in row] for row in pairings]
         settings["block_size"] = [[None if one is None else one.block_size for one in row] for row in pairings]
         settings["jumped"] = [[None if one is None else one.plan.jumps for one in row] for row in pairings]
         if self.metrics:

@@ -50,7 +50,7 @@ def forecast(experiment: Experiment, portions: list[Portion]) -> Forecast:
     blocks = pack(portions)
     groups = by_signature(blocks)
     block_bytes = experiment.largest.block_bytes
-    devices = machine.workers(block_bytes, 0, "a block")[: len(blocks)]
+    devices = machine.workers(block_bytes, 0, "a block", experiment.workers)[: len(blocks)]
 
     def compile_for(block: Block, device: Any) -> Iterator[int]:
         block.merged().compile(device)

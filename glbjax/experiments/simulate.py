@@ -7,6 +7,7 @@ import xarray as xr
 
 from glbjax.core.environment import Environment
 from glbjax.core.policy import Policy
+from glbjax.engine.settings import BlockSize
 from glbjax.errors import InputError
 from glbjax.experiments import choosing
 from glbjax.experiments.experiment import Experiment
@@ -23,8 +24,8 @@ def simulate(
     seeds: int,
     seed: int = 0,
     progress: bool | None = None,
-    precision: str = "float32",
-    block_size: int | None = None,
+    precision: str | None = None,
+    block_size: BlockSize = None,
     record: Any = None,
     metrics: Metrics | None = None,
     record_refits: bool = False,
@@ -35,6 +36,7 @@ def simulate(
     out: Folder | None = None,
     supersede: bool = False,
     scheduler: str | None = None,
+    workers: int | None = None,
 ) -> xr.Dataset:
     """Runs every policy in every environment, for many seeds.
 
@@ -49,8 +51,9 @@ def simulate(
         seeds: The number of independent runs.
         seed: The root of all randomness, from 0 to 2**32 - 1.
         progress: Whether to show a bar; by default only in a terminal or a notebook.
-        precision: "float32" or "float64".
+        precision: "float32" or "float64". By default it is float32, and float64 on a problem that needs it.
         block_size: The seeds that are computed together; by default it follows the problem and the kind of device.
+            A mapping such as `dict(cpu=64)` sets it for that platform alone.
         record: The rounds at which to keep the regret; by default a linear and a logarithmic grid. The horizon is
             always kept.
         metrics: What else to keep at those rounds: a mapping from names to metrics, such as
@@ -68,6 +71,7 @@ def simulate(
             or pairings. A folder with other results is refused.
         supersede: Instead of refusing such a folder, move its results to a subfolder.
         scheduler: The address of a dask.distributed scheduler, whose workers then play the blocks.
+        workers: How many blocks are played at once on this machine; by default one for each core or GPU.
 
     Returns:
         A Dataset of `regret`, `failed_fits`, `first_failure`, `failure_cause`, `refits`, `best_arm_share`, `seconds`,
@@ -91,13 +95,14 @@ def simulate(
         out=out,
         supersede=supersede,
         scheduler=scheduler,
+        workers=workers,
     ) as experiment:
         runs = experiment.run(progress)
     assert runs is not None
     return runs
 
 
-_PASSED_ON = ("precision", "block_size", "jump", "share_batch", "out", "supersede", "scheduler")
+_PASSED_ON = ("precision", "block_size", "jump", "share_batch", "out", "supersede", "scheduler", "workers")
 
 
 def tune(
@@ -123,7 +128,7 @@ def tune(
         seed: The root of all randomness.
         progress: Whether to show a bar.
         **keywords: The grid, as for `gb.sweep`; and `precision`, `block_size`, `jump`, `share_batch`, `out`,
-            `supersede` and `scheduler`, as for `gb.simulate`.
+            `supersede`, `scheduler` and `workers`, as for `gb.simulate`.
 
     Returns:
         The best policy. For a mapping of environments, a mapping from their labels to their best policies, which

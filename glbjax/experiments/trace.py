@@ -17,11 +17,11 @@ from glbjax.core.environment import Environment
 from glbjax.core.policy import Policy
 from glbjax.engine.pairing import Pairing
 from glbjax.engine.schedule import progress_bar
-from glbjax.engine.settings import Settings
+from glbjax.engine.settings import BlockSize, Settings
 from glbjax.errors import InputError, Refusal
 from glbjax.experiments.arguments import labelled
-from glbjax.experiments.cautions import warn_of_absent_metrics
-from glbjax.experiments.checking import checked_pairing, with_alternatives
+from glbjax.experiments.cautions import warn_of_absent_metrics, warn_of_precision
+from glbjax.experiments.checking import Checker, with_alternatives
 from glbjax.experiments.variables import axes_of
 from glbjax.metrics.given import Metrics, checked_metrics
 from glbjax.rounds.bandit import Bandit
@@ -40,8 +40,8 @@ def trace(
     seed: int = 0,
     index: int = 0,
     progress: bool | None = None,
-    precision: str = "float32",
-    block_size: int | None = None,
+    precision: str | None = None,
+    block_size: BlockSize = None,
     coverage: bool = False,
     jump: bool = True,
     metrics: Metrics | None = None,
@@ -69,10 +69,12 @@ def trace(
     index = validation.integer("index", index, minimum=0, maximum=2**32 - 1)
     env_label, env = envs.popitem()
     policy_label, policy = policies.popitem()
+    checker = Checker(checked_metrics(metrics))
     try:
-        pairing = checked_pairing((env_label, env), (policy_label, policy), settings, checked_metrics(metrics), set())
+        pairing = checker.pairing((env_label, env), (policy_label, policy), settings)
     except Refusal as refusal:
         raise with_alternatives(refusal, env, settings) from None
+    warn_of_precision(checker.unresolved)
     warn_of_absent_metrics({(env_label, policy_label): pairing})
 
     records, failures = _play(pairing, index, progress)
@@ -84,7 +86,8 @@ def trace(
         if name in variables:
             variables[f"traced_{name}"] = variables[name]
         variables[name] = variable
-    return xr.Dataset(variables, {"t": records.played.astype(np.int64)}, {"seed": settings.seed, "index": index})
+    attributes = {"seed": settings.seed, "index": index, "precision": pairing.precision}
+    return xr.Dataset(variables, {"t": records.played.astype(np.int64)}, attributes)
 
 
 def _trace_bytes(pairing: Pairing) -> int:

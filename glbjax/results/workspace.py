@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import shutil
+import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -71,6 +72,20 @@ class Workspace:
         """Held while the manifest is read and then written."""
         return filelock.FileLock(self._locks / "manifest")
 
+    def _require_locks(self) -> None:
+        """Tries a lock that no other run can hold. Without locks, two runs could spoil each other's results."""
+        trial = self._locks / f"trial-{uuid.uuid4().hex}"
+        try:
+            with filelock.FileLock(trial, timeout=0):
+                pass
+        except (OSError, NotImplementedError) as error:
+            raise OSError(
+                f"cannot lock a file in {self.path} ({error}). Its file system may have no locks: choose a folder on "
+                "another, such as a local disk, and copy the results afterwards"
+            ) from None
+        finally:
+            trial.unlink(missing_ok=True)
+
     def check(self, layout: Layout) -> tuple[Layout | None, bool]:
         """Refuses a folder with other results. Returns the layout in it, and whether its results must be set aside."""
         if not (self.path / folder.MANIFEST).exists():
@@ -107,6 +122,7 @@ class Workspace:
         """Holds the folder, or this shard's part of it."""
         self.check(layout)
         self._locks.mkdir(parents=True, exist_ok=True)
+        self._require_locks()
         name = f"shard-{shard[0]}-of-{shard[1]}"
         with contextlib.ExitStack() as stack:
             with self._turn():

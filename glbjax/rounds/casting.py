@@ -33,10 +33,11 @@ def _real(name: str, leaf: Any, precision: str) -> Any:
     if is_traced(leaf):
         return leaf.astype(precision)
     given = np.asarray(leaf)
+    advice = '; pass precision="float64"' if precision == "float32" else ""
     with np.errstate(over="ignore"):
         result = given.astype(precision)
     if (np.isinf(result) & np.isfinite(given.astype(float))).any():
-        raise InputError(f"{name} is too large for {precision}")
+        raise InputError(f"{name} is too large for {precision}{advice}")
     if given.ndim == 0 and given != 0 and abs(result) < np.finfo(precision).tiny:
-        raise InputError(f"{name} is too small for {precision}")
+        raise InputError(f"{name} is too small for {precision}{advice}")
     return result

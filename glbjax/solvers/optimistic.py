@@ -43,6 +43,12 @@ _ROUGH = 200.0
 _LOST = 100.0
 """An iterate is far outside the set once its loss exceeds the centre's by this many thresholds."""
 
+SCORE_ROUNDING = 170
+"""The least gap that the bounds can be closed to, in the machine's epsilon times the size of the scores."""
+
+_OF_WIDTH = 1e-3
+"""Where rounding allows it, the gap is at most this share of how far the set lets the scores move."""
+
 
 class Region(NamedTuple):
     """One seed's set. `center`, of shape (dim,), must minimise the loss over the ball."""
@@ -78,7 +84,7 @@ class Indices(NamedTuple):
 
 
 def tolerance(dtype: jnp.dtype) -> float:
-    """The gap between the bounds at which an arm is solved, as a share of the longest arm's norm times theta's."""
+    """The gap between the bounds at which an arm is solved, as a share of the size of the scores."""
     return 2e-5 if jnp.finfo(dtype).bits <= 32 else 1e-8
 
 
@@ -117,6 +123,7 @@ class _Search:
             arms, region.center, region.threshold, region.norm_bound, jnp.zeros(block_size)
         )
         self.arm_norms = norm(arms)
+        self.largest_features = jnp.abs(arms).max(axis=0)
         self.arm_numbers = jnp.arange(len(arms), dtype=jnp.int32)[:, None]
         self.geometry = Geometry(self.loss, arms, center, threshold, bound)
         self.outlook = outlook(self.geometry)
@@ -230,10 +237,20 @@ class _Search:
         # A finished seed is frozen, or its result would depend on how long its neighbours take.
         return optax.tree.where(working, moved, state)
 
+    def _score_size(self, theta: Vectors) -> Scalars:
+        """A bound on |x·theta| over the arms. The second is the tighter where the features have different scales."""
+        by_norms = self.arm_norms.max(axis=0) * norm(theta)
+        return jnp.minimum(by_norms, dot(self.largest_features, jnp.abs(theta)))
+
     def _gap(self, theta: Vectors) -> Scalars:
         """The distance between its bounds at which an arm is solved."""
-        longest_arm = self.arm_norms.max(axis=0)
-        return tolerance(theta.dtype) * longest_arm * jnp.maximum(norm(theta), norm(self.geometry.center))
+        size = jnp.maximum(self._score_size(theta), self._score_size(self.geometry.center))
+        usual = tolerance(theta.dtype)
+        least = SCORE_ROUNDING * float(jnp.finfo(theta.dtype).eps)
+        if least >= usual:
+            return usual * size
+        width = self._score_size(theta - self.geometry.center)
+        return jnp.clip(_OF_WIDTH * width, least * size, usual * size)
 
     def _next_arm(self, state: _State, open_arms: Array) -> tuple[Array, Array]:
         """The number of each seed's arm for this iteration, and whether it stays the same."""

@@ -10,8 +10,6 @@ import jax
 import numpy as np
 
 from glbjax._backend import keys, machine
-from glbjax._backend.compiling import tracing
-from glbjax._backend.precision import numerics
 from glbjax.core.environment import Environment
 from glbjax.core.metric import Metric
 from glbjax.core.policy import Policy
@@ -134,7 +132,7 @@ def _assert_same(one: Steps, other: Steps, seeds: slice = slice(None)) -> None:
 
 
 def _source(pairing: Pairing) -> str:
-    with numerics(pairing.precision), tracing():
+    with pairing.programs.tracing(pairing.precision):
         return str(pairing.programs.outline.lower(pairing.setup, pairing.plan).as_text())
 
 

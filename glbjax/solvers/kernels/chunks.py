@@ -1,5 +1,6 @@
 """How a block of seeds reads its row buffers: a chunk at a time, and on a CPU only for the seeds that need it."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -19,12 +20,19 @@ T = TypeVar("T")
 
 _LANES = 16
 """The SIMD lanes: a chunk's sums run over this many rows side by side. Past 32 terms a lane, XLA is far slower."""
+_LONG_CHUNK = 4096
+"""On a GPU the host starts each turn of a loop, so a turn should do more."""
+
+
+def chunk_length(capacity: int) -> int:
+    """The rows that are read at a time from a buffer with room for this many."""
+    return CHUNK if machine.platform() == "cpu" else math.gcd(capacity, _LONG_CHUNK)
 
 
 def _cut(array: Array, first: Array, seed: Array | None) -> Array:
     """A chunk of the last axis. Given a `seed`, it is that of one entry of the first axis."""
     starts = [jnp.zeros_like(first)] * (array.ndim - 1) + [first]
-    sizes = [*array.shape[:-1], CHUNK]
+    sizes = [*array.shape[:-1], chunk_length(array.shape[-1])]
     if seed is not None:
         starts[0] = seed  # it is clamped to 0 if the seeds share the array
         sizes[0] = 1
@@ -39,10 +47,12 @@ def fold_chunks(
     seed: Array | None = None,
 ) -> T:
     """Combines `fn(chunk, number of its first row)` over the first `size` rows of a buffer, starting from zero."""
+    capacity = rows.count.shape[-1]
+    length = chunk_length(capacity)
 
     @jax.jit
     def visit(number: Array) -> T:
-        first = number * CHUNK
+        first = number * length
         chunk = Rows(_cut(rows.x, first, seed), _cut(rows.count, first, seed), _cut(rows.total, first, seed))
         return settled(fn(settled(chunk), first), in_large_loop=True)
 
@@ -51,7 +61,9 @@ def fold_chunks(
 
     start = jnp.zeros((), jnp.int32)
     zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, start))
-    n_chunks = lax.div(size + (CHUNK - 1), jnp.asarray(CHUNK, size.dtype))
+    if length == capacity and machine.platform() != "cpu":  # the rows past `size` are empty, and add nothing
+        return include(start, zero)
+    n_chunks = lax.div(size + (length - 1), jnp.asarray(length, size.dtype))
     return lax.fori_loop(start, n_chunks, include, zero)
 
 

@@ -58,7 +58,6 @@ def cholesky(matrices: Matrices, *, once: bool = False) -> Factor:
     dim = len(matrices)
     if dim <= UNROLL_LIMIT:
         return Unrolled.of(matrices) if once else Inverted.of(matrices)
-    # The platform follows `jax.default_device`, which is part of the key of JAX's caches of traces.
     if dim <= LOOP_LIMIT and machine.platform() == "cpu":
         return Looped.of(matrices)
     return Dense.of(matrices)

@@ -13,7 +13,7 @@ from glbjax.families.base import Family
 from glbjax.solvers.kernels.chunks import Chunk
 from glbjax.solvers.kernels.layout import Matrices, Vectors
 from glbjax.solvers.kernels.linalg import cholesky
-from glbjax.solvers.kernels.rows import CHUNK, ArmRows, Rows, combined
+from glbjax.solvers.kernels.rows import ArmRows, Rows, combined
 
 _LONG_TABLE = 256
 
@@ -56,7 +56,7 @@ def fitted_table_noise(family: Family, rows: Rows, theta: Array, key_data: Array
 def chunk_noise(chunk: Chunk, variance: Array, key_data: Array) -> Array:
     """A chunk's part of `row_noise`. `key_data` has shape (2, seeds)."""
     high, low = chunk.own(key_data)[:, :, None]
-    white = settled(keys.normal_grid(high, low, chunk.first + jnp.arange(CHUNK)[None]))
+    white = settled(keys.normal_grid(high, low, chunk.first + jnp.arange(chunk.x.shape[-1])[None]))
     return chunk.combination(settled(jnp.sqrt(variance) * white))
 
 

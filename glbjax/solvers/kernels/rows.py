@@ -17,7 +17,7 @@ from glbjax.solvers.kernels.linalg import UNROLL_LIMIT
 T = TypeVar("T")
 
 CHUNK = 512
-"""A row buffer is read this many rows at a time, and its capacity is a multiple of it."""
+"""A CPU reads a row buffer this many rows at a time, and its capacity is a multiple of it."""
 
 _OUTER_PRODUCT_LIMIT = 2**22
 """Up to this many entries, the outer products of a shared table's arms are computed once and kept."""

@@ -9,7 +9,8 @@ from jax import lax
 from jaxtyping import Array
 
 from glbjax._backend.barriers import settled
-from glbjax.solvers.kernels.rows import CHUNK, Rows
+from glbjax.solvers.kernels.chunks import chunk_length
+from glbjax.solvers.kernels.rows import Rows
 
 T = TypeVar("T")
 
@@ -19,15 +20,16 @@ def sum_chunks(fn: Callable[[Rows], T], rows: Rows, size: Array) -> T:
 
     `jax.grad` cannot reverse a loop of unknown length, so this one visits every chunk and skips the empty ones.
     """
+    length = chunk_length(len(rows.count))
 
     def visit(first: Array) -> T:
         def cut(array: Array) -> Array:
-            return lax.dynamic_slice_in_dim(array, first, CHUNK, -1, allow_negative_indices=False)
+            return lax.dynamic_slice_in_dim(array, first, length, -1, allow_negative_indices=False)
 
         chunk = Rows(cut(rows.x), cut(rows.count), cut(rows.total))
         return settled(fn(settled(chunk)))
 
-    firsts = jnp.arange(0, len(rows.count), CHUNK, dtype=jnp.int32)
+    firsts = jnp.arange(0, len(rows.count), length, dtype=jnp.int32)
     zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, firsts[0]))
 
     @jax.checkpoint  # or the gradient would store the terms of every chunk, the empty ones too
