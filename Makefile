@@ -3,8 +3,12 @@ VENV ?= .venv
 NOW := $(shell date +%Y%m%d-%H%M%S)
 OUT ?= results/quickstart-$(NOW)
 BIN := $(VENV)/bin
+NEWEST ?= $(shell .ci/newest-python)
+CUDA ?= cuda
+# The tests that lean most on other libraries, for other versions of them.
+QUICK := $(patsubst %,tests/test_%.py,cluster devices layout machines precision results tables)
 
-.PHONY: quickstart test test-all lint benchmarks
+.PHONY: quickstart test test-all test-sample test-newest test-lowest lint benchmarks gpu
 
 quickstart: $(VENV)/.run
 	$(BIN)/glbjax run quickstart --out "$(OUT)"
@@ -15,6 +19,22 @@ test: $(VENV)/.dev
 test-all: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist worksteal -m ""
 
+test-sample: $(VENV)/.dev
+	$(BIN)/pytest -n 2 --dist worksteal -m slow --sample
+
+test-newest: $(VENV)/.dev
+	$(BIN)/uv venv --quiet --clear --python "$(NEWEST)" $(VENV)/newest
+	$(BIN)/uv pip install --quiet --upgrade --python $(VENV)/newest --editable ".[dev]"
+	$(VENV)/newest/bin/python -c 'import sys, jax; print(sys.version, "with jax", jax.__version__)'
+	$(VENV)/newest/bin/pytest -n 2 --dist loadfile $(QUICK)
+
+test-lowest: $(VENV)/.dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)/lowest
+	$(BIN)/uv pip compile --quiet --python $(VENV)/lowest --resolution lowest-direct --extra cluster pyproject.toml \
+		> $(VENV)/lowest/versions.txt
+	$(BIN)/uv pip install --quiet --python $(VENV)/lowest --constraints $(VENV)/lowest/versions.txt --editable ".[dev]"
+	$(VENV)/lowest/bin/pytest -n 2 --dist loadfile $(QUICK)
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -24,6 +44,10 @@ lint: $(VENV)/.dev
 benchmarks: $(VENV)/.run
 	$(BIN)/python -m pip install --quiet --editable ".[benchmarks]"
 	$(BIN)/python benchmarks/run.py "results/benchmarks-$(NOW)"
+
+gpu: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet --editable ".[$(CUDA)]"
+	$(BIN)/python benchmarks/gpu.py "results/gpu-$(NOW).md"
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "glbjax needs Python 3.11 or later: set PYTHON")'

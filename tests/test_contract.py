@@ -65,12 +65,24 @@ AT_DEFAULTS = {"SGLMPHE", "SGLMPHERS", "GLMFPL", "EVILL", "GLMTSL", "OFUGLB", "O
 WIDE = {"SGLMPHERS", "OFULogPlus"}
 
 
+def learning_cases():
+    """Each policy with each family on fixed arms, changing arms and the ball, and on each kind of environment.
+
+    Two kinds have fixed arms and two have changing ones, and the policy's code is the same on both. They take turns.
+    """
+    labels = np.reshape(list(EXAMPLES), (3, 5))
+    for number, kind in enumerate(gb.policies.__all__):
+        left_out = set()
+        for family in (1, 2):
+            twins = [("FixedArms", "ChangingArms"), ("RandomArms", "ArmSequence")][(number + family) % 2]
+            left_out |= {label for label in labels[family] if label.startswith(twins)}
+        if kind != "Uniform":
+            yield from ((kind, label) for label in EXAMPLES if label not in left_out and suits(kind, label))
+
+
 # At its paper's constants many a baseline only explores for 400 rounds, so each also runs at smaller scales.
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("kind", "label"),
-    [one for one in itertools.product(gb.policies.__all__, EXAMPLES) if one[0] != "Uniform" and suits(*one)],
-)
+@pytest.mark.parametrize(("kind", "label"), list(learning_cases()))
 def test_every_pairing_runs_and_learns(kind, label):
     policy = getattr(gb.policies, kind)()
     policies = {kind: policy} if kind in AT_DEFAULTS else gb.sweep(policy, scale=[1, 0.1, 0.01, 0.001])
@@ -79,7 +91,6 @@ def test_every_pairing_runs_and_learns(kind, label):
     runs = gb.simulate(example_environments(horizon)[label], policies, horizon=horizon, seeds=64)
     table = gb.summary(runs)
     assert table.ci_high.min() < table.ci_low.iloc[-1]
-    jax.clear_caches()  # each compiled program holds memory maps, of which a process has a limited number
 
 
 class Scored(Policy):
