@@ -60,6 +60,26 @@ def test_a_precision_that_will_not_do_is_kept_and_warned_of():
 
 NEARLY_COLLINEAR = np.c_[U, U + 1e-4 * Q, np.ones(8)]
 COLLINEAR = np.c_[U, U, Q]
+RARELY_LARGE = np.tile(np.eye(2), (100, 1, 1)) * np.where(np.arange(100) == 1, 1e6, 1)[:, None, None]
+
+
+class NoTheta(gb.protocol.Instance):
+    has_true_theta = False
+
+    def problem(self, horizon):
+        return gb.protocol.Problem(family=GAUSSIAN, dim=2, horizon=horizon, norm_bound=1.0, arm_bound=1.0)
+
+    def theta(self, state, t):
+        raise NotImplementedError
+
+    def arms(self, state, t, key):
+        return gb.protocol.FiniteArms(np.eye(2))
+
+    def pull(self, problem, state, observation, arm, key):
+        return arm.features[0]
+
+    def regret(self, problem, state, observation, arm):
+        return arm.features[1]
 
 
 @pytest.mark.parametrize(
@@ -72,14 +92,20 @@ COLLINEAR = np.c_[U, U, Q]
         (gb.envs.FixedArms(NEARLY_COLLINEAR, [1, 0, 0], GAUSSIAN, norm_bound=100), 500, "nearly collinear"),
         (gb.envs.FixedArms(COLLINEAR, [0.1, 0.1, 0.1], GAUSSIAN), 10**6, "collinear"),
         (gb.envs.FixedArms(COLLINEAR, [0.1, 0.1, 0.1], GAUSSIAN), 10**4, None),
+        (gb.envs.FixedArms(COLLINEAR, [0.1, 0.1, 0.1], GAUSSIAN, norm_bound=1e6), 500, "collinear"),
+        (gb.envs.GivenMeans(arms=[[1, 0], [-1, 0]], means=[1e8, 1e8 + 1], family=GAUSSIAN), 500, "scores are large"),
+        (gb.envs.GivenMeans(arms=[[1, 0], [-1, 0]], means=[3, 4], family=GAUSSIAN), 500, None),
+        (gb.envs.ArmSequence(RARELY_LARGE, [1e-6, 1], GAUSSIAN), 100, "large"),
+        (gb.envs.FixedArms([[0.1, 0.2], [0.3, 0]], [1, 1], BERNOULLI), 500, None),
+        (NoTheta(), 500, None),
         (with_column(5, 3), 10**4, None),
         (with_mean(10), 10**4, None),
         (gb.envs.FixedArms(np.ones((8, 3)), [1, 1, 1], GAUSSIAN), 500, None),
     ],
 )
 def test_why_float64_is_taken(env, horizon, reason):
-    raised = Experiment(env, UNIFORM, horizon=horizon, seeds=256).checker.raised
-    assert reason in raised["FixedArms"] if reason else not raised
+    raised = Experiment({"it": env}, UNIFORM, horizon=horizon, seeds=256).checker.raised
+    assert reason in raised["it"] if reason else not raised
 
 
 @pytest.mark.slow

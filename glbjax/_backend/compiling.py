@@ -3,12 +3,12 @@
 import contextlib
 import functools
 import gc
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 
-from glbjax._backend import digests, machine
+from glbjax._backend import machine
 
 MOST_MAPS = 1200
 """About the most memory maps that the programs of a built-in pairing hold."""
@@ -74,17 +74,6 @@ def tracing(platform: str | None = None) -> Iterator[None]:
     finally:
         if collecting:
             gc.enable()
-
-
-def compiled_once(traced: Any, cache: MutableMapping[Any, Any], optimised: bool = True) -> Any:
-    """What `jax.jit(...).trace` gave, compiled for this machine, unless the cache holds the same computation."""
-    options = compiler_options(machine.local_platform(), optimised)
-    if traced.jaxpr.effects:  # no digest can tell two callbacks apart
-        return traced.lower().compile(options)
-    key = (digests.of_program(traced.jaxpr), traced.in_tree, traced.out_tree, machine.devices()[0])
-    if key not in cache:
-        cache[key] = traced.lower().compile(options)
-    return cache[key]
 
 
 def program(fn: Callable[..., Any], optimised: bool = True, **keywords: Any) -> Callable[..., Any]:

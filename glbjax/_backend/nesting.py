@@ -12,7 +12,8 @@ import jax
 from jax import lax
 
 from glbjax._backend import digests, machine
-from glbjax._backend.compiling import SUMS_OPTION, compiled_once, tracing
+from glbjax._backend.compiling import SUMS_OPTION, tracing
+from glbjax._backend.reusing import compiled_once
 from glbjax.validation import is_traced
 
 _FAULTY_JAXLIB = "0.10.2"

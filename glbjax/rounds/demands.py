@@ -1,4 +1,4 @@
-"""How fine an arithmetic a problem needs, judged from the arms and theta* of a few seeds. Nothing is played."""
+"""How fine an arithmetic a problem needs, judged from the arms and theta* of a few seeds. No policy plays."""
 
 import functools
 import math
@@ -11,10 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from glbjax._backend.compiling import compiled_once, tracing
+from glbjax._backend.compiling import tracing
 from glbjax._backend.precision import at_once, numerics
+from glbjax._backend.reusing import compiled_once
 from glbjax.core.environment import Environment
-from glbjax.rounds.bandit import Bandit
+from glbjax.core.records import Observation
+from glbjax.rounds.bandit import REWARDS, SELECT, Bandit
 from glbjax.rounds.planning import Prepared
 from glbjax.solvers.optimistic import SCORE_ROUNDING
 
@@ -29,6 +31,7 @@ _OF_STANDARD_ERROR = 0.1
 _OF_SPREAD = 0.01
 _OF_RIDGE = 0.01
 _OF_INFORMATION = 0.25
+_LOOSE_BOUND = 100
 _COLLINEAR = 1e-12
 """A smaller eigenvalue, of the features' correlations, belongs to columns that are exactly collinear."""
 
@@ -54,26 +57,46 @@ class _Sample(NamedTuple):
     """Of shape (rounds, dim)."""
     information: Any
     """The most that one reward says about its score: the curvature over the dispersion."""
+    reward: Any
+    """A reward of round 1 in the units of a score, if the rewards need not follow theta*; else 0."""
     norm_bound: Any
+    arm_bound: Any
+
+
+def _round(bandit: Bandit, t: Array) -> tuple[Array, Array]:
+    """The arms and theta* of a round, in the environment's first state."""
+    state = bandit.first_state()
+    arms = bandit.arms(state, t)
+    rows = arms.rows if arms.finite else jnp.concatenate([jnp.eye(arms.dim), -jnp.eye(arms.dim)])
+    theta = bandit.instance.theta(state, t) if bandit.instance.has_true_theta else jnp.full(arms.dim, jnp.nan)
+    stride = math.ceil(len(rows) / _MOST_ARMS)
+    return rows[::stride], jnp.asarray(theta, float)
+
+
+def _first_reward(bandit: Bandit) -> Array:
+    state = bandit.first_state()
+    t = jnp.ones((), jnp.int32)
+    observation = Observation(t=t, arms=bandit.arms(state, t))
+    arm = observation.arms.random(bandit.key(SELECT, t))
+    return jnp.asarray(bandit.instance.pull(bandit.problem, state, observation, arm, bandit.key(REWARDS, t)), float)
 
 
 @functools.partial(jax.jit, static_argnums=1)
 def _samples(env: Environment, horizon: int, seed: Array, indices: Array, rounds: Array) -> _Sample:
     def of_seed(index: Array) -> _Sample:
         bandit = Bandit(env, horizon, seed, index)
-        state = bandit.first_state()
-        family = bandit.problem.family
-
-        def of_round(t: Array) -> tuple[Array, Array]:
-            arms = bandit.arms(state, t)
-            rows = arms.rows if arms.finite else jnp.concatenate([jnp.eye(arms.dim), -jnp.eye(arms.dim)])
-            stride = math.ceil(len(rows) / _MOST_ARMS)
-            return rows[::stride], jnp.asarray(bandit.instance.theta(state, t), float)
-
-        rows, theta = jax.vmap(of_round)(rounds)
-        scores = (rows * theta[:, None]).sum(axis=2)
-        information = (family.curvature(scores) / family.dispersion).max()
-        return _Sample(rows, theta, information, jnp.asarray(bandit.problem.norm_bound, float))
+        problem = bandit.problem
+        rows, theta = jax.vmap(functools.partial(_round, bandit))(rounds)
+        curvature = problem.family.curvature((rows * theta[:, None]).sum(axis=2)).max()
+        reward = 0.0 if bandit.instance.follows_fixed_model else _first_reward(bandit)
+        return _Sample(
+            rows=rows,
+            theta=theta,
+            information=curvature / problem.family.dispersion,
+            reward=jnp.abs(reward) / curvature,
+            norm_bound=jnp.asarray(problem.norm_bound, float),
+            arm_bound=jnp.asarray(problem.arm_bound, float),
+        )
 
     return jax.vmap(of_seed)(indices)
 
@@ -87,34 +110,49 @@ def _weakest_directions(rows: np.ndarray) -> tuple[float, bool]:
     return spanned.min(), len(spanned) < scaled.shape[1]
 
 
-def _demands(sample: _Sample, horizon: int) -> Iterator[Demand]:
-    """Those of one seed, in float64."""
+def _of_scores(sample: _Sample, longest: float, horizon: int, precision: str) -> Iterator[Demand]:
+    size = longest * np.linalg.norm(sample.theta, axis=1).max()
+    standard_error = 1 / math.sqrt(sample.information * horizon)
+    for one in (size, sample.reward):
+        if 0 < one < math.inf:
+            epsilon = _OF_STANDARD_ERROR * standard_error / (SCORE_ROUNDING * one)
+            yield Demand(epsilon, "the scores are large beside what the run can resolve")
+    if not 0 < size < math.inf:
+        return
+    spread = np.ptp(np.matvec(sample.rows, sample.theta), axis=1).max()
+    if spread > np.finfo(precision).eps * size:  # else the arms are equal but for how their numbers were rounded
+        yield Demand(_OF_SPREAD * spread / (SCORE_ROUNDING * size), "the scores are large beside their gaps")
+
+
+def _of_features(sample: _Sample, longest: float, horizon: int) -> Iterator[Demand]:
+    """A Hessian's rounding is about 4·dim·epsilon times its diagonal."""
     dim = sample.rows.shape[-1]
     rows = sample.rows.reshape(-1, dim)
-    longest = np.linalg.norm(rows, axis=1).max()
-    if not 0 < longest < math.inf:
-        return
-    information = sample.information if 0 < sample.information < math.inf else 1.0
-
-    score_size = longest * np.linalg.norm(sample.theta, axis=1).max()
-    if 0 < score_size < math.inf:
-        blur = SCORE_ROUNDING * score_size
-        standard_error = 1 / math.sqrt(information * horizon)
-        yield Demand(_OF_STANDARD_ERROR * standard_error / blur, "the scores are large beside what the run can resolve")
-        spread = np.ptp(np.matvec(sample.rows, sample.theta), axis=1).max()
-        if spread > 0:
-            yield Demand(_OF_SPREAD * spread / blur, "the scores are large beside their gaps")
-
-    # A Hessian's rounding is about 4·dim·epsilon times its diagonal. `diagonal` is what one pull adds to that.
     rounding = 4 * dim
-    yield Demand(_OF_RIDGE / (rounding * information * longest**2), "the features are large beside the noise")
-    diagonal = information * (rows**2).mean(axis=0).max()
+    yield Demand(_OF_RIDGE / (rounding * sample.information * longest**2), "the features are large beside the noise")
+
+    diagonal_of_a_pull = sample.information * (rows**2).mean(axis=0).max()
+    norm_bound = sample.norm_bound if 1 < sample.norm_bound < math.inf else 1
     weakest, lacks_a_direction = _weakest_directions(rows)
     # A poor arm may get as few as √horizon pulls, and the norm bound says the rest.
-    known = weakest * math.sqrt(horizon) + 1 / (diagonal * np.fmax(sample.norm_bound, 1) ** 2)
+    known = weakest * math.sqrt(horizon) + 1 / (diagonal_of_a_pull * norm_bound**2)
     yield Demand(_OF_INFORMATION * known / (rounding * horizon), "the features are nearly collinear")
-    if lacks_a_direction:  # along it there is only a ridge, which is usually 1
-        yield Demand(_OF_INFORMATION / (rounding * horizon * diagonal), "the features are collinear")
+    if lacks_a_direction:
+        # Along it there is only a ridge, which is usually 1, or the norm bound.
+        ridge = min(1, (_LOOSE_BOUND / norm_bound) ** 2)
+        yield Demand(_OF_INFORMATION * ridge / (rounding * horizon * diagonal_of_a_pull), "the features are collinear")
+
+
+def _of_seed(sample: _Sample, horizon: int, precision: str) -> Demand:
+    """The strictest demand of a sample that was drawn in that precision, and is now in float64."""
+    longest = np.linalg.norm(sample.rows, axis=2).max()
+    if not 0 < longest < math.inf:
+        return Demand(math.inf, "")
+    if longest < sample.arm_bound < math.inf:  # it also covers the arms that were not drawn
+        longest = sample.arm_bound
+    if not 0 < sample.information < math.inf:
+        sample = sample._replace(information=1.0)
+    return min(*_of_scores(sample, longest, horizon, precision), *_of_features(sample, longest, horizon))
 
 
 def demand_of(prepared: Prepared, seed: int) -> Demand:
@@ -132,6 +170,5 @@ def demand_of(prepared: Prepared, seed: int) -> Demand:
     with numerics(prepared.precision), at_once(), tracing():
         compiled = compiled_once(_samples.trace(env, horizon, *inputs), _COMPILED, optimised=False)
         samples = [np.asarray(values, np.float64) for values in compiled(env, *inputs)]
-    nothing = Demand(math.inf, "")
-    strictest = [min(_demands(_Sample(*own), horizon), default=nothing) for own in zip(*samples, strict=True)]
-    return sorted(strictest)[n_seeds // 2]
+    demands = [_of_seed(_Sample(*own), horizon, prepared.precision) for own in zip(*samples, strict=True)]
+    return sorted(demands)[n_seeds // 2]

@@ -120,7 +120,8 @@ class _Features:
         # A blank or a stray word is not variation: `add` refuses it.
         if numeric:
             filled = numbers.look_numeric(texts) | (numbers.truths(texts) >= 0)
-            meanings = pd.to_numeric(texts, errors="coerce").astype(object).fillna(texts)
+            as_numbers = pd.to_numeric(texts, errors="coerce")
+            meanings = pd.Series(np.where(as_numbers.isna(), texts, as_numbers), texts.index, object)
         else:
             filled = (texts != "").to_numpy()
             meanings = texts.map(folded)
