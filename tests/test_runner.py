@@ -157,8 +157,9 @@ def test_three_arms_in_five_dimensions_with_a_duplicated_column_in_float64():
 @pytest.mark.optimised
 def test_fits_past_the_reach_of_float32_are_counted_and_keep_the_last_estimate(policy):
     arms = np.outer([1.0, 0.5, -1.0, 0.2], [0.6, 0.8])  # one direction has only the ridge for curvature
-    with pytest.warns(gb.FailedFitWarning):
-        runs = simulate(gb.envs.FixedArms(arms, [1.0, 1.0], gb.families.Gaussian(0.002)), policy)
+    env = gb.envs.FixedArms(arms, [1.0, 1.0], gb.families.Gaussian(0.002))
+    with pytest.warns(gb.FailedFitWarning), pytest.warns(UserWarning, match="float32 may give wrong results"):
+        runs = simulate(env, policy, precision="float32")
     assert (runs.failed_fits > 50).all() and (runs.best_arm_share == 1).all()
 
 
