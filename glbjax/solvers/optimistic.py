@@ -123,9 +123,11 @@ class _Search:
             arms, region.center, region.threshold, region.norm_bound, jnp.zeros(block_size)
         )
         self.arm_norms = norm(arms)
+        self.longest_arm = self.arm_norms.max(axis=0)
         self.largest_features = jnp.abs(arms).max(axis=0)
         self.arm_numbers = jnp.arange(len(arms), dtype=jnp.int32)[:, None]
         self.geometry = Geometry(self.loss, arms, center, threshold, bound)
+        self.center_size = self._score_size(center)
         self.outlook = outlook(self.geometry)
 
     def first(self) -> _State:
@@ -239,12 +241,11 @@ class _Search:
 
     def _score_size(self, theta: Vectors) -> Scalars:
         """A bound on |x·theta| over the arms. The second is the tighter where the features have different scales."""
-        by_norms = self.arm_norms.max(axis=0) * norm(theta)
-        return jnp.minimum(by_norms, dot(self.largest_features, jnp.abs(theta)))
+        return jnp.minimum(self.longest_arm * norm(theta), dot(self.largest_features, jnp.abs(theta)))
 
     def _gap(self, theta: Vectors) -> Scalars:
         """The distance between its bounds at which an arm is solved."""
-        size = jnp.maximum(self._score_size(theta), self._score_size(self.geometry.center))
+        size = jnp.maximum(self._score_size(theta), self.center_size)
         usual = tolerance(theta.dtype)
         least = SCORE_ROUNDING * float(jnp.finfo(theta.dtype).eps)
         if least >= usual:

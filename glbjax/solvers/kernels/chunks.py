@@ -12,7 +12,7 @@ from jaxtyping import Array
 from glbjax._backend import machine
 from glbjax._backend.barriers import settled
 from glbjax.families.base import Family
-from glbjax.solvers.kernels.layout import Vectors
+from glbjax.solvers.kernels.layout import Matrices, Vectors
 from glbjax.solvers.kernels.linalg import UNROLL_LIMIT
 from glbjax.solvers.kernels.rows import CHUNK, Rows, short_sum
 
@@ -20,6 +20,9 @@ T = TypeVar("T")
 
 _LANES = 16
 """The SIMD lanes: a chunk's sums run over this many rows side by side. Past 32 terms a lane, XLA is far slower."""
+_BANDS_FROM = 8
+"""With fewer features, a kernel for each band of a Gram matrix costs more than it saves."""
+_BAND = 3
 _LONG_CHUNK = 4096
 """On a GPU the host starts each turn of a loop, so a turn should do more."""
 
@@ -70,6 +73,26 @@ def fold_chunks(
 def _in_lanes(values: Array) -> Array:
     """The last axis, of rows, split into (groups, lanes)."""
     return values.reshape(*values.shape[:-1], -1, _LANES)
+
+
+class Bands(NamedTuple):
+    """A symmetric matrix as bands of its rows, each from the diagonal on, which spares most products below it."""
+
+    parts: list[Array]
+
+    def whole(self) -> Matrices:
+        """The matrices, once `Buffer.fold` has finished the sums."""
+        dim = self.parts[0].shape[1]
+        upper = jnp.concatenate([jnp.pad(part, [(0, 0), (dim - part.shape[1], 0), (0, 0)]) for part in self.parts])
+        is_upper = jnp.tri(dim, dtype=bool).T[..., None]
+        return settled(jnp.where(is_upper, upper, upper.swapaxes(0, 1)))
+
+
+def _without_bands(sums: T) -> T:
+    def is_bands(node: Any) -> bool:
+        return isinstance(node, Bands)
+
+    return jax.tree.map(lambda node: node.whole() if is_bands(node) else node, sums, is_leaf=is_bands)
 
 
 class Chunk:
@@ -125,11 +148,19 @@ class Chunk:
     def combination(self, weights: Array) -> Array:
         return (_in_lanes(self.x) * _in_lanes(weights)[:, None]).sum(axis=-2)
 
-    def gram(self, weights: Array) -> Array:
-        if self.x.shape[1] <= UNROLL_LIMIT:
-            x = _in_lanes(self.x)
-            return (x[:, None] * (x * _in_lanes(weights)[:, None])[:, :, None]).sum(axis=-2)
-        return self.products(self.x, self.x, weights)
+    def gram(self, weights: Array) -> Array | Bands:
+        dim = self.x.shape[1]
+        if dim > UNROLL_LIMIT:
+            return self.products(self.x, self.x, weights)
+        x = _in_lanes(self.x)
+        weighted = x * _in_lanes(weights)[:, None]
+
+        def band(first: int, last: int) -> Array:
+            return (x[:, None, first:] * weighted[:, first:last, None]).sum(axis=-2)
+
+        if dim < _BANDS_FROM:
+            return band(0, dim)
+        return Bands([band(first, first + _BAND) for first in range(0, dim, _BAND)])
 
     def products(self, left: Array, right: Array, weights: Array) -> Array:
         """Σ weight·left rightᵀ, for two sets of features that are laid out as `x` is."""
@@ -150,7 +181,7 @@ class Buffer(NamedTuple):
         """The buffers of the wanted seeds. What `fold` gives for the others means nothing."""
         return self._replace(sizes=jnp.where(wanted, self.sizes, 0))
 
-    def fold(self, fn: Callable[[Chunk], T], largest: bool = False) -> T:
+    def fold(self, fn: Callable[[Chunk], Any], largest: bool = False) -> Any:
         """The sum, or the maximum, of what `fn` makes of each chunk, with the seeds moved to the last axis."""
         combine = jnp.maximum if largest else jnp.add
         across_lanes = jnp.max if largest else jnp.sum
@@ -158,15 +189,15 @@ class Buffer(NamedTuple):
         def finish(values: Array) -> Array:
             return jnp.moveaxis(across_lanes(values, axis=-1), 0, -1)
 
-        def read(size: Array, seed: Array | None) -> T:
-            def visit(chunk: Rows, first: Array) -> T:
+        def read(size: Array, seed: Array | None) -> Any:
+            def visit(chunk: Rows, first: Array) -> Any:
                 return fn(Chunk(self.family, chunk, first, seed))
 
             return jax.tree.map(finish, fold_chunks(visit, self.rows, size, combine, seed))
 
         if machine.platform() != "cpu":
-            return read(self.sizes.max(), None)
-        return self._seed_by_seed(jax.jit(read))
+            return _without_bands(read(self.sizes.max(), None))
+        return _without_bands(self._seed_by_seed(jax.jit(read)))
 
     def _seed_by_seed(self, read: Callable[[Array, Array], T]) -> T:
         """`read(size, seed)` for each seed that has rows to read, and zero for the others."""
