@@ -11,7 +11,7 @@ matplotlib.use("Agg")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
 
-SAMPLE_STRIDE = 13
+SAMPLE_STRIDE = 7
 MAPS = Path("/proc/self/maps")
 
 

@@ -33,6 +33,7 @@ def test_identical_items_have_no_winner(tmp_path, capsys):
 
 
 @pytest.mark.filterwarnings("default:tuning .* at the edge")
+@pytest.mark.slow
 def test_from_a_file_to_a_ranking_and_a_study_that_repeats_it(tmp_path, capsys):
     rng, size = np.random.default_rng(0), np.linspace(-1, 1, 12)
     table = pd.DataFrame({"name": ["=1+1", "<b>", *"abcdefghij"], "views": 5000, "size": size})

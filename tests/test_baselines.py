@@ -94,12 +94,12 @@ CASES = [
     ("SupLinUCB", rivals.sup_lin_ucb, "Bernoulli", 0.25, {"S": 0.9}),
     ("AdaOFUECOLog", rivals.ada_ofu_ecolog, "Bernoulli", 0.2, {"S": 8.0}),
 ]
-LONG = [("OFULogR", 0.08), ("EMK", 0.8), ("RSGLinCB", 0.0115)]
+LONG = ["OFULogR", "EMK", "RSGLinCB"]
 
 
 @pytest.mark.parametrize(
     ("kind", "literal", "name", "scale", "keywords"),
-    [slow(*one) if one[:4:3] in LONG else one for one in CASES],
+    [slow(*one) if one[0] in LONG else one for one in CASES],
     ids=[f"{one[0]}-{one[2]}-{one[4]}" for one in CASES],
 )
 def test_the_scores_follow_the_formulas(kind, literal, name, scale, keywords):

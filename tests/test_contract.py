@@ -29,7 +29,7 @@ def suits(kind, label):
     return all(has[need] for need, kinds in NEEDS.items() if kind in kinds.split())
 
 
-QUICK = {"SGLMPHE", "SGLMPHERS", "OFUGLB", "LinTS", "UCB", "Uniform"}
+QUICK = {"SGLMPHE", "OFUGLB", "LinTS", "UCB", "Uniform"}
 
 
 def contract_cases():

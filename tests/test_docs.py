@@ -22,9 +22,6 @@ LONG = [
     "docs/sweeps.md",
     "docs/your-data.md",
     "docs/rollout.md",
-    "decision.ipynb",
-    "policy.ipynb",
-    "sweep.ipynb",
 ]
 
 
@@ -35,6 +32,7 @@ def test_the_examples_run(page):
     assert pages.execute(page)["gb"] is gb
 
 
+@pytest.mark.slow
 def test_the_policy_in_the_docs_is_the_built_in_one():
     names = pages.execute(CHECKED_BELOW[0])
     mine, built_in = names["runs"].regret.values[0]
@@ -58,8 +56,8 @@ def test_the_adversary_in_the_docs_reacts():
     assert np.count_nonzero(pulls) > 1
 
 
-@pytest.mark.parametrize("name", [slow(name) if name in LONG else name for name in NOTEBOOKS])
-@pytest.mark.optimised
+@pytest.mark.parametrize("name", NOTEBOOKS)
+@pytest.mark.slow
 def test_the_notebooks_run(name, tmp_path):
     notebook = nbformat.read(ROOT / "notebooks" / name, as_version=4)
     nbclient.execute(notebook, cwd=tmp_path, timeout=600)

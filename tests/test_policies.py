@@ -64,7 +64,7 @@ def whole_run_cases():
     for kind in RANDOMIZED:
         for name in MODELS:
             for fixed in (True, False):
-                usual = kind in ("SGLMPHE", "GLMFPL") and fixed != (name == "Poisson") and (fixed or kind == "SGLMPHE")
+                usual = kind in ("SGLMPHE", "GLMFPL") and fixed and name != "Poisson"
                 yield pytest.param(kind, name, fixed, marks=[] if usual else pytest.mark.slow)
 
 

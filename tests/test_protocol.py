@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import Leaning, final
+from helpers import Leaning, final, slow
 from scipy import stats
 
 import glbjax as gb
@@ -148,7 +148,7 @@ def traced(env, policy, horizon=150, **keywords):
     ("env", "copy", "built_in"),
     [
         (FIXED, MyTSL(), gb.policies.GLMTSL()),
-        (CHANGING, MyOFUGLB(scale=0.3), gb.policies.OFUGLB(scale=0.3)),
+        slow(CHANGING, MyOFUGLB(scale=0.3), gb.policies.OFUGLB(scale=0.3)),
     ],
 )
 def test_a_copy_from_public_names_makes_the_same_choices(env, copy, built_in):

@@ -138,6 +138,7 @@ def test_what_is_no_curve_is_refused(measured, name, message):
         gb.plot.curve(measured, name)
 
 
+@pytest.mark.slow
 def test_the_report_draws_each_metric_or_says_why_not(measured, tmp_path):
     one = measured.isel(environment=0)
     text = page.write(one, tmp_path / "report", "title").read_text(encoding="utf-8")

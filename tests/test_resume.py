@@ -97,6 +97,7 @@ def writes(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:the run in .* has not ended")
+@pytest.mark.slow
 def test_a_run_killed_again_and_again_ends_as_the_unbroken_one(study, tmp_path):
     kept = {}
     for nth in (4, 11, 12):  # during the tuning, the run, and its last files
@@ -223,6 +224,7 @@ def test_results_whose_blocks_are_gone_are_set_aside_when_the_study_grows(tmp_pa
     xr.testing.assert_identical(gb.load(tmp_path / "earlier/1"), before)
 
 
+@pytest.mark.slow
 def test_a_global_that_changes_in_a_notebook_is_noticed():
     names = {"__name__": "notebook"}
     exec(OWN, names)

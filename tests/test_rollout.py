@@ -22,7 +22,7 @@ METRICS = {"error": gb.metrics.EstimationError(), "pulls": gb.metrics.Pulls(), "
 
 @pytest.mark.parametrize(
     ("env", "policy", "horizon"),
-    [(gb.envs.Delayed(CHANGING, delay=2), gb.policies.GLMTSL(), 80), (FIXED, gb.policies.SGLMPHERS(), 10**9)],
+    [(gb.envs.Delayed(CHANGING, delay=2), gb.policies.GLMTSL(), 80), slow(FIXED, gb.policies.SGLMPHERS(), 10**9)],
 )
 def test_it_is_a_seed_of_simulate(env, policy, horizon):
     size = {"horizon": horizon, "seed": 4, "metrics": METRICS}
@@ -160,7 +160,7 @@ print(sum("XLA_FLAGS" in str(one.message) for one in caught), agree, jax.lib.__v
 @pytest.mark.parametrize(
     "case",
     [
-        ("RandomArms", "GLMTSL", 4096, 20),
+        slow(("RandomArms", "GLMTSL", 4096, 20)),
         slow(("RandomArms", "OFUGLB", 4096, 20)),
         slow(("RandomArms", "OFUL", 8192, 20)),
         slow(("ChangingArms", "SGLMPHE", 512, 300)),

@@ -318,6 +318,7 @@ def test_importing_changes_nothing_and_several_devices_agree():
     assert output.split() == ["True", "3"]
 
 
+@pytest.mark.slow
 def test_batched_lapack_on_every_worker_does_not_hang():
     output = run_python("""
         import jax, jax.numpy as jnp, glbjax as gb

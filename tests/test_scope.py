@@ -52,6 +52,7 @@ def test_a_refusal_gives_the_reason_and_what_would_work(kind, env, reason):
     assert "SGLMPHE" in offered and kind not in offered
 
 
+@pytest.mark.slow
 def test_pairings_that_cannot_work_can_be_skipped(tmp_path):
     envs = {
         name: gb.envs.FixedArms(ARMS, THETA, family) for name, family in [("clicks", BERNOULLI), ("sums", GAUSSIAN)]

@@ -44,6 +44,7 @@ def test_help_imports_no_numerical_library():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME moves the cache only on Linux")
+@pytest.mark.slow
 def test_a_second_command_reuses_the_compiled_code(tmp_path):
     (tmp_path / "study.toml").write_text(STUDY)
     env = {name: value for name, value in os.environ.items() if "COMPILATION_CACHE" not in name}
