@@ -81,3 +81,13 @@ def test_when_skips_the_work_only_if_no_seed_needs_it():
     np.testing.assert_array_equal(run(flags), flags)
     jax.effects_barrier()
     assert calls
+
+
+@pytest.mark.parametrize("dim", [8, 12])
+def test_a_hessian_that_is_summed_in_bands(dim):
+    rng = np.random.default_rng(dim)
+    x, theta = rng.normal(size=(600, dim)), rng.normal(size=dim) / 4
+    problem = problem_of(gb.families.Poisson(), x, 600, fixed=False)
+    history = feed(lambda old, new: old.add(new), problem.history(rows=600), x, np.arange(600), np.zeros(600))
+    expected = (x.T * np.exp(x @ theta)) @ x
+    np.testing.assert_allclose(history.hessian(problem, theta.astype(np.float32)), expected, atol=1e-5 * expected.max())

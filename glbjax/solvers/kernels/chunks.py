@@ -148,7 +148,8 @@ class Chunk:
     def combination(self, weights: Array) -> Array:
         return (_in_lanes(self.x) * _in_lanes(weights)[:, None]).sum(axis=-2)
 
-    def gram(self, weights: Array) -> Array | Bands:
+    def gram(self, weights: Array) -> Any:
+        """Σ weight·x xᵀ, as an array or as `Bands`. `Buffer.fold` makes matrices of either."""
         dim = self.x.shape[1]
         if dim > UNROLL_LIMIT:
             return self.products(self.x, self.x, weights)
