@@ -45,7 +45,7 @@ class Hardware(NamedTuple):
     @property
     def is_accelerator(self) -> bool:
         """Whether it takes thousands of seeds to keep it busy, so that a narrower block would be no faster."""
-        return self.platform != "cpu"
+        return self.platform != CPU
 
     def block_size(
         self, n_arms: int, dim: int, keeps_rows: bool, uneven_work: bool, arms_change: bool, shared: bool = False
@@ -82,8 +82,8 @@ def _power_of_two(size: float, least: int, most: int) -> int:
 
 
 def hardware() -> Hardware:
-    if local_platform() == "cpu":
-        return Hardware("cpu", f"cpu ({architecture()})")
+    if local_platform() == CPU:
+        return Hardware(CPU, f"cpu ({architecture()})")
     return Hardware(local_platform(), devices()[0].device_kind)
 
 
@@ -120,7 +120,7 @@ def workers(block_bytes: int, result_bytes: int, subject: str, wanted: int | Non
     """
     found = devices()
     advice = "lower block_size or the horizon"
-    if found[0].platform != "cpu":
+    if found[0].platform != CPU:
         found = found[:wanted]
         require(block_bytes, subject, advice, min(map(_device_memory, found)))
         return found

@@ -10,13 +10,12 @@ import xarray as xr
 from glbjax.core.scope import GuaranteeWarning
 from glbjax.engine.pairing import Pairing
 from glbjax.rounds.failures import Failure
+from glbjax.rounds.limits import STEP_SECONDS
 
 Pairings = Mapping[tuple[str, str], Pairing]
 """By the labels of the environment and the policy."""
 
 _LISTED = 10
-_ROUNDS_A_SECOND = 1e6
-"""About how many seed-rounds a core plays in a second on fixed arms."""
 _ROW_ROUND_COST = 10
 """About how many rounds on fixed arms cost as much as one round of a policy that keeps rows."""
 _FINER = {
@@ -87,7 +86,7 @@ def warn_of_padding(pairings: Pairings, seeds: int) -> None:
     for pairing in wasteful:
         cost = _ROW_ROUND_COST if pairing.keeps_rows else 1
         wasted_rounds += cost * (pairing.portion_size - seeds) * pairing.prepared.steps
-    if wasted_rounds < _ROUNDS_A_SECOND:
+    if wasted_rounds < 1 / STEP_SECONDS:
         return
     widest = max(pairing.portion_size for pairing in wasteful)
     message = (

@@ -31,7 +31,9 @@ _OF_STANDARD_ERROR = 0.1
 _OF_SPREAD = 0.01
 _OF_RIDGE = 0.01
 _OF_INFORMATION = 0.25
+
 _LOOSE_BOUND = 100
+"""Past this norm bound, a direction that the features lack is held less firmly than by a ridge of 1."""
 _COLLINEAR = 1e-12
 """A smaller eigenvalue, of the features' correlations, belongs to columns that are exactly collinear."""
 

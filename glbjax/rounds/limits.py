@@ -11,7 +11,7 @@ SUMMARISED_ROWS = 10**7
 """Rounds of a policy whose row buffer has a summary that spares it that. The rows still take memory."""
 
 # Typical costs on one core, from docs/performance.md.
-_STEP_SECONDS = 1e-6
+STEP_SECONDS = 1e-6
 _ROW_SECONDS = 1e-8
 
 
@@ -37,7 +37,7 @@ def check_length(steps: float, advice: str, reads_rows: bool = False) -> None:
     limit = ROWS if reads_rows else STEPS
     if steps <= limit:
         return
-    seconds = steps * _STEP_SECONDS
+    seconds = steps * STEP_SECONDS
     manner = "one by one"
     if reads_rows:
         seconds += steps**2 / 2 * _ROW_SECONDS

@@ -23,6 +23,7 @@ _LANES = 16
 _BANDS_FROM = 8
 """With fewer features, a kernel for each band of a Gram matrix costs more than it saves."""
 _BAND = 3
+"""The rows of the matrix in each band."""
 _LONG_CHUNK = 4096
 """On a GPU the host starts each turn of a loop, so a turn should do more."""
 
