@@ -11,6 +11,7 @@ from . import theory as theory
 from .agent import Agent as Agent
 from .analysis.statistics import differences as differences
 from .analysis.statistics import summary as summary
+from .analysis.table import table as table
 from .applied.compare import compare as compare
 from .applied.replay import replay as replay
 from .core.scope import GuaranteeWarning as GuaranteeWarning
@@ -18,6 +19,7 @@ from .experiments.cautions import FailedFitWarning as FailedFitWarning
 from .experiments.simulate import simulate as simulate
 from .experiments.simulate import tune as tune
 from .experiments.sweeps import sweep as sweep
+from .experiments.timing import timing as timing
 from .experiments.trace import trace as trace
 from .results.folder import load as load
 from .results.folder import save as save

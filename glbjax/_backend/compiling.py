@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+from jax.experimental.compilation_cache import compilation_cache
 
 from glbjax._backend import machine
 
@@ -74,6 +75,19 @@ def tracing(platform: str | None = None) -> Iterator[None]:
     finally:
         if collecting:
             gc.enable()
+
+
+@contextlib.contextmanager
+def without_disk_cache() -> Iterator[None]:
+    """For compiling that is to be timed. JAX reads the setting once, unless its cache is reset."""
+    enabled = jax.config.values["jax_enable_compilation_cache"]
+    jax.config.update("jax_enable_compilation_cache", False)
+    compilation_cache.reset_cache()
+    try:
+        yield
+    finally:
+        jax.config.update("jax_enable_compilation_cache", enabled)
+        compilation_cache.reset_cache()
 
 
 def program(fn: Callable[..., Any], optimised: bool = True, **keywords: Any) -> Callable[..., Any]:

@@ -7,8 +7,12 @@ import numpy as np
 import xarray as xr
 
 from glbjax import validation
-from glbjax.analysis import look
-from glbjax.analysis.statistics import DIMENSIONS, PairingRuns, mean_interval, pairings, whole
+from glbjax.analysis import labels, notation
+from glbjax.analysis.drawing import scales, styles
+from glbjax.analysis.drawing.group import Words
+from glbjax.analysis.drawing.sheet import Sheet, Titles
+from glbjax.analysis.statistics import PairingRuns, mean_interval, pairings, whole
+from glbjax.analysis.variables import why_no_curve
 from glbjax.errors import InputError
 
 Bounds = Mapping[str, Any] | None
@@ -21,7 +25,12 @@ def regret(
     band: str | None = "ci",
     level: float = 0.95,
     bounds: Bounds = None,
-    log: bool | None = None,
+    log: bool | str | None = None,
+    width: float | None = None,
+    columns: int | None = None,
+    legend: bool = True,
+    titles: Titles = True,
+    note: bool = True,
 ) -> Any:
     """Mean regret against rounds, with a curve for each policy and a panel for each environment.
 
@@ -33,16 +42,27 @@ def regret(
         level: The confidence level, or the share of the seeds.
         bounds: Other curves by label, such as those of `gb.theory`. Each has a value for each of `runs.t`, or a row
             of them for each environment.
-        log: Whether both axes are logarithmic; by default only with `bounds`.
+        log: Which axes are logarithmic: True for both, "x" or "y". By default both are with `bounds`, and else
+            neither. "y" keeps one huge curve from flattening the rest.
+        width: The width of a new figure in inches, at which it is to be printed. A figure that cannot be legible at
+            that width is refused. By default the figure grows with its panels.
+        columns: The panels in each row of a new figure.
+        legend: Whether to add the legend, which all the panels share.
+        titles: False for none, a list with one for each panel, or a mapping from some environments' labels. By
+            default they give what differs between the panels.
+        note: Whether to add a line that says what the bands are.
 
     Returns:
         The axes, or an array of them if there are several environments.
     """
-    axes = _curves(whole(runs), "regret", "cumulative regret", ax, band, level, bounds)
-    if _wants_log(log, bounds):
-        for panel in axes:
-            panel.set(xscale="log", yscale="log")
-    return look.returned(axes)
+    sheet = Sheet(ax, width, columns, legend, titles, note)
+    logarithmic = _logarithmic_axes(log, bounds)
+    words = _curves(sheet, whole(runs), "regret", band, level, bounds)
+    for panel in sheet.panels:
+        panel.set(**{f"{axis}scale": "log" for axis in logarithmic})
+        if logarithmic == "y":
+            scales.skip_first_rise(panel)
+    return sheet.finish(words._replace(y="cumulative regret"))
 
 
 def curve(
@@ -53,7 +73,12 @@ def curve(
     band: str | None = "ci",
     level: float = 0.95,
     bounds: Bounds = None,
-    log: bool | None = None,
+    log: bool | str | None = None,
+    width: float | None = None,
+    columns: int | None = None,
+    legend: bool = True,
+    titles: Titles = True,
+    note: bool = True,
 ) -> Any:
     """The mean of a recorded variable against rounds, with a curve for each policy and a panel for each environment.
 
@@ -64,114 +89,89 @@ def curve(
         runs: The Dataset of `gb.simulate`, or a selection from it.
         name: A metric's name, or any other variable with one number for each seed and recorded round. Of a vector,
             select one entry first, as in `runs.sel(arm=0)`.
-        ax: The axes to draw in, one for each environment; by default those of a new figure.
-        band: "ci", "quantile" or None, as for `regret`.
-        level: The confidence level, or the share of the seeds.
-        bounds: Other curves by label, as for `regret`.
-        log: Whether both axes are logarithmic; by default only with `bounds`. If a curve reaches zero or below, the
-            vertical axis is linear around zero.
+        ax: As for `regret`. So are `band`, `level`, `bounds`, `width`, `columns`, `legend`, `titles` and `note`.
+        log: As for `regret`. If a curve reaches zero or below, the vertical axis is linear around zero.
 
     Returns:
         The axes, or an array of them if there are several environments.
     """
+    sheet = Sheet(ax, width, columns, legend, titles, note)
     runs = whole(runs)
     validation.choice("variable", name, [str(variable) for variable in runs.data_vars])
     if reason := why_no_curve(runs, name):
         raise InputError(reason)
-    logarithmic = _wants_log(log, bounds)
-    axes = _curves(runs, name, look.wrapped(name), ax, band, level, bounds)
-    if logarithmic:
-        for panel in axes:
-            panel.set_xscale("log")
-            _log_heights(panel)
-    return look.returned(axes)
+    logarithmic = _logarithmic_axes(log, bounds)
+    words = _curves(sheet, runs, name, band, level, bounds)
+    if "x" in logarithmic:
+        _over_log_rounds(sheet)
+    if "y" in logarithmic:
+        scales.log_heights(sheet.panels)
+    return sheet.finish(words)
 
 
-def further_dimensions(variable: xr.DataArray) -> list[str]:
-    """The dimensions that make a variable a vector or an array in each round, such as "arm"."""
-    return [str(dimension) for dimension in variable.dims if dimension not in DIMENSIONS]
-
-
-def why_no_curve(runs: xr.Dataset, name: str) -> str | None:
-    """Why `curve` cannot draw a variable of runs that are `whole`, and what to do instead; None if it can."""
-    variable = runs[name]
-    if "t" not in variable.dims:
-        return f"{name!r} is not recorded over the rounds, so it has no curve; read its values with runs[{name!r}]"
-    if further := further_dimensions(variable):
-        return (
-            f"{name!r} has several numbers in each round, along {' and '.join(map(repr, further))}; select one, as in "
-            f"gb.plot.curve(runs.sel({_first_entry(runs, further)}), {name!r})"
-        )
-    if absent := [dimension for dimension in DIMENSIONS if dimension not in variable.dims]:
-        return (
-            f"{name!r} lacks the dimension {absent[0]!r}, and a curve needs a value for each environment, policy, seed "
-            "and round; add it with .broadcast_like(runs.regret)"
-        )
-    if variable.dtype.kind not in "biuf":
-        return f"{name!r} holds {variable.dtype} values, and a curve needs real numbers"
-    if variable.isnull().all():
-        return f"{name!r} is NaN throughout, since none of these policies gives it; simulate or select one that does"
-    return None
-
-
-def _first_entry(runs: xr.Dataset, dimensions: list[str]) -> str:
-    """The arguments of `sel` that pick the first entry along each dimension, as Python."""
-    first = {dimension: runs[dimension].values.tolist()[0] for dimension in dimensions}
-    if all(dimension.isidentifier() for dimension in dimensions):
-        return ", ".join(f"{dimension}={label!r}" for dimension, label in first.items())
-    return repr(first)
-
-
-def _wants_log(log: bool | None, bounds: Bounds) -> bool:
-    if log is None:
-        return bool(bounds)
-    return validation.flag("log", log)
-
-
-def _log_heights(ax: Any) -> None:
-    """Makes the vertical axis logarithmic, without hiding a value that is zero or negative."""
-    heights = np.array([height for line in ax.lines for height in line.get_ydata()], float)
-    heights = heights[np.isfinite(heights)]
-    if not heights.any():
-        return
-    if heights.min() > 0:
-        ax.set_yscale("log")
-        return
-    sizes = np.abs(heights[heights != 0])
-    # A value that is zero but for rounding must not stretch the axis over many empty decades.
-    smallest = max(sizes.min(), 1e-6 * sizes.max())
-    ax.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(smallest)))
-
-
-def radius(runs: xr.Dataset, *, ax: Any = None, band: str | None = "quantile", level: float = 0.95) -> Any:
+def radius(
+    runs: xr.Dataset,
+    *,
+    ax: Any = None,
+    band: str | None = "quantile",
+    level: float = 0.95,
+    width: float | None = None,
+    columns: int | None = None,
+    legend: bool = True,
+    titles: Titles = True,
+    note: bool = True,
+) -> Any:
     """The mean radius of each policy's confidence set against rounds, on a logarithmic axis.
 
     It takes the Dataset of `gb.simulate(..., coverage=True)`, and keywords as for `regret`. Policies that keep no set
     are left out.
     """
+    sheet = Sheet(ax, width, columns, legend, titles, note)
     runs = whole(runs)
     if "radius" not in runs or runs.radius.isnull().all():
         raise InputError("these runs hold no radius: simulate a policy that keeps a confidence set, with coverage=True")
-    return _over_log_rounds(_curves(runs, "radius", "radius of the confidence set", ax, band, level, None))
+    words = _curves(sheet, runs, "radius", band, level, None)
+    _over_log_rounds(sheet)
+    return sheet.finish(words._replace(y="radius of the confidence set"))
 
 
 def refits(
-    runs: xr.Dataset, *, ax: Any = None, band: str | None = "quantile", level: float = 0.95, bounds: Bounds = None
+    runs: xr.Dataset,
+    *,
+    ax: Any = None,
+    band: str | None = "quantile",
+    level: float = 0.95,
+    bounds: Bounds = None,
+    width: float | None = None,
+    columns: int | None = None,
+    legend: bool = True,
+    titles: Titles = True,
+    note: bool = True,
 ) -> Any:
     """The mean number of refits so far against rounds, on a logarithmic axis.
 
     It takes the Dataset of `gb.simulate(..., record_refits=True)`, and keywords as for `regret`.
     """
+    sheet = Sheet(ax, width, columns, legend, titles, note)
     runs = whole(runs)
     if "refits_so_far" not in runs:
         raise InputError("these runs hold only the final number of refits: simulate with record_refits=True")
-    return _over_log_rounds(_curves(runs, "refits_so_far", "refits", ax, band, level, bounds))
+    words = _curves(sheet, runs, "refits_so_far", band, level, bounds)
+    _over_log_rounds(sheet)
+    return sheet.finish(words._replace(y="refits"))
 
 
-def _over_log_rounds(axes: np.ndarray) -> Any:
-    for panel in axes:
+def _logarithmic_axes(log: bool | str | None, bounds: Bounds) -> str:
+    """The names of the axes that are logarithmic: "", "x", "y" or "xy"."""
+    if isinstance(log, str):
+        return validation.choice("axis for log", log, ("x", "y"))
+    both = bool(bounds) if log is None else validation.flag("log", log)
+    return "xy" if both else ""
+
+
+def _over_log_rounds(sheet: Sheet) -> None:
+    for panel in sheet.panels:
         panel.set_xscale("log")
-    return look.returned(axes)
 
 
 def _checked_bounds(bounds: Bounds, shape: tuple[int, int]) -> dict[str, np.ndarray]:
@@ -189,30 +189,39 @@ def _checked_bounds(bounds: Bounds, shape: tuple[int, int]) -> dict[str, np.ndar
     return checked
 
 
-def _curves(
-    runs: xr.Dataset, name: str, meaning: str, ax: Any, band: str | None, level: float, bounds: Bounds
-) -> np.ndarray:
-    """Draws the variable `name` in a panel for each environment. `meaning` names the vertical axis."""
+def _curves(sheet: Sheet, runs: xr.Dataset, name: str, band: str | None, level: float, bounds: Bounds) -> Words:
+    """Draws the variable `name` in a panel for each environment."""
     level = validation.probability("level", level)
     if band is not None:
         validation.choice("band", band, ("ci", "quantile"))
     others = _checked_bounds(bounds, (runs.sizes["environment"], runs.sizes["t"]))
-    axes = look.panels(ax, runs.sizes["environment"], entries=[*map(str, runs.policy.values), *others])
-    for i, panel in enumerate(axes):
-        lines, seeds = _draw(panel, runs, i, name, band, level)
-        for j, (label, values) in enumerate(others.items()):
-            thin_grey = look.style(j + 1) | {"color": "0.45", "linewidth": 1}
-            lines += panel.plot(runs.t, values[i], label=label, **thin_grey)
-        if lines:
-            look.add_legend(panel, lines, [line.get_label() for line in lines])
-        look.finish(panel, str(runs.environment.values[i]), _caption(seeds, band, level), "round", meaning)
+    numbers = styles.numbers(runs)
+    lines = {}
+    seeds = []
+    bound_lines = {}
+    for environment, panel in enumerate(sheet.open(labels.environment_titles(runs))):
+        for policy, pairing in enumerate(pairings(runs, environment)):
+            values = pairing.values(name).astype(float)
+            # Every policy has a regret, so one that is all NaN has failed, and stays in the legend.
+            if not len(values) or (name != "regret" and np.isnan(values).all()):
+                continue
+            style = styles.curve if runs.sizes["t"] > 1 else styles.marked
+            look = style(numbers[pairing.policy]) | sheet.stroke() | {"label": pairing.policy}
+            lines[policy] = _draw(panel, runs, values, look, band, level)
+            seeds.append(len(values))
+        if not panel.lines:
+            empty = panel.text(0.5, 0.5, "", transform=panel.transAxes, ha="center", va="center")
+            sheet.lettering.write(empty, "no policy has values here", "legend", 0.7 * panel.bbox.width)
+        for number, (label, values) in enumerate(others.items(), 1):
+            thin_grey = styles.curve(number) | sheet.stroke(0.6) | {"color": "0.45"}
+            (bound_lines[label],) = panel.plot(runs.t, values[environment], label=label, **thin_grey)
         panel.margins(x=0)
-    return axes
+    entries = [(lines[policy], _entry(runs, policy, name)) for policy in sorted(lines)]
+    entries += [(line, label) for label, line in bound_lines.items()]
+    return Words("round", name, _note(seeds, band, level), entries)
 
 
-def _caption(seeds: list[int], band: str | None, level: float) -> str:
-    if not seeds:
-        return "no policy has values here"
+def _note(seeds: list[int], band: str | None, level: float) -> str:
     if set(seeds) == {1}:
         return "one seed, no interval"
     meaning = {
@@ -220,41 +229,32 @@ def _caption(seeds: list[int], band: str | None, level: float) -> str:
         "ci": f"; bands: pointwise {100 * level:g}% confidence interval of the mean",
         "quantile": f"; bands: middle {100 * level:g}% of seeds",
     }
-    return f"mean of {look.count_of(seeds)}{meaning[band]}"
+    return f"mean of {labels.count_of(seeds)}{meaning[band]}"
 
 
 def _draw(
-    ax: Any, runs: xr.Dataset, environment: int, name: str, band: str | None, level: float
-) -> tuple[list[Any], list[int]]:
-    """The lines of one panel, and the seeds behind each."""
-    rounds = runs.t.values
-    opacity = 0.18 if runs.sizes["policy"] <= 7 else 0.09
-    lines = []
-    seeds = []
-    for i, pairing in enumerate(pairings(runs, environment)):
-        values = pairing.values(name).astype(float)
-        if not len(values):
-            continue
-        # Every policy has a regret, so one that is all NaN has failed, and stays in the legend.
-        if name != "regret" and np.isnan(values).all():
-            continue
-        with np.errstate(invalid="ignore"):  # an infinite value has no interval
-            mean, low, high = mean_interval(values, level)
-            if band == "quantile":
-                low, high = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0)
-        lines += ax.plot(rounds, mean, label=_label(pairing, values), **look.style(i, marked=len(rounds) == 1))
-        seeds.append(len(values))
-        if band is not None and len(values) > 1:
-            ax.fill_between(rounds, low, high, color=lines[-1].get_color(), alpha=opacity, linewidth=0)
-    return lines, seeds
+    panel: Any, runs: xr.Dataset, values: np.ndarray, look: dict[str, Any], band: str | None, level: float
+) -> Any:
+    """Draws the mean of `values`, of shape (seeds, rounds), in its band, and returns the line."""
+    with np.errstate(invalid="ignore"):  # an infinite value has no interval
+        mean, low, high = mean_interval(values, level)
+        if band == "quantile":
+            low, high = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0)
+    (line,) = panel.plot(runs.t.values, mean, **look)
+    if band is not None and len(values) > 1:
+        opacity = 0.18 if runs.sizes["policy"] <= 7 else 0.09
+        panel.fill_between(runs.t.values, low, high, color=look["color"], alpha=opacity, linewidth=0)
+    return line
 
 
-def _label(pairing: PairingRuns, values: np.ndarray) -> str:
-    """The policy's entry in the legend, which says if some seeds failed or left a gap in its curve."""
-    failed_fits = pairing.values("failed_fits")
-    finite = np.isfinite(values)
-    # A round in which no seed has a value yet, as before the first fit, is no fault.
-    faulty = (~finite & finite.any(axis=0)).any(axis=1)
-    if faulty.any() and not failed_fits.any():
-        return f"{pairing.policy} (not finite in {faulty.sum():,} of the seeds)"
-    return look.flagged(pairing.policy, failed_fits)
+def _entry(runs: xr.Dataset, policy: int, name: str) -> str:
+    """The policy's entry in the legend, which says if some seeds failed or left a gap in a curve."""
+    faulty = np.zeros(runs.sizes["seed"], bool)
+    for environment in range(runs.sizes["environment"]):
+        pairing = PairingRuns(runs, (environment, policy))
+        finite = np.isfinite(pairing.values(name))
+        # A round in which no seed has a value yet, as before the first fit, is no fault.
+        faulty[pairing.played] |= (~finite & finite.any(axis=0)).any(axis=1)
+    if faulty.any() and not runs.failed_fits.values[:, policy].any():
+        return f"{notation.readable(pairing.policy)} (not finite in {faulty.sum():,} of the seeds)"
+    return labels.flagged(runs, policy)

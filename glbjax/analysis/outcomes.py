@@ -3,101 +3,140 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from glbjax import validation
-from glbjax.analysis import look
-from glbjax.analysis.statistics import mean_interval, pairings, whole
+from glbjax.analysis import costs, labels
+from glbjax.analysis.drawing import scales, styles
+from glbjax.analysis.drawing.group import Words
+from glbjax.analysis.drawing.sheet import Sheet, Titles
+from glbjax.analysis.statistics import PairingRuns, mean_interval, pairings, played, whole
 from glbjax.errors import InputError
 
 _ROW_LIMIT = 100
 
 
-def final_regret(runs: xr.Dataset) -> str:
-    """The label of an axis that shows the regret at the last recorded round."""
-    return f"regret after {runs.t.values[-1]:,} rounds"
-
-
-def distribution(runs: xr.Dataset, *, ax: Any = None) -> Any:
+def distribution(
+    runs: xr.Dataset,
+    *,
+    ax: Any = None,
+    width: float | None = None,
+    columns: int | None = None,
+    legend: bool = True,
+    titles: Titles = True,
+    note: bool = True,
+) -> Any:
     """A box plot of each policy's final regret over the seeds, with a panel for each environment.
 
-    The box holds the middle half, the whiskers the middle 90%, and a diamond marks the mean. The axis turns logarithmic
-    where the worst seed is over 30 times the least median.
+    The box holds the middle half, the whiskers the middle 90%, and a diamond marks the mean. The axes turn logarithmic
+    if some panel's worst seed is over 30 times its least median. The keywords are as for `regret`; the rows are named,
+    so there is no legend.
     """
+    sheet = Sheet(ax, width, columns, legend, titles, note)
     runs = whole(runs)
     if runs.sizes["policy"] > _ROW_LIMIT:
         raise InputError(
             f"a panel holds {_ROW_LIMIT} policies, not {runs.sizes['policy']:,}; select with runs.sel(...)"
         )
-    axes = look.panels(ax, runs.sizes["environment"], rows=runs.sizes["policy"])
-    for i, panel in enumerate(axes):
-        row = [pairing for pairing in pairings(runs, i) if pairing.played.any()]
-        if not row:
-            row = list(pairings(runs, i))
-        finals = [pairing.values("regret")[:, -1] for pairing in row]
-        drawn = panel.boxplot(
-            finals,
-            positions=range(len(row)),
-            orientation="horizontal",
-            whis=(5, 95),
-            widths=0.6,
-            patch_artist=True,
-            showmeans=True,
-            medianprops={"color": "black"},
-            meanprops={"marker": "D", "markerfacecolor": "white", "markeredgecolor": "black", "markersize": 5},
-            flierprops={"marker": "|", "markersize": 4, "alpha": 0.4},
-        )
-        for pairing, box in zip(row, drawn["boxes"], strict=True):
-            box.set_facecolor((look.style(pairing.place[1])["color"], 0.55))
-        labels = [look.flagged(pairing.policy, pairing.values("failed_fits")) for pairing in row]
-        look.name_ticks(panel.yaxis, labels)
-        panel.set_ylim(len(row) - 0.5, -0.5)
-        _scale_for_long_tails(panel, finals)
-        caption = f"{look.count_of(list(map(len, finals)))}; box: middle 50%; whiskers: 90%; diamond: mean"
-        look.finish(panel, str(runs.environment.values[i]), caption, final_regret(runs), "")
-    return look.returned(axes)
+    shown = np.flatnonzero(played(runs).any(axis=(0, 2))).tolist() or list(range(runs.sizes["policy"]))
+    numbers = styles.numbers(runs)
+    colours = [styles.colour(numbers[str(runs.policy.values[policy])]) for policy in shown]
+    finals = []
+    for environment, panel in enumerate(sheet.open(labels.environment_titles(runs), named_rows=len(shown))):
+        finals.append([PairingRuns(runs, (environment, policy)).values("regret")[:, -1] for policy in shown])
+        _draw_boxes(panel, finals[-1], colours, sheet.stroke(0.6))
+    _scale_for_long_tails(sheet.panels, finals)
+    seeds = [len(values) for row in finals for values in row if len(values)]
+    meaning = f"{labels.count_of(seeds)}; box: middle 50%; whiskers: 90%; diamond: mean"
+    return sheet.finish(Words(labels.final_regret(runs), "", meaning, rows=[labels.flagged(runs, j) for j in shown]))
 
 
-def _scale_for_long_tails(ax: Any, finals: list[np.ndarray]) -> None:
-    """Makes the horizontal axis logarithmic if the worst seed would squeeze the boxes."""
-    positive = [values for values in finals if len(values) and np.median(values) > 0]
-    if not positive:
+def _draw_boxes(panel: Any, finals: list[np.ndarray], colours: list[str], stroke: dict[str, float]) -> None:
+    line = {"linewidth": stroke["linewidth"]}
+    marker = {"markersize": 1.5 * stroke["markersize"], "markeredgewidth": stroke["markeredgewidth"]}
+    drawn = panel.boxplot(
+        finals,
+        positions=range(len(finals)),
+        orientation="horizontal",
+        whis=(5, 95),
+        widths=0.6,
+        patch_artist=True,
+        showmeans=True,
+        manage_ticks=False,
+        boxprops=line,
+        whiskerprops=line,
+        capprops=line,
+        medianprops=line | {"color": "black"},
+        meanprops=marker | {"marker": "D", "markerfacecolor": "white", "markeredgecolor": "black"},
+        flierprops=marker | {"marker": "|", "alpha": 0.4},
+    )
+    for colour, box in zip(colours, drawn["boxes"], strict=True):
+        box.set_facecolor((colour, 0.55))
+    panel.set_ylim(len(finals) - 0.5, -0.5)
+
+
+def _scale_for_long_tails(panels: list[Any], finals: list[list[np.ndarray]]) -> None:
+    """Makes the horizontal axes logarithmic if the worst seed of some panel would squeeze its boxes."""
+    spans = []
+    for row in finals:
+        positive = [values for values in row if len(values) and np.median(values) > 0]
+        spans.append((min(map(np.median, positive), default=1), max(map(np.max, positive), default=1)))
+    if not any(map(scales.is_wide, spans)):
         return
-    worst = max(map(np.max, positive))
-    least_median = min(map(np.median, positive))
-    if worst > 30 * least_median:
-        ax.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(least_median)), linscale=0.5)
-        ax.set_xlim(0, 1.3 * worst)
+    for panel, (least_median, worst) in zip(panels, spans, strict=True):
+        panel.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(least_median)), linscale=0.5)
+        panel.set_xlim(0, 1.3 * worst)
 
 
-def cost(runs: xr.Dataset, *, ax: Any = None, level: float = 0.95) -> Any:
-    """Each policy's mean final regret against its `seconds`, with a panel for each environment.
+def cost(
+    runs: xr.Dataset,
+    *,
+    ax: Any = None,
+    level: float = 0.95,
+    timing: pd.DataFrame | None = None,
+    width: float | None = None,
+    columns: int | None = None,
+    legend: bool = True,
+    titles: Titles = True,
+    note: bool = True,
+) -> Any:
+    """Each policy's mean final regret against its cost, with a panel for each environment. Compiling is left out.
 
-    The bars are confidence intervals at `level`. Compiling is left out.
+    Args:
+        runs: The Dataset of `gb.simulate`, or a selection from it.
+        ax: As for `regret`. So are `width`, `columns`, `legend`, `titles` and `note`.
+        level: The confidence level of the bars.
+        timing: The table of `gb.timing` for these environments and policies. By default it is the one that
+            `glbjax run --timing` stored. With neither, the cost is `runs.seconds`, which is not measured on equal
+            terms, and the axis says so.
+
+    Returns:
+        The axes, or an array of them if there are several environments.
     """
+    sheet = Sheet(ax, width, columns, legend, titles, note)
     runs = whole(runs)
     level = validation.probability("level", level)
-    axes = look.panels(ax, runs.sizes["environment"], entries=list(map(str, runs.policy.values)))
-    for i, panel in enumerate(axes):
-        marks = []
-        labels = []
-        seeds = []
-        for j, pairing in enumerate(pairings(runs, i)):
+    times, meaning = costs.of_pairings(runs, timing)
+    numbers = styles.numbers(runs)
+    marks = {}
+    seeds = []
+    for environment, panel in enumerate(sheet.open(labels.environment_titles(runs))):
+        for policy, pairing in enumerate(pairings(runs, environment)):
             if not pairing.played.any():
                 continue
             mean, low, high = mean_interval(pairing.values("regret")[:, -1], level)
-            # The seeds that a partial folder lacks are charged at the pace of the others.
-            seconds = runs.seconds.values[i, j] / pairing.played.mean()
-            style = look.style(j, marked=True) | {"linestyle": "none", "markersize": 7}
-            panel.vlines(seconds, low, high, color=style["color"], linewidth=1)
-            marks += panel.plot(seconds, mean, **style)
-            labels.append(look.flagged(pairing.policy, pairing.values("failed_fits")))
+            look = styles.marked(numbers[pairing.policy]) | sheet.stroke(1.4) | {"linestyle": "none"}
+            panel.vlines(times[pairing.place], low, high, color=look["color"], linewidth=1)
+            (marks[policy],) = panel.plot(times[pairing.place], mean, label=pairing.policy, **look)
             seeds.append(int(pairing.played.sum()))
-        if marks:
-            look.add_legend(panel, marks, labels, beside=True)
-            times = np.concatenate([mark.get_xdata() for mark in marks])
-            panel.set_xscale("log" if times.max() > 30 * times.min() > 0 else "linear")
-        caption = f"mean of {look.count_of(seeds)}; bars: {100 * level:g}% confidence interval"
-        time = "compute time of all seeds, summed over the workers (s)"
-        look.finish(panel, str(runs.environment.values[i]), caption, time, final_regret(runs))
-    return look.returned(axes)
+    if any(map(scales.is_wide, times)):
+        for panel in sheet.panels:
+            panel.set_xscale("log")
+    if any(scales.is_wide([line.get_ydata()[0] for line in panel.lines]) for panel in sheet.panels):
+        scales.log_heights(sheet.panels)
+    for panel in sheet.panels:
+        panel.margins(0.08)
+    entries = [(marks[policy], labels.flagged(runs, policy)) for policy in sorted(marks)]
+    bars = f"mean of {labels.count_of(seeds)}; bars: {100 * level:g}% confidence interval"
+    return sheet.finish(Words(meaning, labels.final_regret(runs), bars, entries))

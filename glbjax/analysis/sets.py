@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from matplotlib.patches import Circle
 
 from glbjax import validation
-from glbjax.analysis.look import add_legend, panels, style
+from glbjax.analysis.drawing import styles
+from glbjax.analysis.drawing.group import Words
+from glbjax.analysis.drawing.sheet import Sheet, Titles
 from glbjax.confidence.on_data import LikelihoodRatioSet
 from glbjax.errors import InputError
 
@@ -14,18 +17,28 @@ _DIRECTIONS = 360
 
 
 def confidence_set(
-    sets: LikelihoodRatioSet | Mapping[str, LikelihoodRatioSet], *, theta: Any = None, ax: Any = None
+    sets: LikelihoodRatioSet | Mapping[str, LikelihoodRatioSet],
+    *,
+    theta: Any = None,
+    ax: Any = None,
+    width: float | None = None,
+    columns: int | None = None,
+    legend: bool = True,
+    titles: Titles = True,
+    note: bool = True,
 ) -> Any:
     """Draws confidence sets for two features, with their centres, the norm bound and theta*.
 
     Args:
         sets: A set from `gb.confidence.likelihood_ratio`, or a mapping from labels to them.
         theta: theta*, to mark with a star.
-        ax: The axes to draw in; by default those of a new figure.
+        ax: As for `regret`. So are `width`, `columns`, `legend`, `titles` and `note`, though this plot has one panel,
+            no title unless it is given one, and no note.
 
     Returns:
         The axes.
     """
+    sheet = Sheet(ax, width, columns, legend, titles, note)
     named = dict(sets) if isinstance(sets, Mapping) else {"confidence set": sets}
     if not named or not all(isinstance(one, LikelihoodRatioSet) and one.center.shape == (2,) for one in named.values()):
         raise InputError("expected sets from gb.confidence.likelihood_ratio on two features, or a mapping of them")
@@ -33,7 +46,7 @@ def confidence_set(
         theta = validation.array("theta", theta, ("feature",))
         if len(theta) != 2:
             raise InputError(f"theta must have 2 entries, got {len(theta)}")
-    ax = panels(ax, 1, "plot")[0]
+    (ax,) = sheet.open([("", "")], "plot")
 
     angles = np.linspace(0, 2 * np.pi, _DIRECTIONS + 1)
     circle = np.c_[np.cos(angles), np.sin(angles)]
@@ -42,23 +55,19 @@ def confidence_set(
     for i, one in enumerate(named.values()):
         # A convex set is traced out by its farthest point in each direction, however thin it is.
         outline = one._farthest(circle)[1].T
-        handles += ax.plot(*outline, **style(i))
+        handles += ax.plot(*outline, **styles.curve(i), **sheet.stroke())
         ax.fill(*outline, color=handles[-1].get_color(), alpha=0.12, linewidth=0)
         centre = ax.plot(*one.center, "o", color="0.3", markersize=4)
     handles += centre
     labels.append("estimate")
     if theta is not None:
         handles += ax.plot(*theta, "*", color="black", markersize=12)
-        labels.append("theta*")
-
-    from matplotlib.patches import Circle  # slow to import
+        labels.append("θ*")
 
     for bound in sorted({one.norm_bound for one in named.values()}):
         # As a bare artist the circle leaves the view on the sets, which may be far smaller.
         handles.append(ax.add_artist(Circle((0, 0), bound, fill=False, color="0.6", linewidth=0.8)))
         labels.append(f"norm bound {bound:g}")
-    add_legend(ax, handles, labels, beside=True)
-    ax.set(xlabel="theta[0]", ylabel="theta[1]")
     ax.set_aspect("equal", adjustable="datalim")
-    ax.spines[["top", "right"]].set_visible(False)
-    return ax
+    entries = list(zip(handles, labels, strict=True))
+    return sheet.finish(Words("first entry of θ", "second entry of θ", entries=entries), grid=False)

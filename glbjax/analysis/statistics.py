@@ -62,6 +62,11 @@ class PairingRuns(NamedTuple):
         return self.runs.variables[name].values[self.place][self.played]
 
 
+def played(runs: xr.Dataset) -> np.ndarray:
+    """Which runs are there, of shape (environments, policies, seeds)."""
+    return np.array([[pairing.played for pairing in pairings(runs, i)] for i in range(runs.sizes["environment"])])
+
+
 def pairings(runs: xr.Dataset, environment: int) -> Iterator[PairingRuns]:
     """Each policy in the environment at that position."""
     return (PairingRuns(runs, (environment, policy)) for policy in range(runs.sizes["policy"]))
@@ -172,23 +177,25 @@ def _difference_row(own: PairingRuns, other: PairingRuns, level: float) -> dict[
 
 def shared_seeds(row: list[PairingRuns]) -> np.ndarray:
     """The seeds that every policy has played, apart from those that have played none."""
-    played = [pairing.played for pairing in row if pairing.played.any()]
-    if not played:
+    masks = [pairing.played for pairing in row if pairing.played.any()]
+    if not masks:
         return row[0].played
-    return np.logical_and.reduce(played)
+    return np.logical_and.reduce(masks)
 
 
-def _leader(row: list[PairingRuns]) -> PairingRuns:
-    """The policy of least mean regret. Means over different seeds would compare different problems."""
+def leader(row: list[PairingRuns], losses: np.ndarray) -> PairingRuns:
+    """The policy of least mean loss, on the seeds that all share. `losses` has shape (policies, seeds).
+
+    Means over different seeds would compare different problems.
+    """
     shared = shared_seeds(row)
-    final = row[0].runs.variables["regret"].values[..., -1]
     means = []
-    for pairing in row:
+    for pairing, own in zip(row, losses, strict=True):
         seeds = pairing.played
         if shared.any():
             seeds = seeds & shared
-        means.append(final[pairing.place][seeds].mean() if seeds.any() else np.inf)
-    return row[np.nan_to_num(means, nan=np.inf).argmin()]
+        means.append(own[seeds].mean() if seeds.any() else np.inf)
+    return row[np.nan_to_num(means, nan=np.inf, posinf=np.inf).argmin()]
 
 
 def differences(runs: xr.Dataset, *, baseline: str | None = None, level: float = 0.95) -> pd.DataFrame:
@@ -211,6 +218,6 @@ def differences(runs: xr.Dataset, *, baseline: str | None = None, level: float =
     rows = []
     for i in range(runs.sizes["environment"]):
         row = list(pairings(runs, i))
-        other = _leader(row) if baseline is None else row[labels.index(baseline)]
+        other = leader(row, runs.regret.values[i, ..., -1]) if baseline is None else row[labels.index(baseline)]
         rows += [_difference_row(one, other, level) for one in row]
     return _frame(runs, rows)

@@ -26,6 +26,7 @@ def run(
     workers: int | None = None,
     supersede: Flag = False,
     dry_run: Flag = False,
+    timing: Flag = False,
 ) -> None:
     """Run a study, print its table, and save its data and curves. Run again, it does only what is missing.
 
@@ -40,11 +41,13 @@ def run(
         workers: How many blocks are played at once on this machine; by default one for each core or GPU.
         supersede: Move other results in the folder to a subfolder, instead of refusing it.
         dry_run: Only print the work that is left, its memory, and a measured estimate of its time.
+        timing: Afterwards, time each policy alone and on equal terms, for the report's table of running times.
     """
     from glbjax.cli import running
 
     sizes = {"seeds": seeds, "horizon": horizon, "seed": seed}
-    running.run(study, out, shard, dry_run, sizes, scheduler=scheduler, workers=workers, supersede=supersede)
+    keywords = {"scheduler": scheduler, "workers": workers, "supersede": supersede}
+    running.run(study, out, shard, sizes, keywords, dry_run=dry_run, timed=timing)
 
 
 def _names(text: str | None) -> list[str] | None:
@@ -166,12 +169,13 @@ def replay(
     print(f"{replay(**keywords)}\n\n{out} holds this summary, and the table")
 
 
-def report(folder: Path, /, *, out: Path | None = None) -> None:
+def report(folder: Path, /, *, out: Path | None = None, width: float | None = None) -> None:
     """Write one HTML page on a results folder, with its figures as PDF and its tables as CSV and LaTeX.
 
     Args:
         folder: The results of a run, which need not have ended.
         out: The folder for the report; by default `report` within the results.
+        width: The width of the figures in inches, as they will be printed; by default 6.75, that of a whole page.
     """
     from glbjax.applied.outputs import account
     from glbjax.report import page
@@ -180,7 +184,7 @@ def report(folder: Path, /, *, out: Path | None = None) -> None:
 
     folder = folder.expanduser()
     place = folder / REPORT if out is None else out.expanduser()
-    written = page.write(load(folder), place, folder.resolve().name, account(folder))
+    written = page.write(load(folder), place, folder.resolve().name, account(folder), width)
     print(f"Wrote {written}, with the figures and tables beside it")
 
 

@@ -10,19 +10,34 @@ import xarray as xr
 from glbjax.analysis.statistics import summary
 from glbjax.analysis.wording import counted
 from glbjax.errors import InputError
-from glbjax.experiments import forecast
+from glbjax.experiments import forecast, timing
 from glbjax.experiments.experiment import Experiment
 from glbjax.experiments.study import reader
-from glbjax.report import figures, tables
-from glbjax.results import files, folder
+from glbjax.report import captions, figures, tables
+from glbjax.results import files, folder, timings
 from glbjax.results.workspace import WHOLE, Shard
 from glbjax.rounds.limits import duration
 
 
-def run(study: str, out: Path | None, shard: str | None, dry_run: bool, sizes: dict[str, Any], **keywords: Any) -> None:
+def run(
+    study: str,
+    out: Path | None,
+    shard: str | None,
+    sizes: dict[str, Any],
+    keywords: dict[str, Any],
+    *,
+    dry_run: bool,
+    timed: bool,
+) -> None:
     """Does the work of `glbjax run`. `sizes` override the file's settings, and `keywords` go to the experiment."""
     if out is None and not dry_run:
         raise InputError("give a folder for the results with --out")
+    if timed and (dry_run or keywords["scheduler"] is not None):
+        raise InputError(
+            "--timing measures a finished run on this machine, so it goes without --dry-run and --scheduler"
+        )
+    if timed and out is not None:
+        timings.check_free(out.expanduser())
     part = WHOLE if shard is None else _shard(shard)
     arguments = reader.read(reader.find(study), **sizes)
     with Experiment(**arguments, out=out, **keywords) as experiment:
@@ -41,8 +56,20 @@ def run(study: str, out: Path | None, shard: str | None, dry_run: bool, sizes: d
         print(f"{played}. The last shard to end writes the results to {out}")
         return
     print(f"\n{table(runs)}")
-    written = ", ".join([folder.DATA, folder.MANIFEST, *save_curves(runs, out)])
-    print(f"\n{played}. {out} holds {written}; `glbjax report` on it writes the full report")
+    written = [folder.DATA, folder.MANIFEST, *save_curves(runs, out)]
+    if timed:
+        _time(experiment, out)
+        written.append(timings.NAME)
+    print(f"\n{played}. {out} holds {', '.join(written)}; `glbjax report` on it writes the full report")
+
+
+def _time(experiment: Experiment, out: Path) -> None:
+    """Times the pairings as they were played, tuned values included, and prints and stores the result."""
+    width = min(pairing.block_size for pairing in experiment.pairings.values())
+    print(f"\nTiming each policy alone, {timing.REPEATS} times, on a block of {counted(width, 'seed')}", flush=True)
+    measured = timing.measure(experiment.pairings, width)
+    timings.write(out, measured, experiment.layout())
+    print(f"\n{tables.rounded_timing(measured.reset_index()).to_string(index=False)}\n\n{captions.NOT_THE_PAPERS}")
 
 
 def save_curves(runs: xr.Dataset, out: Path) -> list[str]:

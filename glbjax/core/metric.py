@@ -100,6 +100,8 @@ class Metric(eqx.Module):
 
     axes: ClassVar[tuple[str, ...] | None] = None
     """The names of the result's dimensions in the Dataset. By default they are named after the metric."""
+    prefers: ClassVar[str | None] = None
+    """Whether the "least" or the "greatest" value is the best, for the bold type of `gb.table`."""
     final_only: ClassVar[bool] = False
     """Whether the Dataset keeps only the value at the horizon."""
     tests_sets: ClassVar[bool] = False

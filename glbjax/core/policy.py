@@ -38,6 +38,9 @@ class Policy(eqx.Module):
 
     paper_scope: ClassVar[Scope | None] = None
     """Where the policy runs, and where its paper's guarantee holds."""
+    proven_settings: ClassVar[dict[str, Any] | None] = None
+    """The values of the fields at which it explores as widely as its proof asks, such as `{"scale": 1}`; None if no
+    such values exist. A report says which policies ran with them."""
     uneven_work: ClassVar[bool] = False
     """Whether the work of a round varies so much between seeds that smaller blocks pay."""
     draws_much: ClassVar[bool] = False
@@ -90,6 +93,12 @@ class Policy(eqx.Module):
         if not found:
             return {}
         return {"estimate": found[0].theta}
+
+
+def has_proven_width(policy: Policy) -> bool:
+    if policy.proven_settings is None:
+        return False
+    return all(getattr(policy, field) == value for field, value in policy.proven_settings.items())
 
 
 def _check_no_unused_hook(kind: type[Policy]) -> None:

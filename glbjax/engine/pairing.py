@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from glbjax._backend import machine
+from glbjax._backend.compiling import without_disk_cache
 from glbjax._backend.digests import of_program
 from glbjax._backend.jaxprs import calls_python, value_sizes
 from glbjax._backend.precision import numerics
@@ -23,6 +24,7 @@ from glbjax.engine.settings import Settings
 from glbjax.errors import Refusal
 from glbjax.metrics import standard
 from glbjax.rounds import limits
+from glbjax.rounds.loop import STOPS
 from glbjax.rounds.planning import Prepared, check_rows, row_buffers
 
 
@@ -165,13 +167,19 @@ class Pairing:
         _, seconds = self._built(device)
         return seconds
 
-    def segments(self, indices: np.ndarray, stops: np.ndarray, device: Any) -> Iterator[Segment]:
-        """Plays a block to the horizon. It records the rounds `stops`, or every decision if it jumps."""
+    def compile_afresh(self, device: Any) -> float:
+        """Compiles for a device with no help from any cache, and returns the seconds."""
+        self.programs.drop((self.signature, device))
+        with without_disk_cache():
+            return self.compile(device)
+
+    def segments(self, indices: np.ndarray, stops: np.ndarray, device: Any, at_once: int = STOPS) -> Iterator[Segment]:
+        """Plays a block to the horizon. It records the rounds `stops`, `at_once` in a call, or each jump."""
         built, _ = self._built(device)
         arguments = self._arguments(indices, device)
         carry, _ = built.start(*arguments)
         advance = functools.partial(built.advance, *arguments)
         if self.plan.decisions is None:
-            return segments.by_rounds(advance, carry, stops)
+            return segments.by_rounds(advance, carry, stops, at_once)
         most = self.plan.decisions if self.keeps_rows else limits.STEPS
         return segments.by_jumps(advance, carry, self.plan.horizon, most, type(self.policy).__name__)

@@ -103,6 +103,10 @@ class Programs:
                 compiled[key] = built
             return built, time.perf_counter() - began
 
+    def drop(self, key: Any) -> None:
+        with self._cache_lock:
+            self.compiled.pop(key, None)
+
     def forget(self) -> None:
         self.compiled: MutableMapping[Any, Built] = cachetools.LRUCache(_ROOM, _room_for)
 

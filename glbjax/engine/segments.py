@@ -29,12 +29,12 @@ class Segment(NamedTuple):
     carry: Carry
 
 
-def by_rounds(advance: Advance, carry: Carry, stops: np.ndarray) -> Iterator[Segment]:
-    """Plays up to the last of `stops`, and records each of them."""
+def by_rounds(advance: Advance, carry: Carry, stops: np.ndarray, at_once: int = STOPS) -> Iterator[Segment]:
+    """Plays up to the last of `stops`, and records each of them. No call goes past `at_once` of them."""
     t = 0
     pace = 4
     while len(stops):
-        next_stops = stops[:STOPS]
+        next_stops = stops[:at_once]
         end = min(t + pace, int(next_stops[-1]))
         recorded = next_stops[next_stops <= end]
         edges = np.full(STOPS + 1, end, np.int32)

@@ -9,7 +9,7 @@ import xarray as xr
 
 from glbjax.core.scope import GuaranteeWarning
 from glbjax.engine.pairing import Pairing
-from glbjax.rounds.failures import Failure
+from glbjax.rounds.failures import WHAT_HAPPENED, Failure
 from glbjax.rounds.limits import STEP_SECONDS
 
 Pairings = Mapping[tuple[str, str], Pairing]
@@ -21,13 +21,6 @@ _ROW_ROUND_COST = 10
 _FINER = {
     "float32": "Leave precision out, and float64 is taken where it is needed",
     "float64": "Centre and scale the features or the rewards",
-}
-_WHAT_HAPPENED = {
-    Failure.FIT: "a fit did not converge",
-    Failure.STATE: "the policy's state was no longer finite",
-    Failure.SCORE: "a score was NaN",
-    Failure.ARM: "the arm was not on offer",
-    Failure.REWARD: "the reward was not finite",
 }
 _ADVICE = {
     Failure.FIT: "For a fit, a larger ridge usually helps where the policy has one.",
@@ -122,7 +115,7 @@ def warn_of_failures(runs: xr.Dataset, pairings: Pairings) -> None:
         cause = Failure(first.failure_cause.item())
         lines.append(
             f"{policy!r} on {env!r}: {counts.sum():,} in {np.count_nonzero(counts):,} of {len(counts):,} seeds, first "
-            f"in seed {first.seed.item()}, round {first.first_failure.item()}, where {_WHAT_HAPPENED[cause]}"
+            f"in seed {first.seed.item()}, round {first.first_failure.item()}, where {WHAT_HAPPENED[cause]}"
         )
         advice[_ADVICE[cause]] = None
         if cause == Failure.FIT and pairings[env, policy].precision == "float32":

@@ -1,11 +1,15 @@
 """Builds a pairing in the precision that it needs, with errors that name its labels and say what would work."""
 
+import contextlib
+import warnings
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from glbjax._backend.precision import numerics
 from glbjax.core.environment import Environment
 from glbjax.core.metric import Metric
 from glbjax.core.policy import Policy
+from glbjax.core.scope import GuaranteeWarning
 from glbjax.engine import staleness
 from glbjax.engine.pairing import Pairing
 from glbjax.engine.settings import Settings
@@ -28,6 +32,10 @@ class Checker:
         self.unresolved: dict[tuple[str, str], str] = {}
         self._metrics = metrics
         self._demands: dict[tuple[str, str], Demand] = {}
+        self._warned: dict[tuple[str, str], list[str]] = {}
+        """What each policy's own check warned of."""
+        self._shown: dict[Any, Any] = {}
+        """Python's record of the warnings that it has shown, so that it shows each once."""
         self._current: set[Any] = set()
         """The signatures whose code is known to be current."""
 
@@ -38,7 +46,8 @@ class Checker:
         env_label, env = labelled_env
         policy_label, policy = labelled_policy
         try:
-            pairing = self._with_current_code(env, policy, settings)
+            with self._noting_warnings((env_label, policy_label)):
+                pairing = self._with_current_code(env, policy, settings)
             demand = self._demand(env_label, pairing)
             if settings.chooses_precision and pairing.precision == "float32" and not demand.is_met_by("float32"):
                 self.raised[env_label] = demand.reason
@@ -51,6 +60,27 @@ class Checker:
         if not demand.is_met_by(pairing.precision):
             self.unresolved[env_label, pairing.precision] = demand.reason
         return pairing
+
+    @contextlib.contextmanager
+    def _noting_warnings(self, labels: tuple[str, str]) -> Iterator[None]:
+        """Keeps each `GuaranteeWarning`, even one that the user's filters hide, and then passes every warning on."""
+        with warnings.catch_warnings(record=True, action="always", category=GuaranteeWarning) as caught:
+            yield
+        self._warned[labels] = [str(one.message) for one in caught if issubclass(one.category, GuaranteeWarning)]
+        for one in caught:
+            warnings.warn_explicit(one.message, one.category, one.filename, one.lineno, registry=self._shown)
+
+    def doubts(self, pairings: Mapping[tuple[str, str], Pairing]) -> list[dict[str, str]]:
+        """The warnings that bear on the results, each with its environment and policy, for a report."""
+        found = []
+        for (env, policy), pairing in pairings.items():
+            texts = list(dict.fromkeys(self._warned.get((env, policy), [])))
+            if pairing.caveat is not None:
+                texts.append(f"the guarantee in the policy's paper is only for {pairing.caveat}")
+            if reason := self.unresolved.get((env, pairing.precision)):
+                texts.append(f"{pairing.precision} may give wrong results, since {reason}")
+            found += [{"environment": env, "policy": policy, "text": text} for text in texts]
+        return found
 
     def _with_current_code(self, env: Environment, policy: Policy, settings: Settings) -> Pairing:
         pairing = Pairing(env, policy, settings, self._metrics)

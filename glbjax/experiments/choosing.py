@@ -1,13 +1,16 @@
 """The choice among the points of a grid."""
 
+import dataclasses
 import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from glbjax.core.policy import Policy
+from glbjax.engine.pairing import Pairing
 from glbjax.errors import InputError
 from glbjax.experiments.sweeps import is_number, settings_of
+from glbjax.results.provenance import describe
 
 FIRST_SEED = 2**31
 """Tuning runs are numbered from here, which no reported run reaches."""
@@ -18,6 +21,22 @@ class Candidates(NamedTuple):
     """A policy that is still to be tuned: its points, by label."""
 
     policies: dict[str, Policy]
+
+
+@dataclasses.dataclass
+class Tuning:
+    """The trials of a policy that is tuned for an environment, by the point's label, and then the choice among them."""
+
+    trials: dict[str, Pairing]
+    choice: dict[str, Any] | None = None
+
+    def described(self) -> dict[str, Any]:
+        """The values of each keyword that a grid sets, the other keywords, and the seeds."""
+        first = next(iter(self.trials.values()))
+        points = [settings_of(label) for label in self.trials]
+        grid = {keyword: list(dict.fromkeys(point[keyword] for point in points)) for keyword in points[0]}
+        fixed = {keyword: value for keyword, value in describe(first.policy).items() if keyword not in grid}
+        return {"grid": grid, "fixed": fixed, "seeds": first.seeds}
 
 
 def choose(subject: str, labels: list[str], regret: np.ndarray, failed_fits: np.ndarray) -> tuple[int, dict[str, Any]]:

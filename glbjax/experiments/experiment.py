@@ -1,7 +1,6 @@
 """Every pairing of some environments and policies: checked, tuned, and played as far as it is not yet stored."""
 
 import contextlib
-import dataclasses
 import itertools
 import json
 from collections.abc import Iterable
@@ -14,7 +13,7 @@ from glbjax import validation
 from glbjax._backend import machine
 from glbjax._backend.digests import digest
 from glbjax.core.environment import Environment
-from glbjax.core.policy import Policy
+from glbjax.core.policy import Policy, has_proven_width
 from glbjax.engine import fingerprint
 from glbjax.engine.cluster import Cluster
 from glbjax.engine.local import Local
@@ -26,7 +25,7 @@ from glbjax.errors import InputError, Refusal
 from glbjax.experiments import cautions, choosing, sweeps
 from glbjax.experiments.arguments import labelled, policy_table
 from glbjax.experiments.checking import Checker, with_alternatives
-from glbjax.experiments.choosing import Candidates
+from glbjax.experiments.choosing import Candidates, Tuning
 from glbjax.experiments.variables import metric_layouts
 from glbjax.metrics.given import Metrics, checked_metrics
 from glbjax.results import assembly
@@ -41,14 +40,6 @@ PAIRING_LIMIT = 10_000
 
 Labels = tuple[str, str]
 """Those of an environment and a policy."""
-
-
-@dataclasses.dataclass
-class Tuning:
-    """The trials of a policy that is tuned for an environment, by the point's label, and then the choice among them."""
-
-    trials: dict[str, Pairing]
-    choice: dict[str, Any] | None = None
 
 
 class Experiment(contextlib.AbstractContextManager["Experiment"]):
@@ -209,7 +200,10 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
             return None
         pairing = self.pairings[labels]
         key = pairing.key if self.is_settled(labels) else None
-        return PairingLayout(inputs=self._inputs[labels], key=key, width=pairing.portion_size)
+        layout = PairingLayout(inputs=self._inputs[labels], key=key, width=pairing.portion_size)
+        if labels in self.tunings:
+            layout["tuning"] = self.tunings[labels].described()
+        return layout
 
     def _choices(self) -> dict[Labels, dict[str, Any]]:
         return {labels: tuning.choice for labels, tuning in self.tunings.items() if tuning.choice is not None}
@@ -234,6 +228,9 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         settings["precisions"] = [[None if one is None else one.precision for one in row] for row in pairings]
         settings["block_size"] = [[None if one is None else one.block_size for one in row] for row in pairings]
         settings["jumped"] = [[None if one is None else one.plan.jumps for one in row] for row in pairings]
+        settings["proven_widths"] = [
+            [one is not None and has_proven_width(one.policy) for one in row] for row in pairings
+        ]
         if self.metrics:
             settings["metrics"] = describe(self.metrics)
         described = {label: self._described(label) for label in self.policies}
@@ -241,6 +238,8 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         choices = [{"environment": env, "policy": label, **choice} for (env, label), choice in self._choices().items()]
         if choices:
             attributes["tuning"] = json.dumps(choices)
+        if doubts := self.checker.doubts(self.pairings):
+            attributes["warnings"] = json.dumps(doubts)
         return attributes
 
     def _described(self, label: str) -> Any:

@@ -41,7 +41,8 @@ def metric_layouts(
     for name in metrics:
         if name in taken:
             raise InputError(f"the results use the name {name!r} for a coordinate; give the metric another")
-    return {
-        name: MetricLayout(over_rounds=not metric.final_only, sizes={axis: sizes[axis] for axis in axes.get(name, ())})
-        for name, metric in metrics.items()
-    }
+    layouts = {}
+    for name, metric in metrics.items():
+        own_sizes = {axis: sizes[axis] for axis in axes.get(name, ())}
+        layouts[name] = MetricLayout(over_rounds=not metric.final_only, sizes=own_sizes, best=metric.prefers)
+    return layouts

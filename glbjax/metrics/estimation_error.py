@@ -1,5 +1,7 @@
 """How far the estimate is from the truth."""
 
+from typing import ClassVar
+
 import jax.numpy as jnp
 from jaxtyping import Array
 
@@ -11,6 +13,8 @@ class EstimationError(Metric):
 
     It is NaN for a policy that keeps no estimate, and in an environment that has no theta*.
     """
+
+    prefers: ClassVar[str | None] = "least"
 
     def measure(self, total: None, step: Step) -> Array:
         return jnp.linalg.norm(step.estimate - step.theta)

@@ -16,6 +16,7 @@ class Reward(Metric):
     right mean, but varies less than the rewards up to that round would.
     """
 
+    prefers: ClassVar[str | None] = "greatest"
     within_jump: ClassVar[str] = "linear"
 
     def init(self, problem: Problem) -> RunningSum:

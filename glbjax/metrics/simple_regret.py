@@ -1,5 +1,7 @@
 """What it would cost to stop exploring now."""
 
+from typing import ClassVar
+
 import jax.numpy as jnp
 from jaxtyping import Array
 
@@ -11,6 +13,8 @@ class SimpleRegret(Metric):
 
     Ties are broken at random. It is NaN for a policy that keeps no estimate.
     """
+
+    prefers: ClassVar[str | None] = "least"
 
     def measure(self, total: None, step: Step) -> Array:
         recommended = step.arms.best(step.estimate, step.key)

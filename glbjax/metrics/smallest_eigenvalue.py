@@ -1,5 +1,7 @@
 """How well the least explored direction is explored."""
 
+from typing import ClassVar
+
 from jaxtyping import Array
 
 from glbjax.core.matrices import Gram
@@ -14,6 +16,8 @@ class SmallestEigenvalue(Metric):
     A recorded round inside a jump reads the value from before the jump. In float32 it is known to about 10⁻⁷ of the
     largest eigenvalue.
     """
+
+    prefers: ClassVar[str | None] = "greatest"
 
     def init(self, problem: Problem) -> Gram:
         return Gram.empty(problem.dim)

@@ -42,6 +42,7 @@ class AdaOFUECOLog(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
     variant: str = fields.variant()
+    proven_settings: ClassVar = {"scale": 1, "variant": "paper"}
     paper_scope: ClassVar = scope.Scope(PAPER, "K·d² + d³", scope.BERNOULLI, scope.FINITE)
 
     def check(self, problem: Problem) -> None:

@@ -44,6 +44,7 @@ class EMK(Policy):
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
+    proven_settings: ClassVar = {"scale": 1}
     paper_scope: ClassVar = scope.Scope(
         "Emmenegger, Mutný and Krause (2023)", "2 fits + search", scope.WHOLE_LINE, scope.FINITE
     )

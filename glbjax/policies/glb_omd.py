@@ -28,6 +28,7 @@ class GLBOMD(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
     variant: str = fields.variant()
+    proven_settings: ClassVar = {"scale": 1, "variant": "paper"}
     paper_scope: ClassVar = scope.Scope(
         "Zhang, Xu, Zhao and Sugiyama (2025)", "K·d² + d³", scope.WHOLE_LINE, scope.FINITE
     )

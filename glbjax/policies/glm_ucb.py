@@ -37,6 +37,7 @@ class GLMUCB(Policy):
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
+    proven_settings: ClassVar = {"scale": 1}
     paper_scope: ClassVar = scope.Scope(
         "Filippi et al. (2010)", "fit", scope.WHOLE_LINE, scope.FINITE, scope.SUBGAUSSIAN
     )

@@ -22,6 +22,7 @@ class GLOCTS(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
     variant: str = fields.variant()
+    proven_settings: ClassVar = {"scale": 1, "variant": "paper"}
     paper_scope: ClassVar = scope.Scope(PAPER, "K·d + d³", scope.WHOLE_LINE, proven_families=scope.SUBGAUSSIAN)
 
     def check(self, problem: Problem) -> None:

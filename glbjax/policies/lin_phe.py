@@ -42,6 +42,7 @@ class LinPHE(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
     variant: str = fields.variant()
+    proven_settings: ClassVar = {"scale": 1, "variant": "paper"}
     paper_scope: ClassVar = scope.Scope(
         "Kveton et al. (2019)", "K·d² + d³", scope.BOUNDED, scope.FIXED, scope.LINEAR_BOUNDED
     )

@@ -24,6 +24,7 @@ class LinTS(Policy):
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
+    proven_settings: ClassVar = {"scale": 1}
     paper_scope: ClassVar = scope.Scope(
         "Abeille and Lazaric (2017), as in Liu (2023)", "K·d + d³", proven_families=scope.LINEAR
     )

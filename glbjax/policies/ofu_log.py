@@ -74,6 +74,7 @@ class OFULog(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
     resolution: int = fields.whole("resolution", 16, minimum=1, maximum=512)
+    proven_settings: ClassVar = {"scale": 1}
     paper_scope: ClassVar = scope.Scope(
         "Abeille, Faury and Calauzènes (2021)",
         "K·resolution²",

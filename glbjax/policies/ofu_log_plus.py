@@ -24,6 +24,7 @@ class OFULogPlus(Policy):
 
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.positive("scale", 1.0)
+    proven_settings: ClassVar = {"scale": 1}
     paper_scope: ClassVar = scope.Scope(
         "Lee, Yun and Jun (AISTATS 2024)", "fit + search", scope.BERNOULLI, scope.FINITE
     )

@@ -44,6 +44,7 @@ class OFULogR(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
     variant: str = fields.variant()
+    proven_settings: ClassVar = {"scale": 1, "variant": "paper"}
     paper_scope: ClassVar = scope.Scope(
         "Abeille, Faury and Calauzènes (2021)", "2 fits + search", scope.BERNOULLI, scope.FINITE
     )

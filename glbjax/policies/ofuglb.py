@@ -29,6 +29,7 @@ class OFUGLB(Policy):
     delta: float = fields.probability("delta", 0.05)
     radius: str = fields.choice("radius", radii.RADII)
     scale: float = fields.positive("scale", 1.0)
+    proven_settings: ClassVar = {"scale": 1}
     paper_scope: ClassVar = scope.Scope("Lee, Yun and Jun (2024)", "fit + search", scope.WHOLE_LINE, scope.FINITE)
     uneven_work: ClassVar[bool] = True
 

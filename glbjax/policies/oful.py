@@ -24,6 +24,7 @@ class OFUL(Policy):
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
+    proven_settings: ClassVar = {"scale": 1}
     paper_scope: ClassVar = scope.Scope(
         "Abbasi-Yadkori, Pál and Szepesvári (2011)", "K·d² + d³", arms=scope.FINITE, proven_families=scope.LINEAR
     )

@@ -25,6 +25,7 @@ class OL2M(Policy):
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
+    proven_settings: ClassVar = {"scale": 1}
     paper_scope: ClassVar = scope.Scope("Zhang et al. (2016)", "K·d² + d³", scope.BERNOULLI, scope.FINITE)
 
     def check(self, problem: Problem) -> None:

@@ -69,6 +69,7 @@ class RSGLinCB(Policy):
     ridge: float | None = fields.positive("ridge", None)
     variant: str = fields.variant()
     kappa: float | None = fields.positive("kappa", None)
+    proven_settings: ClassVar = {"scale": 1, "variant": "paper"}
     paper_scope: ClassVar = scope.Scope("Sawarni et al. (2024)", "K·d² + d³; rarely a fit", scope.BOUNDED, scope.FINITE)
 
     def check(self, problem: Problem) -> None:

@@ -49,6 +49,7 @@ class SupLinUCB(Policy):
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
+    proven_settings: ClassVar = {"scale": 1}
     paper_scope: ClassVar = scope.Scope(
         "Chu, Li, Reyzin and Schapire (2011)",
         "(K·d² + d³)·ln T",

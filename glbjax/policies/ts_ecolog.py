@@ -79,6 +79,7 @@ class TSECOLog(Policy):
     ridge: float | None = fields.positive("ridge", None)
     variant: str = fields.variant()
     warmup: int | None = fields.whole("warmup", None, minimum=0)
+    proven_settings: ClassVar = {"scale": 1, "variant": "paper"}
     paper_scope: ClassVar = scope.Scope(PAPER, "K·d + d³", scope.BERNOULLI, proven_arms=scope.CONSTANT)
 
     def __check_init__(self) -> None:

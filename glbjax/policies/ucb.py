@@ -24,6 +24,7 @@ class UCB(Policy):
 
     scale: float = fields.positive("scale", 1.0)
     sigma: float | None = fields.positive("sigma", None)
+    proven_settings: ClassVar = {"scale": 1}
     paper_scope: ClassVar = scope.Scope(
         "as in Lee, Yun and Jun (2024)", "K", arms=scope.FIXED, proven_families=scope.SUBGAUSSIAN
     )

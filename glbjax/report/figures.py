@@ -3,7 +3,6 @@
 import functools
 import io
 import itertools
-import json
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -11,15 +10,23 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from glbjax.analysis import curves, outcomes, swept
+from glbjax.analysis import costs, curves, grids, notation, outcomes, variables
+from glbjax.analysis.drawing.canvas import PaperFigure
+from glbjax.analysis.heatmap import heatmap, is_setting
 from glbjax.analysis.statistics import summary
+from glbjax.analysis.swept import sweep
+from glbjax.report import captions
 
 # The most environments and policies in a figure, and the most figures of each kind of sweep.
 _ENVIRONMENTS = 12
 _POLICIES = 20
 _SWEEPS = 8
+_PIXELS = 1700
+"""The width of a printed figure's image on the page."""
 _ENTRIES = 6
 """A vector metric of at most this many entries gets a figure for each."""
+_DWARFING = 10
+"""A curve that ends this many times higher than the median one would flatten the rest on a linear axis."""
 _DRAWN_APART = ("regret", "radius", "refits_so_far")
 
 
@@ -31,17 +38,15 @@ class Drawing(NamedTuple):
     caption: str
     draw: Callable[..., Any]
 
-    def render(self, *formats: str) -> list[bytes]:
-        """The figure as a file of each format, such as "png" and "pdf"."""
-        import matplotlib  # slow to import
-        from matplotlib.figure import Figure
-
-        figure = Figure()
-        self.draw(ax=figure)
+    def render(self, *formats: str, **keywords: Any) -> list[bytes]:
+        """The figure as a file of each format, such as "png" and "pdf". The keywords go to the plot."""
+        figure = PaperFigure()
+        self.draw(ax=figure, **keywords)
+        dots_per_inch = 130 if keywords.get("width") is None else _PIXELS / max(keywords["width"], 4)
         files = [io.BytesIO() for _ in formats]
-        with matplotlib.rc_context({"pdf.fonttype": 42}):  # journals refuse the default, Type 3
-            for file, kind in zip(files, formats, strict=True):
-                figure.savefig(file, format=kind, dpi=130)
+        for file, kind in zip(files, formats, strict=True):
+            figure.savefig(file, format=kind, dpi=dots_per_inch)
+            figure.set_layout_engine("none")  # the next file keeps this layout
         return [file.getvalue() for file in files]
 
 
@@ -67,19 +72,39 @@ def _is_long(runs: xr.Dataset) -> bool:
     return bool(runs.t[-1] > 10**6)
 
 
+def _regret_axes(runs: xr.Dataset) -> tuple[bool | str, str]:
+    """Which axes of the regret curves are logarithmic, and a sentence that says so."""
+    if _is_long(runs):
+        return True, " Both axes are logarithmic."
+    for _, means in summary(runs)["mean"].dropna().groupby(level=0):
+        if means.max() > _DWARFING * means.quantile(0.5, interpolation="lower") > 0:
+            return "y", " The vertical axis is logarithmic."
+    return False, ""
+
+
 def over_rounds(runs: xr.Dataset) -> Iterator[Drawing]:
     """The curves that `glbjax run` saves."""
     runs, note = _legible(runs)
-    yield Drawing("regret", f"Mean regret.{note}", functools.partial(curves.regret, runs, log=_is_long(runs)))
+    log, axes = _regret_axes(runs)
+    caption = captions.mean_curve(runs, "Cumulative regret") + axes + note
+    yield Drawing("regret", caption, functools.partial(curves.regret, runs, log=log))
     if "radius" in runs and runs.radius.notnull().any():
-        yield Drawing("radius", f"The radius of each confidence set.{note}", functools.partial(curves.radius, runs))
+        caption = captions.spread_curve(runs, "The radius of each confidence set", 0.95) + note
+        yield Drawing("radius", caption, functools.partial(curves.radius, runs))
     if "refits_so_far" in runs:
-        yield Drawing("refits", f"How often the model was fitted.{note}", functools.partial(curves.refits, runs))
+        caption = captions.spread_curve(runs, "The number of refits", 0.95) + note
+        yield Drawing("refits", caption, functools.partial(curves.refits, runs))
+
+
+def metric_names(runs: xr.Dataset) -> list[str]:
+    """Those of the user's metrics, in the order that numbers their files."""
+    recorded = notation.configuration(runs).get("metrics") or {}
+    return [name for name in recorded if name in runs.data_vars and name not in _DRAWN_APART]
 
 
 def _entries(runs: xr.Dataset, name: str) -> list[dict[str, int]]:
     """The position of each entry of a short vector metric. Any other metric is one entry, which needs no position."""
-    dimensions = curves.further_dimensions(runs[name])
+    dimensions = variables.further_dimensions(runs[name])
     shape = [runs.sizes[dimension] for dimension in dimensions]
     if not 1 <= math.prod(shape) <= _ENTRIES:
         return [{}]
@@ -88,8 +113,7 @@ def _entries(runs: xr.Dataset, name: str) -> list[dict[str, int]]:
 
 def of_metrics(runs: xr.Dataset) -> tuple[list[Drawing], list[str]]:
     """The curves of the recorded metrics, and for each metric that has none, the reason."""
-    recorded = json.loads(runs.attrs["configuration"]).get("metrics") or {}
-    names = [name for name in recorded if name in runs.data_vars and name not in _DRAWN_APART]
+    names = metric_names(runs)
     runs, note = _legible(runs)
     drawings = []
     reasons = []
@@ -97,12 +121,12 @@ def of_metrics(runs: xr.Dataset) -> tuple[list[Drawing], list[str]]:
         own = []
         for position in _entries(runs, name):
             part = runs.isel(position)
-            if reason := curves.why_no_curve(part, name):
+            if reason := variables.why_no_curve(part, name):
                 continue
             stem = "-".join(map(str, ["metric", number, *position.values()]))
             entry = "".join(f", {dimension} {index}" for dimension, index in position.items())
             draw = functools.partial(curves.curve, part, name, log=_is_long(runs))
-            own.append(Drawing(stem, f"The mean of the metric {name}{entry}.{note}", draw))
+            own.append(Drawing(stem, captions.mean_curve(runs, f"The metric {name}{entry}") + note, draw))
         drawings += own
         if not own:
             reasons.append(f"Not drawn: {reason}.{note}")
@@ -111,35 +135,42 @@ def of_metrics(runs: xr.Dataset) -> tuple[list[Drawing], list[str]]:
 
 def _within_panel_limit(runs: xr.Dataset, shown: tuple[str, ...]) -> tuple[xr.Dataset | None, str]:
     """As much of the runs as a figure over the `shown` coordinates can hold, if any, and a sentence on the rest."""
-    if 0 < swept.panel_count(runs, shown) <= _ENVIRONMENTS:
+    if 0 < grids.panel_count(runs, shown) <= _ENVIRONMENTS:
         return runs, ""
     part = runs.isel(environment=slice(_ENVIRONMENTS))
-    if 0 < swept.panel_count(part, shown) <= _ENVIRONMENTS:
+    if 0 < grids.panel_count(part, shown) <= _ENVIRONMENTS:
         return part, f" It shows the first {_ENVIRONMENTS} environments."
     return None, ""
 
 
+def _symbol(coordinate: str) -> str:
+    return notation.symbol(grids.keyword_of(coordinate))
+
+
 def _over_sweeps(runs: xr.Dataset) -> Iterator[Drawing]:
-    coordinates = swept.swept_coordinates(runs)[:_SWEEPS]
+    coordinates = grids.swept_coordinates(runs)[:_SWEEPS]
     for number, x in enumerate(coordinates, 1):
         part, note = _within_panel_limit(runs, (x,))
         if part is not None:
-            draw = functools.partial(swept.sweep, part, x)
-            yield Drawing(f"sweep-{number}", f"Final regret against {x}.{note}", draw)
+            caption = captions.final_regret(part, _symbol(x)) + note
+            yield Drawing(f"sweep-{number}", caption, functools.partial(sweep, part, x))
     pairs = list(itertools.combinations(coordinates, 2))[:_SWEEPS]
     for number, (x, y) in enumerate(pairs, 1):
         part, note = _within_panel_limit(runs, (x, y))
         if part is not None:
-            draw = functools.partial(swept.heatmap, part, x, y)
-            yield Drawing(f"heatmap-{number}", f"Final regret over {x} and {y}.{note}", draw)
+            settings = [_symbol(name) for name in (x, y) if is_setting(name)]
+            caption = captions.heatmap(part, _symbol(x), _symbol(y), settings) + note
+            yield Drawing(f"heatmap-{number}", caption, functools.partial(heatmap, part, x, y))
 
 
 def standard(runs: xr.Dataset) -> Iterator[Drawing]:
-    """The figures of the report, apart from those of the metrics."""
-    part, note = _legible(runs)
+    """The figures of the report, apart from those of the metrics. The first is the regret's."""
     yield from over_rounds(runs)
-    spread = functools.partial(curves.regret, part, band="quantile", level=0.8, log=_is_long(runs))
-    yield Drawing("quantiles", f"Mean regret, and the spread of the seeds.{note}", spread)
-    yield Drawing("distribution", f"Final regret over the seeds.{note}", functools.partial(outcomes.distribution, part))
-    yield Drawing("cost", f"Final regret against compute time.{note}", functools.partial(outcomes.cost, part))
+    part, note = _legible(runs)
+    log, axes = _regret_axes(part)
+    caption = captions.spread_curve(part, "Cumulative regret", 0.8) + axes + note
+    yield Drawing("quantiles", caption, functools.partial(curves.regret, part, band="quantile", level=0.8, log=log))
+    yield Drawing("distribution", captions.distribution(part) + note, functools.partial(outcomes.distribution, part))
+    caption = captions.cost(part, is_fair=costs.stored_timing(part) is not None) + note
+    yield Drawing("cost", caption, functools.partial(outcomes.cost, part))
     yield from _over_sweeps(runs)

@@ -1,10 +1,13 @@
 """What the runs show, in sentences."""
 
+import json
 from collections.abc import Iterable
+from typing import Any
 
 import pandas as pd
 import xarray as xr
 
+from glbjax.analysis import notation
 from glbjax.analysis.statistics import differences, pairings, shared_seeds, summary
 from glbjax.report.tables import interval, number, share, tunings
 from glbjax.results.assembly import what_is_missing
@@ -21,6 +24,19 @@ def _some(items: Iterable[str]) -> str:
     return text
 
 
+def _whom(runs: xr.Dataset, pairs: list[dict[str, Any]]) -> str:
+    """Some pairings in words. A policy that is among them in every environment is just named."""
+    names = notation.environment_names(runs)
+    parts = []
+    for policy in dict.fromkeys(pair["policy"] for pair in pairs):
+        places = [names[pair["environment"]] for pair in pairs if pair["policy"] == policy]
+        if len(places) == len(names):
+            parts.append(notation.readable(policy))
+        else:
+            parts += [f"{notation.readable(policy)} on {place}" for place in places]
+    return _some(parts)
+
+
 def cautions(runs: xr.Dataset) -> list[str]:
     """What a reader must know before trusting the rest."""
     found = []
@@ -28,8 +44,12 @@ def cautions(runs: xr.Dataset) -> list[str]:
         found.append(f"The run has not ended: {what_is_missing(runs)}. Only the seeds that are there are shown.")
     if failed := int(runs.failed_fits.sum()):
         found.append(f"{failed:,} fits failed or were not finite. Those runs are kept, and listed under Failed fits.")
-    if edges := [f"{choice['policy']} on {choice['environment']}" for choice in tunings(runs) if choice["edges"]]:
-        found.append(f"Tuning chose a value at the edge of its grid, so a better one may lie beyond: {_some(edges)}.")
+    if edges := [choice for choice in tunings(runs) if choice["edges"]]:
+        found.append(f"For {_whom(runs, edges)}, tuning chose the edge of its grid, so a better value may lie beyond.")
+    recorded = pd.DataFrame(json.loads(runs.attrs.get("warnings", "[]")), columns=["environment", "policy", "text"])
+    here = recorded.environment.isin(runs.environment.values) & recorded.policy.isin(runs.policy.values)
+    for text, rows in recorded[here].groupby("text", sort=False):
+        found.append(f"For {_whom(runs, rows.to_dict('records'))}: {text}.")
     if runs.sizes["seed"] < 30:
         found.append("With under 30 seeds, the rare runs that go badly may be absent, and the intervals too narrow.")
     return found
@@ -77,5 +97,7 @@ def _in_one(runs: xr.Dataset) -> list[str]:
 
 
 def by_environment(runs: xr.Dataset) -> dict[str, list[str]]:
-    """The findings in each environment, by its label."""
-    return {str(env): _in_one(runs.isel(environment=[i])) for i, env in enumerate(runs.environment.values)}
+    """The findings in each environment, by its short name."""
+    names = notation.environment_names(runs).values()
+    runs = runs.assign_coords(policy=[notation.readable(label) for label in runs.policy.values])
+    return {name: _in_one(runs.isel(environment=[i])) for i, name in enumerate(names)}

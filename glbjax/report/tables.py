@@ -3,25 +3,25 @@
 import json
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
+from glbjax.analysis import costs, markup, notation
 from glbjax.analysis.statistics import differences, summary
+from glbjax.rounds.failures import WHAT_HAPPENED, Failure
 
-_LATEX = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "[": "{[}",  # after the \\ that ends a row, [ and * would be read as its options
-        "*": "{*}",
-    }
+WORDS = (
+    "environment",
+    "policy",
+    "baseline",
+    "chosen",
+    "values",
+    "at the grid's edge",
+    "exploration",
+    "settings",
+    "first cause",
 )
-WORDS = ("environment", "policy", "baseline", "chosen", "values", "at the grid's edge")
 """The columns that hold no numbers."""
 
 
@@ -76,8 +76,8 @@ def unskipped(runs: xr.Dataset, table: pd.DataFrame) -> pd.DataFrame:
 
 def exact(runs: xr.Dataset) -> dict[str, pd.DataFrame]:
     """The tables at full precision, by the name of their file."""
-    costs = {name: runs[name].values.ravel() for name in ("seconds", "compile_seconds")}
-    found = {"summary": unskipped(runs, summary(runs).assign(**costs))}
+    times = {name: runs[name].values.ravel() for name in ("seconds", "compile_seconds")}
+    found = {"summary": unskipped(runs, summary(runs).assign(**times))}
     if runs.sizes["policy"] > 1:
         found["differences"] = unskipped(runs, differences(runs))
     trials = [
@@ -95,6 +95,8 @@ def exact(runs: xr.Dataset) -> dict[str, pd.DataFrame]:
     ]
     if trials:
         found["tuning"] = pd.DataFrame(trials)
+    if (timing := costs.stored_timing(runs)) is not None:
+        found["timing"] = timing.reset_index()
     return found
 
 
@@ -149,6 +151,51 @@ def rounded_tuning(runs: xr.Dataset) -> pd.DataFrame:
     return pd.DataFrame(rows).astype(str)
 
 
+def rounded_timing(rows: pd.DataFrame) -> pd.DataFrame:
+    """The table of `gb.timing`, rounded for reading."""
+    columns = {
+        "µs per round": rows.microseconds.map(number),
+        "range": [f"{number(row.fastest)} to {number(row.slowest)}" for row in rows.itertuples()],
+    }
+    for name in rows.filter(like="until_"):
+        columns[f"until {int(name.removeprefix('until_')):,}"] = rows[name].map(number)
+    columns["compiling (s)"] = rows.compile_seconds.map("{:.1f}".format)
+    return rows[["environment", "policy"]].assign(**columns)
+
+
+def failures(runs: xr.Dataset) -> pd.DataFrame:
+    """A row for each pairing in which a fit failed."""
+    rows = []
+    for environment, policy in np.argwhere(runs.failed_fits.values.any(axis=2)):
+        own = runs.isel(environment=environment, policy=policy)
+        failing = own.isel(seed=own.failed_fits.values > 0)
+        row = {
+            "environment": own.environment.item(),
+            "policy": own.policy.item(),
+            "failed fits": f"{failing.failed_fits.values.sum():,}",
+            "seeds": f"{failing.sizes['seed']:,}",
+            "first seeds": ", ".join(map(str, failing.seed.values[:8])),
+        }
+        if "failure_cause" in failing:
+            row["first cause"] = WHAT_HAPPENED.get(Failure(failing.failure_cause.values[0]), "")
+        rows.append(row)
+    return pd.DataFrame(rows)
+
+
+def for_readers(runs: xr.Dataset, table: pd.DataFrame) -> pd.DataFrame:
+    """A rounded table with the labels in the field's notation, and real minus signs."""
+    environments = notation.environment_names(runs)
+    columns = {}
+    for name, cells in table.items():
+        if name == "environment":
+            columns[name] = cells.map(environments)
+        elif name in ("policy", "baseline"):
+            columns[name] = cells.map(notation.readable)
+        elif name not in WORDS:
+            columns[name] = cells.str.replace(r"(?<!e)-(?=\d)", notation.MINUS, regex=True)
+    return table.assign(**columns).rename(columns={"theta* escaped": "θ* escaped"})
+
+
 def as_csv(table: pd.DataFrame) -> bytes:
     """The table as a CSV file. A label that starts like a formula gets an apostrophe, or a spreadsheet would run it."""
 
@@ -162,7 +209,7 @@ def as_latex(table: pd.DataFrame) -> bytes:
     """A tabular for the booktabs package."""
 
     def line(cells: Any) -> str:
-        return " & ".join(str(cell).translate(_LATEX) for cell in cells) + r" \\"
+        return " & ".join(map(markup.latex, cells)) + r" \\"
 
     shape = "".join("l" if column in WORDS else "r" for column in table)
     body = [r"\toprule", line(table.columns), r"\midrule", *map(line, table.to_numpy()), r"\bottomrule"]

@@ -1,5 +1,6 @@
 """Puts the stored portions together into the Dataset."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple, NotRequired, TypedDict
@@ -45,12 +46,15 @@ class PairingLayout(TypedDict):
     """Where its portions are stored; None until it has been tuned."""
     width: int
     """The seeds in each portion."""
+    tuning: NotRequired[dict[str, Any]]
+    """How it is tuned, so that a refused rerun can say what changed."""
 
 
 class MetricLayout(TypedDict):
     over_rounds: bool
     sizes: dict[str, int]
     """The dimensions of one value, in order."""
+    best: NotRequired[str | None]
 
 
 class Layout(TypedDict):
@@ -69,6 +73,13 @@ class Layout(TypedDict):
     coordinates: dict[str, Any]
     """For each name, its dimensions and values. A missing number is None."""
     attributes: dict[str, Any]
+
+
+def pairings_of(layout: Layout) -> dict[tuple[str, str], PairingLayout]:
+    """Those that are not skipped, by the labels of the environment and the policy."""
+    labels = itertools.product(layout["environments"], layout["policies"])
+    every = zip(labels, itertools.chain.from_iterable(layout["pairings"]), strict=True)
+    return {pair: pairing for pair, pairing in every if pairing is not None}
 
 
 def dimensions_of(variable: str) -> tuple[str, ...]:
@@ -132,6 +143,9 @@ def _blank(layout: Layout) -> xr.Dataset:
         coordinates[name] = (dimensions, _coordinate(values))
     runs = xr.Dataset(variables, coordinates, layout["attributes"])
     runs.regret.attrs["long_name"] = "cumulative pseudo-regret"
+    for name, metric in layout.get("metrics", {}).items():
+        if best := metric.get("best"):
+            runs[name].attrs["best"] = best
     if "failure_cause" in runs:
         runs.failure_cause.attrs["meanings"] = ", ".join(f"{cause.value} {cause.name.lower()}" for cause in Failure)
     return runs

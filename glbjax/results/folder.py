@@ -11,7 +11,7 @@ from typing import Any
 import xarray as xr
 
 from glbjax.errors import InputError
-from glbjax.results import files
+from glbjax.results import files, timings
 from glbjax.results.assembly import Layout, assemble, what_is_missing
 from glbjax.results.store import DiskStore
 
@@ -113,4 +113,5 @@ def load(folder: Folder) -> xr.Dataset:
         if "layout" in manifest:
             message += "; running the study again rebuilds it"
         raise InputError(message)
-    return xr.load_dataset(path / DATA, engine="h5netcdf")
+    runs = xr.load_dataset(path / DATA, engine="h5netcdf")
+    return runs.assign_attrs(timings.attributes(path, manifest.get("layout")))

@@ -12,7 +12,8 @@ import xarray as xr
 
 from glbjax.errors import InputError
 from glbjax.results import files, folder
-from glbjax.results.assembly import Layout, PairingLayout, Place, assemble, places
+from glbjax.results.assembly import Layout, Place, assemble, pairings_of, places
+from glbjax.results.changes import lost
 from glbjax.results.store import DiskStore, seeds_in
 
 Shard = tuple[int, int]
@@ -26,37 +27,10 @@ REPORT = "report"
 REPORT_MARK = ".glbjax-report"
 """The file that shows a folder to be such a report."""
 
-_MEANINGS = {
-    "settings": "the horizon, the seed or another setting",
-    "environment": "a value in the environment",
-    "policy": "a value in the policy, or how it is tuned",
-    "libraries": "the kind of device, or the version of glbjax or JAX",
-    "metrics": "the list of metrics, or a value in one",
-    "code": "a size or choice in the policy, the environment or a metric, or their code",
-}
-
-
-def _pairings(layout: Layout) -> dict[tuple[str, str], PairingLayout]:
-    labels = itertools.product(layout["environments"], layout["policies"])
-    every = zip(labels, itertools.chain.from_iterable(layout["pairings"]), strict=True)
-    return {pair: pairing for pair, pairing in every if pairing is not None}
-
-
-def _lost(old: Layout, new: Layout) -> str | None:
-    """What the old results have that the new would not; None if the new run only adds to them."""
-    pairings = _pairings(new)
-    for (env, policy), before in _pairings(old).items():
-        if (env, policy) not in pairings:
-            return f"they hold {policy!r} on {env!r}, which this run lacks"
-        for name, meaning in _MEANINGS.items():
-            if name in before["inputs"] and before["inputs"][name] != pairings[env, policy]["inputs"][name]:
-                return f"for {policy!r} on {env!r}, {meaning} has changed"
-    return f"they hold {old['seeds']:,} seeds, and this run has fewer" if old["seeds"] > new["seeds"] else None
-
 
 def _same_study(old: Layout, new: Layout) -> bool:
     order = all(old[name] == new[name] for name in ("environments", "policies", "seeds"))  # type: ignore[literal-required]
-    return order and _lost(old, new) is None and _pairings(old).keys() == _pairings(new).keys()
+    return order and lost(old, new) is None and pairings_of(old).keys() == pairings_of(new).keys()
 
 
 class Workspace:
@@ -97,7 +71,7 @@ class Workspace:
             raise InputError(
                 f"{self.path} already holds {folder.MANIFEST}, which is never overwritten: {error}"
             ) from None
-        reason = "they were written by gb.save" if old is None else _lost(old, layout)
+        reason = "they were written by gb.save" if old is None else lost(old, layout)
         if reason is not None and not self._supersede:
             raise InputError(
                 f"{self.path} already holds other results, which are never overwritten: {reason}. Choose another "

@@ -33,6 +33,15 @@ class Failure(enum.IntEnum):
     """The reward was not finite."""
 
 
+WHAT_HAPPENED = {
+    Failure.FIT: "a fit did not converge",
+    Failure.STATE: "the policy's state was no longer finite",
+    Failure.SCORE: "a score was NaN",
+    Failure.ARM: "the arm was not on offer",
+    Failure.REWARD: "the reward was not finite",
+}
+
+
 def _watched(state: Any) -> list[Array]:
     """The real arrays of a state. A history is left out: a bad reward is reported by itself."""
     nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, History))

@@ -1,0 +1,1 @@
+"""What the figures share: their panels, lettering, line styles, legend and layout."""

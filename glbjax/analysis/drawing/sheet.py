@@ -1,0 +1,157 @@
+"""The panels of one plot, with the keywords that every plot takes."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from glbjax import validation
+from glbjax.analysis.drawing import canvas, crowding, ticks
+from glbjax.analysis.drawing.group import Group, Words
+from glbjax.analysis.drawing.lettering import Lettering, is_default
+from glbjax.errors import InputError
+
+Titles = bool | Sequence[str] | Mapping[str, str]
+_SMALL_PANEL = (3.3, 2.0)
+"""The user's axes count as small if they have fewer inches than this, either way."""
+
+
+class DoesNotFit(InputError):
+    """A figure cannot be drawn legibly at the width that was asked for."""
+
+
+class Sheet:
+    """A plot calls `open`, draws in the panels, and returns what `finish` gives. The keywords are `gb.plot.regret`'s.
+
+    Attributes:
+        panels: The axes, once it is open.
+        lettering: The sizes and fonts that suit them.
+    """
+
+    def __init__(
+        self, ax: Any, width: float | None, columns: int | None, legend: bool, titles: Titles, note: bool
+    ) -> None:
+        self._ax = ax
+        self._width = None if width is None else validation.real("width (in inches)", width, minimum=1, maximum=100)
+        self._columns = None if columns is None else validation.integer("columns", columns, minimum=1)
+        self.has_legend = validation.flag("legend", legend)
+        self._has_note = validation.flag("note", note)
+        self._titles = titles
+        self._is_new = ax is None or isinstance(ax, Figure)
+        if not self._is_new and (width is not None or columns is not None):
+            raise InputError("width and columns shape a new figure, and your axes have their own; leave out one or ax")
+
+    def open(self, titles: Sequence[tuple[str, str]], what: str = "environment", named_rows: int = 0) -> list[Any]:
+        """The panels. `titles` has, for each, the label of `what` it shows and its usual title."""
+        self._texts = self._chosen_titles(titles, what)
+        if self._is_new:
+            self.panels = canvas.add_panels(self._ax, len(titles), self._width, self._columns, named_rows)
+            self.lettering = Lettering(small=self._width is not None)
+            return list(self.panels)
+        self.panels = list(np.array(self._ax, dtype=object).ravel())
+        if len(self.panels) != len(titles):
+            raise InputError(
+                f"{len(titles)} {what}(s) need as many axes, got {len(self.panels)}; select with runs.sel(...)"
+            )
+        inches = self.panels[0].bbox.size / self.panels[0].figure.dpi
+        self.lettering = Lettering(small=bool((inches < _SMALL_PANEL).any()))
+        return list(self.panels)
+
+    def _chosen_titles(self, usual: Sequence[tuple[str, str]], what: str) -> list[str]:
+        given = self._titles
+        if isinstance(given, bool | np.bool_):
+            return [title if given else "" for _, title in usual]
+        if isinstance(given, Mapping):
+            known = dict.fromkeys(name for pair in usual for name in pair if name)
+            for key in given:
+                validation.choice(f"{what} in titles", key, known)
+            return [str(given.get(label, given.get(title, title)) or "") for label, title in usual]
+        if isinstance(given, str) or np.ndim(given) != 1 or len(given) != len(usual):
+            raise InputError(
+                f"titles must be False, a mapping from labels, or a list of {len(usual)}, one for each panel; "
+                f"got {given!r}"
+            )
+        return [str(title or "") for title in given]
+
+    def stroke(self, factor: float = 1.0) -> dict[str, float]:
+        """The width of a line and the size of its markers."""
+        line, marker = (1.1, 3.2) if self.lettering.small else (1.8, 5.0)
+        if not is_default("lines.linewidth"):
+            line = matplotlib.rcParams["lines.linewidth"]
+        return {"linewidth": factor * line, "markersize": factor * marker, "markeredgewidth": 0.6}
+
+    def finish(self, words: Words, grid: bool = True) -> Any:
+        """Adds the text, and returns the one panel or the array of them."""
+        if not self.has_legend:
+            words = words._replace(entries=())
+        if not self._has_note:
+            words = words._replace(note="")
+        for panel in self.panels:
+            panel.spines[["top", "right"]].set_visible(False)
+            if grid and is_default("axes.grid"):
+                panel.grid(alpha=0.25, linewidth=0.5)
+            ticks.dress(panel.xaxis, self.lettering)
+            ticks.dress(panel.yaxis, self.lettering)
+        for figure in dict.fromkeys(panel.figure for panel in self.panels):
+            places = [place for place, panel in enumerate(self.panels) if panel.figure is figure]
+            group = Group([self.panels[place] for place in places], words, self.lettering)
+            self._arrange(group, [self._texts[place] for place in places])
+        self.lettering.warn()
+        if len(self.panels) == 1:
+            return self.panels[0]
+        return np.array(self.panels, dtype=object)
+
+    def _arrange(self, group: Group, titles: list[str]) -> None:
+        """Each kind of text is fitted to the room that the last layout gave."""
+        group.name_ticks()
+        group.label_axes()
+        group.lay_out()
+        self._fit_height(group)
+        group.label_axes()
+        group.write_titles(titles)
+        header = group.add_header()
+        if self._is_new:
+            group.figure.set_figheight(group.figure.get_figheight() + header.inches)
+        group.lay_out()
+        group.label_axes()
+        group.thin_ticks()
+        if self._is_new and self._width is None:
+            return  # its panels are large, and it is laid out again when it is drawn
+        group.lay_out()
+        self._fit_height(group)
+        group.thin_ticks()
+        group.lay_out()
+        self._check(group)
+
+    def _fit_height(self, group: Group) -> None:
+        if self._width is None:
+            return
+        least = max(canvas.LEAST_PANEL, group.named_rows_inches())
+        group.figure.set_figheight(canvas.printed_height(group.panels, least))
+        group.lay_out()
+
+    def _check(self, group: Group) -> None:
+        """Refuses a figure of a given width that does not fit, and warns if the user's own, once full, does not."""
+        if self._width is None and not all(panel.has_data() for panel in group.figure.axes):
+            return
+        fault = crowding.fault(group.panels)
+        if self._width is None:
+            if fault is not None:
+                warnings.warn(f"these axes are too small: {fault}. Enlarge them, or select less", stacklevel=6)
+            return
+        if group.figure.get_figheight() > canvas.PAGE_HEIGHT + 0.01:
+            fault = f"it would be over {canvas.PAGE_HEIGHT:g} inches high"
+        if fault is None:
+            return
+        if self._ax is None:
+            from matplotlib import pyplot  # `add_panels` has chosen its backend
+
+            pyplot.close(group.figure)
+        raise DoesNotFit(
+            f"this figure does not fit a width of {self._width:g} inches with text of "
+            f"{self.lettering.points('x'):g} points: {fault}. Give a larger width or other columns, shorten the "
+            "labels, or select fewer environments or policies with runs.sel(...)"
+        )

@@ -1,0 +1,84 @@
+"""Captions that a paper could print. Each says what is drawn, on how many seeds, and what the marks mean."""
+
+import pandas as pd
+import xarray as xr
+
+from glbjax.analysis import labels
+from glbjax.analysis.statistics import played
+from glbjax.analysis.wording import counted
+
+NOT_THE_PAPERS = (
+    "These are the costs of this implementation, which keeps counts or a summary of the history. They are not the "
+    "costs in the papers' analyses, where a round may take O(t) time."
+)
+
+
+def seeds(runs: xr.Dataset) -> str:
+    """Such as "64 seeds"."""
+    counts = played(runs).sum(axis=2)
+    return labels.count_of(list(counts[counts > 0]))
+
+
+def rounds(runs: xr.Dataset) -> str:
+    return counted(runs.t.values[-1], "round")
+
+
+def _if_several_seeds(runs: xr.Dataset, sentence: str) -> str:
+    return sentence if runs.sizes["seed"] > 1 else ""
+
+
+def mean_curve(runs: xr.Dataset, quantity: str) -> str:
+    bands = _if_several_seeds(runs, " Bands are pointwise 95% confidence intervals of the mean.")
+    return f"{quantity} against rounds, as the mean of {seeds(runs)}.{bands}"
+
+
+def spread_curve(runs: xr.Dataset, quantity: str, level: float) -> str:
+    bands = _if_several_seeds(runs, f" Bands hold the middle {level:.0%} of the seeds.")
+    return f"{quantity} against rounds, as the mean of {seeds(runs)}.{bands}"
+
+
+def distribution(runs: xr.Dataset) -> str:
+    return (
+        f"Regret after {rounds(runs)}, over {seeds(runs)}. Each box holds the middle half of the seeds and its "
+        "whiskers the middle 90%. The line marks the median, and the diamond the mean."
+    )
+
+
+def final_regret(runs: xr.Dataset, against: str) -> str:
+    bars = _if_several_seeds(runs, " Bars are 95% confidence intervals.")
+    return f"Regret after {rounds(runs)} against {against}, as the mean of {seeds(runs)}.{bars}"
+
+
+def cost(runs: xr.Dataset, is_fair: bool) -> str:
+    if is_fair:
+        return f"{final_regret(runs, 'the time of one round of one seed')} Each policy was timed alone, on equal terms."
+    return (
+        f"{final_regret(runs, 'the wall-clock time of all the seeds')} The policies shared the machine and ran in "
+        "blocks of different widths, so these times are only a rough guide."
+    )
+
+
+def heatmap(runs: xr.Dataset, x: str, y: str, settings: list[str]) -> str:
+    """`settings` are those of the two that the policy chooses."""
+    text = f"Regret after {rounds(runs)} over {x} and {y}, as the mean of {seeds(runs)}."
+    if settings:
+        text += f" A frame marks the best {' and '.join(settings)} in each environment."
+    return text
+
+
+def means_table(runs: xr.Dataset, quantity: str) -> str:
+    if runs.sizes["seed"] == 1:
+        return f"{quantity} after {rounds(runs)}, on one seed. The best in each column is bold."
+    return (
+        f"{quantity} after {rounds(runs)}, as the mean ± standard error of {seeds(runs)}. Bold marks the best in each "
+        "column, and those that a paired t-test at the 5% level does not tell from it."
+    )
+
+
+def timing_table(runs: xr.Dataset, timing: pd.DataFrame) -> str:
+    first = timing.iloc[0]
+    return (
+        f"Microseconds for one round of one seed, averaged over {rounds(runs)}: the median of {first.repeats} repeats "
+        f"± half their range. Each policy ran alone on {runs.attrs['device']}, in a block of "
+        f"{counted(first.block_size, 'seed')}, and compiling is left out. {NOT_THE_PAPERS}"
+    )

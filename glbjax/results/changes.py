@@ -1,0 +1,105 @@
+"""What stands between the results in a folder and a new run, in words that name the setting."""
+
+import json
+import reprlib
+from collections.abc import Iterator
+from typing import Any
+
+from glbjax.results.assembly import Layout, pairings_of
+
+_KINDS = {
+    "settings": "a setting",
+    "environment": "a value in the environment",
+    "policy": "a value in the policy, or how it is tuned,",
+    "libraries": "the kind of device, or the version of glbjax or JAX,",
+    "metrics": "the list of metrics, or a value in one,",
+    "code": "a size or choice in the policy, the environment or a metric, or their code",
+}
+"""The kinds of input that have a digest."""
+_SETTINGS = ("horizon", "seed", "coverage", "record_refits", "share_batch")
+_OF_PAIRINGS = {"precision": "precisions", "jump": "jumped", "block_size": "block_size"}
+"""The keywords whose outcome the configuration holds for each pairing, and under which key."""
+_LISTED = 4
+
+
+def lost(old: Layout, new: Layout) -> str | None:
+    """What the old results have that the new would not; None if the new run only adds to them."""
+    pairings = pairings_of(new)
+    for (env, policy), before in pairings_of(old).items():
+        if (env, policy) not in pairings:
+            return f"they hold {policy!r} on {env!r}, which this run lacks"
+        for kind, meaning in _KINDS.items():
+            if kind in before["inputs"] and before["inputs"][kind] != pairings[env, policy]["inputs"][kind]:
+                change = _named_changes(old, new, (env, policy)) or f"{meaning} has changed"
+                return f"for {policy!r} on {env!r}, {change}"
+    if old["seeds"] > new["seeds"]:
+        return f"they hold {old['seeds']:,} seeds, and this run has fewer"
+    return None
+
+
+def _named_changes(old: Layout, new: Layout, labels: tuple[str, str]) -> str:
+    """The settings of a pairing that differ, with both values; empty if only code has changed."""
+    before = _settings(old, labels)
+    after = _settings(new, labels)
+    if before["horizon"] != after["horizon"]:
+        del before["record"]  # it follows the horizon
+    changes: list[str] = []
+    for name, value in before.items():
+        if name in after:
+            changes += _differences(name, value, after[name])
+    if len(changes) > _LISTED:
+        changes[_LISTED:] = [f"and {len(changes) - _LISTED:,} more"]
+    return "; ".join(changes)
+
+
+def _settings(layout: Layout, labels: tuple[str, str]) -> dict[str, Any]:
+    """What a layout records of one pairing's input, under the words that a message uses for each part."""
+    env, policy = labels
+    attributes = layout["attributes"]
+    configuration = json.loads(attributes["configuration"])
+    found = {name: configuration.get(name) for name in _SETTINGS}
+    found["record"] = layout["rounds"]
+    found["the environment's"] = configuration["environments"][env]
+    described = configuration["policies"][policy]
+    if tuning := pairings_of(layout)[labels].get("tuning"):
+        found["the tuning's"] = tuning["grid"]
+        found["tune_seeds"] = tuning["seeds"]
+        found["the policy's"] = tuning["fixed"]
+    elif "kind" in described:
+        found["the policy's"] = described
+    elif isinstance(described[env], dict):
+        found["the policy's"] = described[env]
+    found["the metrics'"] = configuration.get("metrics", {})
+    found["the device"] = attributes["device"]
+    versions = json.loads(attributes["versions"])
+    found |= {f"the version of {library}": versions[library] for library in ("glbjax", "jax", "jaxlib")}
+    for keyword, key in _OF_PAIRINGS.items():
+        if key in configuration:
+            found[keyword] = configuration[key][layout["environments"].index(env)][layout["policies"].index(policy)]
+    return found
+
+
+def _differences(name: str, old: Any, new: Any) -> Iterator[str]:
+    """A clause for each entry that differs, however deep it lies."""
+    if old == new:
+        return
+    if isinstance(old, dict) and isinstance(new, dict) and "sha256" not in old:
+        keys = ["kind"] if old.get("kind") != new.get("kind") else dict.fromkeys([*old, *new])
+        for key in keys:
+            yield from _differences(f"{name} {key}", old.get(key), new.get(key))
+    elif _shown(old) == _shown(new):  # long arrays are shown in part, or by their shape
+        yield f"{name} has other entries"
+    else:
+        yield f"{name} was {_shown(old)} and is now {_shown(new)}"
+
+
+def _shown(value: Any) -> str:
+    if value is None:
+        return "not set"
+    if isinstance(value, dict) and "kind" in value:
+        return str(value["kind"])
+    if isinstance(value, dict) and "sha256" in value:
+        return f"an array of shape {tuple(value['shape'])}"
+    if isinstance(value, str):
+        return repr(value)
+    return reprlib.repr(value)
