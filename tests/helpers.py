@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import xarray as xr
 from jax import lax
 
 from glbjax.protocol import Arm, Decision, Feedback, FiniteArms, Policy, Problem
@@ -61,3 +62,15 @@ class Leaning(Policy):
 def slow(*values):
     """A case that only `make test-all` runs."""
     return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def synthetic(regret, t=(10,), share=1.0):
+    """Runs from an array of shape (environments, policies, seeds, rounds)."""
+    dims, zeros = ("environment", "policy", "seed", "t"), np.zeros(regret.shape[:3], int)
+    coords = {name: np.arange(size).astype(str) for name, size in zip(dims[:2], regret.shape, strict=False)}
+    variables = {
+        "regret": (dims, regret),
+        "failed_fits": (dims[:3], zeros),
+        "best_arm_share": (dims[:3], zeros + share),
+    }
+    return xr.Dataset(variables, coords | {"seed": np.arange(regret.shape[2]), "t": list(t)})

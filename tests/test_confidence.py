@@ -101,7 +101,7 @@ def test_the_figure_outlines_the_set():
     points = np.random.default_rng(0).uniform(-2, 2, (1000, 2))
     assert (Path(ax.lines[0].get_xydata()).contains_points(points) == found.contains(points)).mean() > 0.997
     assert ax.lines[-1].get_xydata().tolist() == [[0.5, 0.25]]
-    assert [text.get_text() for text in ax.get_legend().get_texts()][::2] == ["_$\\frac{", "theta*"]
+    assert [text.get_text() for text in ax.get_legend().get_texts()][::2] == ["_$\\frac{", "θ*"]
     with pytest.raises(ValueError, match="two features"):
         gb.plot.confidence_set(likelihood_ratio(BERNOULLI, x[:, :1], y, norm_bound=2.0))
 

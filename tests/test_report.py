@@ -10,8 +10,7 @@ import subprocess
 
 import numpy as np
 import pytest
-import xarray as xr
-from helpers import Leaning, final
+from helpers import Leaning, final, synthetic
 from scipy import stats
 
 import glbjax as gb
@@ -20,18 +19,6 @@ from glbjax.report import findings, page
 
 ENV = gb.envs.FixedArms([[1.0], [0.0]], [1.0], gb.families.Gaussian())
 LABELS = ["<b>", "=1+1", "a_b & 5%", "$x", "../up", "[\\z{"]
-
-
-def synthetic(regret, t=(10,), share=1.0):
-    """Runs from an array of shape (environments, policies, seeds, rounds)."""
-    dims, zeros = ("environment", "policy", "seed", "t"), np.zeros(regret.shape[:3], int)
-    coords = {name: np.arange(size).astype(str) for name, size in zip(dims[:2], regret.shape, strict=False)}
-    variables = {
-        "regret": (dims, regret),
-        "failed_fits": (dims[:3], zeros),
-        "best_arm_share": (dims[:3], zeros + share),
-    }
-    return xr.Dataset(variables, coords | {"seed": np.arange(regret.shape[2]), "t": list(t)})
 
 
 def test_the_paired_interval_covers_at_its_rate():
@@ -85,7 +72,7 @@ def legend(ax):
 def test_a_curve_is_the_mean_and_its_band(measured):
     axes = gb.plot.curve(measured, ODD, level=0.9)
     values = measured[ODD].values[1, 2]
-    assert len(axes) == 2 and legend(axes[1]) == ["0", "2"] and axes[1].get_ylabel() == ODD
+    assert len(axes) == 2 and legend(axes[0]) == ["0", "2"] and axes[0].get_ylabel() == ODD
     np.testing.assert_allclose(axes[1].lines[1].get_xydata(), np.c_[measured.t, values.mean(0)])
     band = axes[1].collections[1].get_paths()[0].vertices
     heights = band[band[:, 0] == 10, 1]
@@ -144,7 +131,7 @@ def test_the_report_draws_each_metric_or_says_why_not(measured, tmp_path):
     text = page.write(one, tmp_path / "report", "title").read_text(encoding="utf-8")
     drawn = {path.name for path in tmp_path.rglob("metric*")}
     assert drawn == {"metric-1.pdf", "metric-3-0.pdf", "metric-3-1.pdf"}
-    assert "<b>" not in text and "<i>" not in text and f"the metric {ODD}." in html.unescape(text)
+    assert "<b>" not in text and "<i>" not in text and f"The metric {ODD} against" in html.unescape(text)
     assert re.findall(r"Not drawn: '(\w+)'", html.unescape(text)) == ["pulls", "last", "never"]
     page.write(one.drop_vars([ODD, "pair"]), tmp_path / "report", "title")
     assert not list(tmp_path.rglob("metric*"))
@@ -162,7 +149,11 @@ def test_the_figures_show_the_numbers(runs):
     ax = gb.plot.sweep(runs, "scale")
     np.testing.assert_allclose(ax.lines[1].get_xydata(), np.c_[[0.1, 0.4, 1.6], means[1:6:2]])
     assert ax.get_xscale() == "log" and ax.lines[2].get_ydata()[0] == means[6]
-    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["<b>[best=0]", "<b>[best=1]", *LABELS[1:]]
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == [
+        "<b> (best = 0)",
+        "<b> (best = 1)",
+        *LABELS[1:],
+    ]
     np.testing.assert_allclose(gb.plot.heatmap(runs, "best", "scale").images[0].get_array(), means[:6].reshape(3, 2))
     points = np.concatenate([line.get_xydata() for line in gb.plot.cost(runs).lines])
     np.testing.assert_allclose(points, np.c_[runs.seconds[0], means])

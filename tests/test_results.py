@@ -70,7 +70,7 @@ def test_labels_stay_text_and_failures_show(runs):
     failed = runs.failed_fits + ((runs.seed < 2) & (runs.policy == LABELS[2]))
     axes = gb.plot.regret(runs.assign(failed_fits=failed))
     axes[0].figure.canvas.draw()
-    assert [ax.get_title("left") for ax in axes] == ["$one", "two"]
+    assert [ax.get_title() for ax in axes] == ["$one", "two"]
     legend = axes[0].get_legend().get_texts()
     assert [text.get_text() for text in legend] == [*LABELS[:2], "a/b é (failed fits in 2 of the seeds)"]
     assert not any(text.get_parse_math() for text in legend)

@@ -157,9 +157,15 @@ def test_only_what_is_added_or_damaged_is_played(tmp_path, writes):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"env": gb.envs.FixedArms([[1.0], [0.001]], [1.0], gb.families.Gaussian())}, "a value in the environment"),
-        ({"policy": Leaning(scale=0.6)}, "a value in the policy"),
-        ({"seed": 1}, "the seed or another setting"),
+        (
+            {"env": gb.envs.FixedArms([[1.0], [0.001]], [1.0], gb.families.Gaussian())},
+            r"environment's arms was \[\[1.0\], \[0.0\]\] and is now",
+        ),
+        ({"policy": Leaning(scale=0.6)}, "the policy's scale was 0.5 and is now 0.6"),
+        ({"seed": 1}, "seed was 0 and is now 1"),
+        ({"horizon": 7}, r", horizon was \d+ and is now 7\. "),
+        ({"precision": "float64"}, "precision was 'float32' and is now 'float64'"),
+        ({"metrics": {"won": gb.metrics.Reward()}}, "the metrics' won was not set and is now Reward"),
         ({"seeds": 8}, "this run has fewer"),
         ({"policy": {"other": Leaning(scale=0.5)}}, "which this run lacks"),
     ],

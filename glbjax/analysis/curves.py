@@ -215,6 +215,7 @@ def _curves(sheet: Sheet, runs: xr.Dataset, name: str, band: str | None, level: 
         for number, (label, values) in enumerate(others.items(), 1):
             thin_grey = styles.curve(number) | sheet.stroke(0.6) | {"color": "0.45"}
             (bound_lines[label],) = panel.plot(runs.t, values[environment], label=label, **thin_grey)
+        panel.update_datalim([(0, 0)], updatey=False)  # a linear axis starts at round 0
         panel.margins(x=0)
     entries = [(lines[policy], _entry(runs, policy, name)) for policy in sorted(lines)]
     entries += [(line, label) for label, line in bound_lines.items()]

@@ -127,17 +127,17 @@ def of_timing(runs: xr.Dataset, timing: pd.DataFrame) -> Tabular:
             marks = "†" if row.failed_fits else ""
             column.append(_Entry(row.microseconds, (row.slowest - row.fastest) / 2, marks=marks))
         columns.append(column)
-    return _rounded(runs, columns, most_digits=3)
+    return _rounded(runs, columns, most_digits=3)._replace(corner="µs per round")
 
 
 def _decimals(entry: _Entry, most_digits: int) -> int:
-    """Enough to show the error, with two digits if it starts with 1 or 2, but no more digits than the mean can use."""
+    """Enough to show the error, with two digits if it starts with 1, but no more digits than the mean can use."""
     if entry.value == 0 and not entry.error > 0:
         return 0
     before_point = 1 + math.floor(math.log10(abs(entry.value) or entry.error))
     if not entry.error > 1e-6 * abs(entry.value):
         return max(0, 3 - before_point)
-    return max(0, min(-math.floor(math.log10(entry.error / 3)), most_digits - before_point))
+    return max(0, min(-math.floor(math.log10(entry.error / 2)), most_digits - before_point))
 
 
 def _number(value: float, decimals: int) -> str:

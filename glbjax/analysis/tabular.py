@@ -22,11 +22,13 @@ class Tabular(NamedTuple):
         columns: The heading of each, as what tells its environment from the others.
         rows: By the policy's label, its cells.
         footnotes: Sentences that each start with their mark.
+        corner: The heading above the policies.
     """
 
     columns: list[list[Term]]
     rows: dict[str, list[Cell]]
     footnotes: list[str]
+    corner: str = "Policy"
 
     def groups(self) -> list[tuple[Term, int]]:
         """The first term of neighbouring columns, with how many share it; empty if that would shorten nothing."""
@@ -50,7 +52,9 @@ class Tabular(NamedTuple):
             )
             edges = itertools.accumulate([count for _, count in groups], initial=2)
             lines.append(" ".join(f"\\cmidrule(lr){{{first}-{end - 1}}}" for first, end in itertools.pairwise(edges)))
-        lines.append(_latex_row(["Policy", *(", ".join(map(Term.latex, terms)) for terms in self.headings())]))
+        lines.append(
+            _latex_row([markup.latex(self.corner), *(", ".join(map(Term.latex, terms)) for terms in self.headings())])
+        )
         lines.append(r"\midrule")
         for policy, cells in self.rows.items():
             lines.append(_latex_row([markup.latex(notation.readable(policy)), *map(_latex_cell, cells)]))
@@ -62,7 +66,7 @@ class Tabular(NamedTuple):
 
     def markdown(self) -> str:
         lines = [
-            _markdown_row(["Policy", *(markup.markdown(notation.joined(terms)) for terms in self.columns)]),
+            _markdown_row([self.corner, *(markup.markdown(notation.joined(terms)) for terms in self.columns)]),
             _markdown_row([":--", *["--:"] * len(self.columns)]),
         ]
         for policy, cells in self.rows.items():

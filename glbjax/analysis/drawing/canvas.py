@@ -60,6 +60,6 @@ def printed_height(panels: list[Any], least_panel: float) -> float:
     rows = panels[0].get_gridspec().nrows
     width, height = panels[0].bbox.size / figure.dpi
     around = figure.get_figheight() - rows * height
-    pleasant = min(max(0.75 * width, 0.8), 2.3)
+    pleasant = min(max(0.75 * width, min(width, 1.25)), 2.3)
     within_page = (PAGE_HEIGHT - around) / rows
     return float(around + rows * max(min(pleasant, within_page), least_panel))
