@@ -126,6 +126,20 @@ def array(name: str, value: Any, axes: tuple[str, ...], *, empty: bool = False) 
     return result
 
 
+def mask(name: str, value: Any, length: int) -> jax.Array:
+    """`value` as booleans, one for each of `length` arms, of which some must be true unless it is traced."""
+    result = jnp.asarray(value) if is_traced(value) else np.asarray(value)
+    # Numbers are refused, since [0, 1] could as well be the indices of two arms.
+    if result.dtype != bool or result.shape != (length,):
+        raise InputError(
+            f"{name} must be True or False for each of the {length:,} arms, got {result.dtype} values of shape "
+            f"{result.shape}"
+        )
+    if not is_traced(result) and not result.any():
+        raise InputError(f"{name} is False for every arm, so there is nothing to choose")
+    return jnp.asarray(result)
+
+
 def rank(rows: np.ndarray) -> int:
     """The dimension of the rows' span, whatever the units of the columns. Traced rows count as independent."""
     if is_traced(rows):

@@ -10,9 +10,9 @@ from scipy.special import expit
 
 import glbjax as gb
 from glbjax.applied import outputs
+from glbjax.applied.models.glm import Model
 from glbjax.applied.simulation import ENVIRONMENT, STUDY, Simulation
 from glbjax.applied.tables import items as loading
-from glbjax.applied.tables.model import Model
 from glbjax.cli import main
 from glbjax.experiments.study import reader
 from glbjax.results.provenance import describe

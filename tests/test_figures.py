@@ -148,6 +148,7 @@ def test_titles_give_what_differs_and_can_be_changed():
     assert titles(titles={"logistic[dim=10, theta_norm=6]": "hard"}) == ["‖θ*‖ = 3", "hard"]
     bare = gb.plot.regret(runs, titles=False, legend=False, note=False)
     assert {text for text in assert_legible(bare) if not text.isdigit()} == {"round", "cumulative regret"}
+    assert gb.plot.regret(runs)[0].set_title("$d$").get_parse_math()
     for wrong in (["a"], "ab", {"easy": "a"}):
         with pytest.raises(ValueError, match="titles"):
             titles(titles=wrong)
@@ -175,7 +176,14 @@ def test_neighbours_share_their_kind_of_axis():
     runs.regret[0, 0] = 5000
     runs.seconds[:] = [[1, 2, 500], [1, 2, 3]]
     assert {ax.get_xscale() for ax in gb.plot.cost(runs)} == {"log"}
-    assert {ax.get_xscale() for ax in gb.plot.distribution(runs)} == {"symlog"}
+    assert {ax.get_xscale() for ax in gb.plot.distribution(runs)} == {"log"}
+    _, axes = pyplot.subplots(1, 2)
+    for place, ax in enumerate(axes):
+        gb.plot.cost(runs.isel(environment=1 - place), ax=ax)
+    assert {(ax.get_xscale(), ax.get_yscale()) for ax in axes} == {("log", "log")}
+    _, shared = pyplot.subplots(1, 2, sharey=True)
+    low, high = gb.plot.regret(runs, ax=shared, log="y")[1].get_ylim()
+    assert low < 5 and high > 5000
     assert {(ax.get_xscale(), ax.get_yscale()) for ax in gb.plot.regret(runs, log="y")} == {("linear", "log")}
 
 

@@ -181,13 +181,13 @@ def test_a_timed_run_and_its_report(tmp_path, capsys):
     timing = pd.read_csv(out / "report/timing.csv")
     ax = gb.plot.cost(runs.isel(policy=[2, 0]))
     np.testing.assert_allclose([line.get_xdata()[0] for line in ax.lines], timing.microseconds[[2, 0]])
-    assert "µs" in ax.get_xlabel() and "not on equal terms" in gb.plot.cost(runs.assign_attrs(timing="[]")).get_xlabel()
+    assert "µs" in ax.get_xlabel() and "not on equal terms" in gb.plot.cost(runs.drop_attrs()).get_xlabel()
     assert all(b"/MediaBox [ 0 0 288 " in path.read_bytes() for path in (out / "report").glob("*.pdf"))
     assert (out / "report/regret.tex").read_text(encoding="utf-8") == gb.table(runs)
     assert (out / "report/metric-1.tex").read_text(encoding="utf-8") == gb.table(runs, "won", best="greatest")
     page = html.unescape(re.sub(r'"data:[^"]*"', "", (out / "report/index.html").read_text(encoding="utf-8")))
     assert page.index("regret.pdf") < page.index("<table") < page.index("regret.tex") < page.index("<h2")
-    assert "For proven; narrow; tuned: the guarantee in the policy's paper is only for sub-Gaussian rewards" in page
+    assert "For proven, narrow and tuned: the guarantee in the policy's paper is only for sub-Gaussian rewards" in page
     assert not re.findall(r"\b[a-z]+_[a-z]+\b", page)
 
     study.write_text(STUDY.replace("0.2]", "0.3]"))

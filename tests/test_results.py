@@ -73,7 +73,7 @@ def test_labels_stay_text_and_failures_show(runs):
     assert [ax.get_title() for ax in axes] == ["$one", "two"]
     legend = axes[0].get_legend().get_texts()
     assert [text.get_text() for text in legend] == [*LABELS[:2], "a/b é (failed fits in 2 of the seeds)"]
-    assert not any(text.get_parse_math() for text in legend)
+    assert not any(text.get_parse_math() for text in [*legend, axes[0].title] if "$" in text.get_text())
     with pytest.raises(ValueError, match="2 environment"):
         gb.plot.regret(runs, ax=axes[0])
 

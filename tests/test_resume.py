@@ -165,7 +165,7 @@ def test_only_what_is_added_or_damaged_is_played(tmp_path, writes):
         ({"seed": 1}, "seed was 0 and is now 1"),
         ({"horizon": 7}, r", horizon was \d+ and is now 7\. "),
         ({"precision": "float64"}, "precision was 'float32' and is now 'float64'"),
-        ({"metrics": {"won": gb.metrics.Reward()}}, "the metrics' won was not set and is now Reward"),
+        ({"metrics": {"won": gb.metrics.Reward()}}, "the metric won was not set and is now Reward"),
         ({"seeds": 8}, "this run has fewer"),
         ({"policy": {"other": Leaning(scale=0.5)}}, "which this run lacks"),
     ],

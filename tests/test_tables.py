@@ -7,8 +7,9 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from scipy.special import expit
 
+from glbjax.applied.models.equality import LEVEL
+from glbjax.applied.models.glm import Model
 from glbjax.applied.tables import items, numbers, reading
-from glbjax.applied.tables.model import LEVEL, Model
 
 CLEAN = "name,clicks,views,price,colour\na,12,1500,1.5,red\nb,30,2100,2.25,blue\nc,7,900,0.5,red\nd,21,1200,3,blué\n"
 COLUMNS = {"reward": "clicks", "trials": "views", "family": "bernoulli"}

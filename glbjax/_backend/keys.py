@@ -43,6 +43,12 @@ def for_round(stream: PRNGKeyArray, t: ArrayLike) -> PRNGKeyArray:
     return jax.random.wrap_key_data(jax.random.key_data(stream) + offset, impl="threefry2x32")
 
 
+def where(condition: ArrayLike, first: PRNGKeyArray, second: PRNGKeyArray) -> PRNGKeyArray:
+    """The first key if the condition holds, and else the second."""
+    bits = jnp.where(condition, jax.random.key_data(first), jax.random.key_data(second))
+    return jax.random.wrap_key_data(bits, impl="threefry2x32")
+
+
 def below(key: PRNGKeyArray, n: ArrayLike) -> Array:
     """An integer from 0 to n - 1. The chances differ by at most 2**-32."""
     return (jax.random.bits(fast(key), (), jnp.uint32) % jnp.asarray(n, jnp.uint32)).astype(jnp.int32)

@@ -1,6 +1,7 @@
 """What each pairing of some runs costs: the figure of `gb.timing` where there is one, and else the wall clock's."""
 
 import json
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from glbjax.analysis.statistics import DIMENSIONS, played
 from glbjax.errors import InputError
 
 FAIR = "time per round and seed (µs)"
-UNFAIR = "wall-clock time of all seeds (s), not on equal terms"
+UNFAIR = "wall-clock seconds, not on equal terms"
 
 
 def _pairs(runs: xr.Dataset) -> pd.MultiIndex:
@@ -35,6 +36,12 @@ def of_pairings(runs: xr.Dataset, timing: pd.DataFrame | None) -> tuple[np.ndarr
     share_played[share_played == 0] = np.nan
     if timing is None:
         timing = stored_timing(runs)
+    if timing is None and "timing" in runs.attrs:
+        warnings.warn(
+            "the stored timing lacks some of these labels, so the cost is the wall clock's; run --timing again, or "
+            "relabel the figure instead of the runs",
+            stacklevel=3,
+        )
     if timing is None:
         # The seeds that a partial folder lacks are charged at the pace of the others.
         return runs.seconds.values / share_played, UNFAIR

@@ -51,7 +51,7 @@ def heatmap(
     shown = pd.concat(groups)
     norm = colors.LogNorm() if scales.is_wide(shown["mean"]) else colors.Normalize()
     norm.autoscale(np.ma.masked_invalid(shown["mean"].to_numpy(float)))
-    panels = sheet.open(_titles(groups), "panel")
+    panels = sheet.open(_titles(runs, groups), "panel")
     for panel, rows in zip(panels, groups, strict=True):
         _draw_grid(panel, rows.pivot(index=y, columns=x, values="mean"), norm, sheet)
     if sheet.has_legend:
@@ -74,12 +74,15 @@ def is_setting(coordinate: str) -> bool:
     return coordinate.startswith("policy_")
 
 
-def _titles(groups: list[pd.DataFrame]) -> list[tuple[str, str]]:
+def _titles(runs: xr.Dataset, groups: list[pd.DataFrame]) -> list[tuple[str, str]]:
     policies = [rows.policy.iloc[0] for rows in groups]
     environments = [rows.environment.iloc[0] for rows in groups]
+    of_environments = notation.differing(environments)
+    if len(groups) == 1 and len(notation.study_labels(runs, "environment")) > runs.sizes["environment"] == 1:
+        of_environments = notation.environment_terms(runs, [str(runs.environment.values[0])])
     titles = []
     for policy, environment, own_policy, own_environment in zip(
-        policies, environments, notation.differing(policies), notation.differing(environments), strict=True
+        policies, environments, notation.differing(policies), of_environments, strict=True
     ):
         title = notation.joined(own_policy + own_environment) or notation.readable(policy)
         titles.append((policy if len(set(environments)) == 1 else environment, title))

@@ -46,10 +46,10 @@ def distribution(
     for environment, panel in enumerate(sheet.open(labels.environment_titles(runs), named_rows=len(shown))):
         finals.append([PairingRuns(runs, (environment, policy)).values("regret")[:, -1] for policy in shown])
         _draw_boxes(panel, finals[-1], colours, sheet.stroke(0.6))
-    _scale_for_long_tails(sheet.panels, finals)
     seeds = [len(values) for row in finals for values in row if len(values)]
     meaning = f"{labels.count_of(seeds)}; box: middle 50%; whiskers: 90%; diamond: mean"
-    return sheet.finish(Words(labels.final_regret(runs), "", meaning, rows=[labels.flagged(runs, j) for j in shown]))
+    words = Words(labels.final_regret(runs), "", meaning, rows=[labels.flagged(runs, policy) for policy in shown])
+    return sheet.finish(words, scale=_scale_for_long_tails)
 
 
 def _draw_boxes(panel: Any, finals: list[np.ndarray], colours: list[str], stroke: dict[str, float]) -> None:
@@ -67,7 +67,7 @@ def _draw_boxes(panel: Any, finals: list[np.ndarray], colours: list[str], stroke
         boxprops=line,
         whiskerprops=line,
         capprops=line,
-        medianprops=line | {"color": "black"},
+        medianprops=line | {"color": "black", "gid": "median"},
         meanprops=marker | {"marker": "D", "markerfacecolor": "white", "markeredgecolor": "black"},
         flierprops=marker | {"marker": "|", "alpha": 0.4},
     )
@@ -76,17 +76,37 @@ def _draw_boxes(panel: Any, finals: list[np.ndarray], colours: list[str], stroke
     panel.set_ylim(len(finals) - 0.5, -0.5)
 
 
-def _scale_for_long_tails(panels: list[Any], finals: list[list[np.ndarray]]) -> None:
+def _span(panel: Any) -> tuple[float, float]:
+    """The least positive median of a panel's boxes, and its worst seed."""
+    medians = [line.get_xdata()[0] for line in panel.lines if line.get_gid() == "median"]
+    return min((median for median in medians if median > 0), default=np.nan), panel.dataLim.xmax
+
+
+def _scale_for_long_tails(panels: list[Any]) -> None:
     """Makes the horizontal axes logarithmic if the worst seed of some panel would squeeze its boxes."""
-    spans = []
-    for row in finals:
-        positive = [values for values in row if len(values) and np.median(values) > 0]
-        spans.append((min(map(np.median, positive), default=1), max(map(np.max, positive), default=1)))
-    if not any(map(scales.is_wide, spans)):
+    if not any(scales.is_wide(_span(panel)) for panel in panels):
         return
-    for panel, (least_median, worst) in zip(panels, spans, strict=True):
-        panel.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(least_median)), linscale=0.5)
-        panel.set_xlim(0, 1.3 * worst)
+    for panel in panels:
+        sharing = panel.get_shared_x_axes().get_siblings(panel)
+        if min(one.dataLim.xmin for one in sharing) > 0:
+            panel.set_xscale("log")
+            panel.autoscale(axis="x")
+        else:
+            least_median = np.nanmin([1, *(_span(one)[0] for one in sharing)])
+            panel.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(least_median)), linscale=0.5)
+            panel.set_xlim(left=0)
+
+
+def _scale_for_wide_costs(panels: list[Any]) -> None:
+    """Makes an axis logarithmic in all the panels if its values differ widely in some."""
+    points = [np.concatenate([line.get_xydata() for line in panel.lines]) for panel in panels if panel.lines]
+    if any(scales.is_wide(own[:, 0]) for own in points):
+        for panel in panels:
+            panel.set_xscale("log")
+    if any(scales.is_wide(own[:, 1]) for own in points):
+        scales.log_heights(panels)
+    for panel in panels:
+        panel.margins(0.08)
 
 
 def cost(
@@ -130,13 +150,6 @@ def cost(
             panel.vlines(times[pairing.place], low, high, color=look["color"], linewidth=1)
             (marks[policy],) = panel.plot(times[pairing.place], mean, label=pairing.policy, **look)
             seeds.append(int(pairing.played.sum()))
-    if any(map(scales.is_wide, times)):
-        for panel in sheet.panels:
-            panel.set_xscale("log")
-    if any(scales.is_wide([line.get_ydata()[0] for line in panel.lines]) for panel in sheet.panels):
-        scales.log_heights(sheet.panels)
-    for panel in sheet.panels:
-        panel.margins(0.08)
     entries = [(marks[policy], labels.flagged(runs, policy)) for policy in sorted(marks)]
     bars = f"mean of {labels.count_of(seeds)}; bars: {100 * level:g}% confidence interval"
-    return sheet.finish(Words(meaning, labels.final_regret(runs), bars, entries))
+    return sheet.finish(Words(meaning, labels.final_regret(runs), bars, entries), scale=_scale_for_wide_costs)

@@ -80,8 +80,6 @@ def sweep(
             panel.set_xlim(-0.5, len(names) - 0.5)
         elif _is_logarithmic(shown["at"].to_numpy()):
             scales.log_widths(panel, shown["at"].dropna().unique())
-    if any(scales.is_wide(group["mean"]) for group in groups):
-        scales.log_heights(panels)
     words = Words(
         x=notation.symbol(grids.keyword_of(x)),
         y=labels.final_regret(runs),
@@ -89,7 +87,12 @@ def sweep(
         entries=[(line, name) for name, line in entries.items()],
         columns=names,
     )
-    return sheet.finish(words)
+    return sheet.finish(words, scale=_scale_for_wide_regrets)
+
+
+def _scale_for_wide_regrets(panels: list[Any]) -> None:
+    if any(scales.is_wide([height for line in panel.lines for height in line.get_ydata()]) for panel in panels):
+        scales.log_heights(panels)
 
 
 def _style_numbers(runs: xr.Dataset, keyword: str) -> dict[str, int]:

@@ -1,25 +1,27 @@
 """`gb.compare`."""
 
-import dataclasses
+import contextlib
 import logging
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from glbjax import validation
-from glbjax.agent import Agent
-from glbjax.applied import outputs, verdict
-from glbjax.applied.simulation import ENVIRONMENT, TRUTHS, Simulation
+from glbjax.applied import answer, outputs, verdict
+from glbjax.applied.comparison import Comparison
+from glbjax.applied.models.context import ContextModel
+from glbjax.applied.models.equality import LEVEL
+from glbjax.applied.models.glm import Model
+from glbjax.applied.simulation import CONTEXT_FEATURES, CONTEXT_TRUTHS, ENVIRONMENT, TRUTHS, Simulation, n_features
 from glbjax.applied.tables import items as loading
-from glbjax.applied.tables.items import Names
-from glbjax.applied.tables.model import LEVEL, Model
+from glbjax.applied.tables.columns import Names, as_names
+from glbjax.applied.tables.data import Items
 from glbjax.applied.tables.reading import Source
 from glbjax.applied.tables.table import folded
-from glbjax.core.environment import Environment
 from glbjax.core.policy import Policy
 from glbjax.errors import InputError
 from glbjax.experiments.experiment import Experiment
@@ -28,47 +30,8 @@ from glbjax.results.folder import Folder
 from glbjax.results.workspace import REPORT
 
 LOGGER = logging.getLogger("glbjax.compare")
-"""Gets each part of the account at the level INFO, as soon as it is known. The command prints them."""
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
-class Comparison:
-    """What `gb.compare` found. It prints as the command does.
-
-    Attributes:
-        winners: The label of the best policy, and those that tie with it; empty if the items do not differ.
-        ranking: A row for each policy, best first: `lost` per 10,000 impressions, `ci_low`, `ci_high`, `tied`
-            (with the best) and `settings`.
-        policies: The tuned policies, by label.
-        coefficients: The fit, in the table's own units, with standard errors.
-        arms: The encoded features, with a row for each item.
-        env: The environment that was simulated; None if there was no need.
-        runs: Its Dataset, or None.
-    """
-
-    winners: list[str]
-    ranking: pd.DataFrame
-    policies: dict[str, Policy]
-    coefficients: pd.DataFrame
-    arms: pd.DataFrame
-    env: Environment | None
-    runs: xr.Dataset | None
-    _model: Model
-    _text: str
-
-    def __repr__(self) -> str:
-        return self._text
-
-    def agent(self, label: str | None = None, *, seed: int = 0) -> Agent:
-        """A tuned policy, by default the best, ready to choose among the rows of `arms`. It starts with no data."""
-        if self.runs is None:
-            raise InputError("the data show no difference between the items, so no policy was tuned")
-        if label is None:
-            label = self.winners[0]
-        policy = self.policies[validation.choice("policy", label, self.policies)]
-        horizon = int(self.runs.t[-1])
-        norm = float(np.linalg.norm(self._model.theta))
-        return Agent(policy, family=self._model.family, arms=self.arms, horizon=horizon, norm_bound=norm, seed=seed)
+"""Gets each part of the account at the level INFO, as soon as it is known."""
+_PRINTED_COEFFICIENTS = 100
 
 
 def _feedback(delay: int, batch: int, drift_rounds: float | None, jump_every: int | None) -> dict[str, Any]:
@@ -87,22 +50,19 @@ def _feedback(delay: int, batch: int, drift_rounds: float | None, jump_every: in
     return found
 
 
-def _model_files(model: Model, arms: pd.DataFrame) -> dict[str, bytes]:
-    """By name, the files that describe the fit."""
-    means = pd.DataFrame({"item": arms.index, "observed": model.observed, "fitted": model.fitted})
-    return {"coefficients.csv": tables.as_csv(model.coefficients.reset_index()), "items.csv": tables.as_csv(means)}
-
-
 def compare(
     table: Source,
     *,
-    reward: str,
+    reward: Names = None,
     family: str,
     features: Names = None,
     categorical: Names = None,
     trials: str | None = None,
     item: str | None = None,
     items: Source | None = None,
+    context: Names = None,
+    wide: bool = False,
+    minimize: bool = False,
     truth: str = "posterior",
     delay: int = 0,
     batch: int = 1,
@@ -112,6 +72,7 @@ def compare(
     seeds: int | None = None,
     seed: int = 0,
     decimal: str | None = None,
+    encoding: str | None = None,
     drop_invalid: bool = False,
     out: Folder | None = None,
     progress: bool | None = None,
@@ -127,20 +88,25 @@ def compare(
         trials: The column of impressions that each row's reward is summed over.
         item: The column that names each row's item.
         items: A second table, with that column and the features.
+        context: The columns that describe the user or the moment of each impression.
+        wide: Whether the table has a column for each item, and a row for each round with every item's reward. `reward`
+            then lists those columns; by default they are all but the context.
+        minimize: Whether less of the reward is better, as for a cost.
         truth: The items' true means in the simulation: "posterior", "fitted" or "observed".
         delay: The further choices that are made before a reward is known.
         batch: The policies are updated only after every this many rounds.
         drift_rounds: The coefficients turn at random, and lose their direction in about this many rounds.
         jump_every: They take a new direction after every this many rounds.
-        horizon: The impressions in a run; by default 10,000, or fewer for a large table.
+        horizon: The impressions in a run; by default 10,000, fewer for a large table, and more for rare rewards.
         seeds: The number of runs; by default 256, or fewer for a large table. Tuning uses half as many others.
         seed: The root of all randomness.
         decimal: "." or ",", where the table does not show which it uses.
+        encoding: That of a text file, such as "cp1251"; by default UTF-8, UTF-16 or Windows-1252.
         drop_invalid: Whether to leave out rows with a blank or impossible value, instead of refusing them.
         out: A folder for the results, the report, and a study file that repeats the run.
         progress: Whether to show a bar.
     """
-    truth = validation.choice("truth", folded(truth), TRUTHS)
+    truth = validation.choice("truth", folded(truth), CONTEXT_TRUTHS if as_names(context) else TRUTHS)
     feedback = _feedback(delay, batch, drift_rounds, jump_every)
     seed = validation.integer("seed", seed, minimum=0, maximum=2**32 - 1)
     if seeds is not None:
@@ -158,79 +124,197 @@ def compare(
         trials=trials,
         item=item,
         items=items,
+        context=context,
+        wide=wide,
+        minimize=minimize,
         decimal=decimal,
+        encoding=encoding,
         drop_invalid=drop_invalid,
     )
-    arms = data.encoding.arms
-    model = Model(data)
-    if arms.shape[1] == 1 and (drift_rounds is not None or jump_every is not None):
-        raise InputError("drift and jumps move the coefficients of the features, and these items have none")
-    if np.isnan(model.chance):
-        raise InputError("this table cannot tell differences from noise; give several rows for each item, with --item")
-    paragraphs = ["\n".join(data.notes), *model.account()]
-    LOGGER.info("%s\n", "\n\n".join(paragraphs))
-    for warning in model.warnings:
+    if drift_rounds is not None or jump_every is not None:
+        if data.context is not None:
+            raise InputError("drift and jumps cannot be simulated with a context; leave out one or the other")
+        if data.encoding.arms.shape[1] == 1:
+            raise InputError("drift and jumps move the coefficients of the features, and these items have none")
+    analysis = _Analysis(data)
+    LOGGER.info("%s\n", "\n\n".join(analysis.details))
+    for warning in analysis.warnings:
         warnings.warn(warning, stacklevel=2)
-        paragraphs.append(f"Warning: {warning}")
+    if reason := analysis.why_no_simulation():
+        return _without_simulation(analysis, reason, folder)
+    sizes = {"horizon": horizon, "seeds": seeds, "seed": seed}
+    simulation = Simulation(data, analysis.plain, analysis.contextual, truth=truth, feedback=feedback, **sizes)  # type: ignore[arg-type]
+    return _simulated(analysis, simulation, feedback, horizon is not None, folder, progress)
 
-    if model.chance >= LEVEL:
-        return _without_winner(model, arms, paragraphs, folder)
 
-    simulation = Simulation(data, model, truth=truth, feedback=feedback, horizon=horizon, seeds=seeds, seed=seed)
-    env = simulation.environment()
-    method = verdict.method(TRUTHS[truth], simulation.as_fitted, simulation.settings, feedback)
+class _Analysis:
+    """What the data say before anything is simulated.
+
+    Attributes:
+        plain: The model of the items alone.
+        contextual: The model with the context, if there is one and enough data for it.
+        model: The one of those that the answer rests on.
+        warnings: What may be wrong with the table or the fit.
+        details: The paragraphs that describe them.
+    """
+
+    def __init__(self, items: Items) -> None:
+        self.items = items
+        self.plain = Model(items)
+        self.contextual = None
+        events = len(items.item) if items.family == "Gaussian" else items.trials.sum() * items.event_rate
+        if items.context is not None and events >= verdict.EVENTS_FOR_A_FEATURE * n_features(items):
+            self.contextual = ContextModel(items)
+        self.model = self.contextual or self.plain
+        if items.context is None and np.isnan(self.plain.chance):
+            raise InputError(
+                "this table cannot tell differences from noise; give several rows for each item, with --item"
+            )
+        self.warnings = list(items.warnings)
+        self.details = ["\n".join(items.notes)]
+        if items.context is None:
+            self.warnings += self.plain.warnings
+            self.details += self.plain.account()
+        elif self.contextual is not None:
+            self.warnings += self.contextual.warnings
+            printed = self.contextual.coefficients.rename_axis(None).rename(columns={"std_error": "standard error"})
+            self.details.append(printed.to_string(float_format="{:.6g}".format, max_rows=_PRINTED_COEFFICIENTS))
+        self.details += [f"Warning: {warning}" for warning in self.warnings]
+
+    @property
+    def items_differ(self) -> bool:
+        if self.items.context is not None and self.contextual is None:
+            return False
+        return self.model.chance < LEVEL
+
+    def why_no_simulation(self) -> str | None:
+        """The advice, if it is known without one."""
+        if self.items.context is not None and self.contextual is None:
+            return verdict.too_little_for_context(self.items)
+        if not self.items_differ:
+            return verdict.no_difference(self.items, self.model.chance, self.plain.reward_spread)
+        if self.contextual is not None and n_features(self.items) > CONTEXT_FEATURES:
+            return verdict.too_wide_to_simulate(self.items)
+        return None
+
+    def opening(self, advice: str, grounds: list[str]) -> str:
+        """The best item, the policy, and what they rest on, of which `grounds` has the simulation's part."""
+        items = self.items
+        lead = "Best item" if self.contextual is None else "Best single item"
+        if not self.items_differ:
+            lead = "Ahead so far, perhaps by chance"
+        lines = [answer.best_item(items, self.model.best(), lead)]
+        if self.contextual is not None:
+            lines.append(verdict.context_worth(items, self.contextual.worth))
+        lines.append(advice)
+        rests_on = [f"This rests on {items.trials.sum():,.0f} impressions of {items.n_items:,} items."]
+        rests_on.append(answer.direction(items))
+        if self.plain.periods > 1 and self.contextual is None:
+            rests_on.append(
+                f"The items' shares change over time, so they are compared within {self.plain.periods:,} periods of "
+                "consecutive rows."
+            )
+        elif self.plain.periods > 1:
+            rests_on.append("The items' shares change over time, which may mislead unless the context has the period.")
+        rests_on += grounds
+        if self.warnings:
+            rests_on.append("Read the warnings below.")
+        return "\n".join([*lines, " ".join(rests_on)])
+
+    def files(self) -> dict[str, bytes]:
+        """By name, the files that describe the fit."""
+        means = {"observed": self.items.as_given(self.plain.observed), "fitted": self.items.as_given(self.plain.fitted)}
+        return {
+            "coefficients.csv": tables.as_csv(self.model.coefficients.reset_index()),
+            "items.csv": tables.as_csv(pd.DataFrame({"item": self.items.encoding.arms.index, **means})),
+        }
+
+    def comparison(self, text: str, **outcome: Any) -> Comparison:
+        return Comparison(
+            coefficients=self.model.coefficients,
+            arms=self.items.encoding.arms,
+            _items=self.items,
+            _model=self.model,
+            _text=text,
+            **outcome,
+        )
+
+
+def _without_simulation(analysis: _Analysis, advice: str, folder: Path | None) -> Comparison:
+    opening = analysis.opening(advice, [])
+    LOGGER.info("%s", opening)
+    text = "\n\n".join([opening, *analysis.details])
     if folder is not None:
-        content = _model_files(model, arms) | simulation.study_files()
-        outputs.check_same(folder, content, outputs.SUMMARY, outputs.RANKING, REPORT)
+        content = analysis.files() | {outputs.SUMMARY: f"{text}\n".encode()}
+        outputs.check_same(folder, content)
+        outputs.write(folder, content)
+    return analysis.comparison(text, winners=[], ranking=verdict.unranked(), policies={}, env=None, runs=None)
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "outside its paper's guarantee|tuning .* at the edge")  # the verdict says so
         warnings.filterwarnings("ignore", "this run is mostly padding")  # its user cannot set the block size
-        with Experiment({ENVIRONMENT: env}, simulation.policies(), **simulation.settings, out=folder) as experiment:
-            LOGGER.info("%s\n", method)
-            if folder is not None:
-                outputs.write(folder, content)
-            runs = experiment.run(progress)
+        yield
+
+
+def _winners_without(
+    simulation: Simulation, item: int, policies: dict[str, Policy], progress: bool | None
+) -> list[str]:
+    """Those of the tuned policies that win once an item is left out."""
+    with _quietly(), Experiment(simulation.environment_without(item), policies, **simulation.settings) as experiment:
+        runs = experiment.run(progress)
+    assert runs is not None
+    ranking = verdict.ranking(runs, policies)
+    return list(ranking.index[ranking.tied])
+
+
+def _simulated(
+    analysis: _Analysis,
+    simulation: Simulation,
+    feedback: dict[str, Any],
+    horizon_is_given: bool,
+    folder: Path | None,
+    progress: bool | None,
+) -> Comparison:
+    items = analysis.items
+    env = simulation.environment()
+    method = f"The truth in the simulation: {simulation.account}. {verdict.method(simulation.settings, feedback)}"
+    if folder is not None:
+        content = analysis.files() | simulation.study_files()
+        outputs.check_same(folder, content, outputs.SUMMARY, outputs.RANKING, REPORT)
+    with (
+        _quietly(),
+        Experiment({ENVIRONMENT: env}, simulation.policies(), **simulation.settings, out=folder) as experiment,
+    ):
+        LOGGER.info("%s\n", method)
+        if folder is not None:
+            outputs.write(folder, content)
+        runs = experiment.run(progress)
     assert runs is not None
 
     policies = {label: pairing.policy for (_, label), pairing in experiment.pairings.items()}
     ranking = verdict.ranking(runs, policies)
-    outcome = verdict.words(ranking, runs, data.reward_name)
-    LOGGER.info("%s", outcome)
-    text = "\n\n".join([*paragraphs, method, outcome])
+    winners = list(ranking.index[ranking.tied])
+    advice = verdict.advice(ranking, items)
+    horizon = simulation.settings["horizon"]
+    grounds = [f"The policies were ranked on a simulation of {horizon:,} impressions."]
+    too_short = verdict.too_few_events(items, horizon)
+    if too_short and not horizon_is_given:
+        winners = []
+        advice = f"Policy: there is no winner. {too_short}"
+    elif too_short:
+        grounds.append(too_short)
+    elif (outlier := simulation.outlier()) is not None:
+        without = _winners_without(simulation, outlier, policies, progress)
+        grounds.append(verdict.one_item(items.titles[outlier], winners, without))
+
+    outcome = [analysis.opening(advice, grounds), verdict.words(ranking, runs, items)]
+    LOGGER.info("%s", "\n\n".join(outcome))
+    text = "\n\n".join([*outcome, method, *analysis.details])
     if folder is not None:
         content = {outputs.SUMMARY: f"{text}\n".encode(), outputs.RANKING: tables.as_csv(ranking.reset_index())}
         outputs.write(folder, content)
         page.write(runs, folder / REPORT, folder.resolve().name, text)
-    return Comparison(
-        winners=list(ranking.index[ranking.tied]),
-        ranking=ranking,
-        policies=policies,
-        coefficients=model.coefficients,
-        arms=arms,
-        env=env,
-        runs=runs,
-        _model=model,
-        _text=text,
-    )
-
-
-def _without_winner(model: Model, arms: pd.DataFrame, paragraphs: list[str], folder: Path | None) -> Comparison:
-    """The outcome for items that do not differ. `paragraphs` describe the table and its fit."""
-    outcome = verdict.no_difference(model.chance)
-    LOGGER.info("%s", outcome)
-    text = "\n\n".join([*paragraphs, outcome])
-    if folder is not None:
-        content = _model_files(model, arms) | {outputs.SUMMARY: f"{text}\n".encode()}
-        outputs.check_same(folder, content)
-        outputs.write(folder, content)
-    return Comparison(
-        winners=[],
-        ranking=verdict.unranked(),
-        policies={},
-        coefficients=model.coefficients,
-        arms=arms,
-        env=None,
-        runs=None,
-        _model=model,
-        _text=text,
-    )
+    return analysis.comparison(text, winners=winners, ranking=ranking, policies=policies, env=env, runs=runs)

@@ -1,10 +1,6 @@
 """The commands and their flags. Each imports its work only when it runs, so that `--help` answers at once."""
 
-import contextlib
 import csv
-import logging
-import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -57,25 +53,19 @@ def _names(text: str | None) -> list[str] | None:
     return [name for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row if name.strip()]
 
 
-@contextlib.contextmanager
-def _printing(logger: logging.Logger) -> Iterator[None]:
-    """Prints what the logger is told, for as long as the block runs."""
-    handler = logging.StreamHandler(sys.stdout)
-    level = logger.level
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
-        logger.removeHandler(handler)
+def _with_lists(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags of `compare` or `replay` as its keywords, with each list of names split."""
+    listed = ["features", "categorical", "context"]
+    if flags["wide"]:
+        listed.append("reward")
+    return flags | {name: _names(flags[name]) for name in listed}
 
 
 def compare(
     table: Path,
     /,
     *,
-    reward: str,
+    reward: str | None = None,
     family: str,
     out: Path,
     features: str | None = None,
@@ -83,6 +73,9 @@ def compare(
     trials: str | None = None,
     item: str | None = None,
     items: Path | None = None,
+    context: str | None = None,
+    wide: Flag = False,
+    minimize: Flag = False,
     truth: str = "posterior",
     delay: int = 0,
     batch: int = 1,
@@ -92,6 +85,7 @@ def compare(
     seeds: int | None = None,
     seed: int = 0,
     decimal: str | None = None,
+    encoding: str | None = None,
     drop_invalid: Flag = False,
 ) -> None:
     """Fit a model to a table of items, tune some policies on a simulation of it, and rank them.
@@ -106,44 +100,51 @@ def compare(
         trials: The column of impressions that each row's reward is summed over.
         item: The column that names each row's item.
         items: A second table, with that column and the features.
+        context: The columns that describe the user or the moment of each impression, with commas between them.
+        wide: Each item has a column, and each row is a round. --reward then lists those columns, by default all.
+        minimize: Less of the reward is better, as for a cost.
         truth: The items' true means in the simulation: posterior, fitted or observed.
         delay: The further choices that are made before a reward is known.
         batch: Update the policies only after every this many rounds.
         drift_rounds: Turn the coefficients at random, so that they lose their direction in about this many rounds.
         jump_every: Give them a new direction after every this many rounds.
-        horizon: The impressions in a run; by default 10,000, or fewer for a large table.
+        horizon: The impressions in a run; by default 10,000, fewer for a large table, and more for rare rewards.
         seeds: The number of runs; by default 256, or fewer for a large table.
         seed: The root of all randomness.
         decimal: A point or a comma, where the file does not show which it uses.
+        encoding: That of a text file, such as cp1251; by default UTF-8, UTF-16 or Windows-1252.
         drop_invalid: Leave out rows with a blank or impossible value, instead of refusing them.
     """
-    keywords: dict[str, Any] = locals() | {"features": _names(features), "categorical": _names(categorical)}
-    from glbjax.applied.compare import LOGGER, compare
+    keywords = _with_lists(locals())
+    from glbjax.applied.compare import compare
     from glbjax.applied.simulation import STUDY
 
-    with _printing(LOGGER):
-        found = compare(**keywords)
+    found = compare(**keywords)
     written = "this summary"
     if found.runs is not None:
         written += f", report/index.html, the results, and {STUDY}, which `glbjax run` repeats"
-    print(f"\n{out} holds {written}")
+    print(f"{found}\n\n{out} holds {written}")
 
 
 def replay(
     log: Path,
     /,
     *,
-    item: str,
-    reward: str,
+    item: str | None = None,
+    reward: str | None = None,
     out: Path,
     propensity: str | None = None,
     family: str = "bernoulli",
     features: str | None = None,
     categorical: str | None = None,
     items: Path | None = None,
+    context: str | None = None,
+    wide: Flag = False,
+    minimize: Flag = False,
     seeds: int = 16,
     seed: int = 0,
     decimal: str | None = None,
+    encoding: str | None = None,
     drop_invalid: Flag = False,
 ) -> None:
     """Estimate what some policies would have earned on a log of impressions.
@@ -158,12 +159,16 @@ def replay(
         features: The columns that describe an item, with commas between them; by default all the others that can.
         categorical: Columns of numbers that stand for categories.
         items: A second table, with the item column and the features.
+        context: The columns that describe the user or the moment of each impression, with commas between them.
+        wide: Each item has a column, and each row is a round. --reward then lists those columns, by default all.
+        minimize: Less of the reward is better, as for a cost.
         seeds: The runs over the log that are averaged.
         seed: The root of all randomness.
         decimal: A point or a comma, where the file does not show which it uses.
+        encoding: That of a text file, such as cp1251; by default UTF-8, UTF-16 or Windows-1252.
         drop_invalid: Leave out rows with a blank or impossible value, instead of refusing them.
     """
-    keywords: dict[str, Any] = locals() | {"features": _names(features), "categorical": _names(categorical)}
+    keywords = _with_lists(locals())
     from glbjax.applied.replay import replay
 
     print(f"{replay(**keywords)}\n\n{out} holds this summary, and the table")

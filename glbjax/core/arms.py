@@ -8,8 +8,9 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
+from glbjax import validation
 from glbjax._backend import keys
 from glbjax._backend.batching import when
 from glbjax.errors import InputError, Refusal
@@ -57,6 +58,16 @@ class ArmSet(eqx.Module):
     def rows(self) -> Float[Array, "arms dim"]:
         """The features of a finite set."""
 
+    @property
+    def restricted(self) -> bool:
+        """Whether the set has a mask, so that some of its rows may not be on offer."""
+        return False
+
+    @property
+    def available(self) -> Bool[Array, " arms"]:
+        """Which rows of a finite set are on offer."""
+        return jnp.ones(len(self.rows), bool)
+
     def take(self, index: ArrayLike) -> Arm:
         """The arm in row `index` of a finite set."""
         index = jnp.asarray(index, jnp.int32)
@@ -76,15 +87,31 @@ class ArmSet(eqx.Module):
 
 
 class FiniteArms(ArmSet):
-    """A finite arm set, given by its `rows` of shape (arms, dim)."""
+    """A finite arm set.
+
+    Args:
+        rows: The features, of shape (arms, dim).
+        available: Which arms are on offer, as booleans of shape (arms,); by default all. The others keep their rows
+            and their indices, but `best`, `argmax` and `random` never give them, and the regret ignores them.
+    """
 
     finite: ClassVar[bool] = True
     _rows: Float[Array, "arms dim"]
+    _available: Bool[Array, " arms"] | None
 
-    def __init__(self, rows: Float[ArrayLike, "arms dim"]) -> None:
+    def __init__(self, rows: Float[ArrayLike, "arms dim"], available: Bool[ArrayLike, " arms"] | None = None) -> None:
         self._rows = jnp.asarray(rows, float)
         if self._rows.ndim != 2:
             raise InputError(f"rows must have 2 dimensions, (arm, feature), got shape {self._rows.shape}")
+        self._available = None if available is None else validation.mask("available", available, len(self._rows))
+
+    @property
+    def restricted(self) -> bool:
+        return self._available is not None
+
+    @property
+    def available(self) -> Bool[Array, " arms"]:
+        return super().available if self._available is None else self._available
 
     @property
     def rows(self) -> Float[Array, "arms dim"]:
@@ -95,6 +122,8 @@ class FiniteArms(ArmSet):
         return self._rows.shape[-1]
 
     def random(self, key: PRNGKeyArray) -> Arm:
+        if self.restricted:
+            return self.argmax(jnp.zeros(len(self.rows)), key)
         return self.take(keys.below(key, len(self.rows)))
 
     def best(self, theta: Float[Array, " dim"], key: PRNGKeyArray) -> Arm:
@@ -108,7 +137,7 @@ class FiniteArms(ArmSet):
         scores = jnp.asarray(scores, float)
         if scores.shape != self.rows.shape[:1]:
             raise InputError(f"argmax needs one score for each of {len(self.rows)} arms, got shape {scores.shape}")
-        top = leaders(lax.stop_gradient(scores))
+        top = leaders(lax.stop_gradient(scores), self._available)
 
         def break_tie() -> Array:
             return (jnp.cumsum(top.tied) <= keys.below(key, top.number)).sum(dtype=jnp.int32)
@@ -120,11 +149,14 @@ class FiniteArms(ArmSet):
         index = jnp.asarray(arm.index)
         row = self.rows[index]
         matches = jnp.abs(arm.features - row).sum() <= 1e-4 * jnp.abs(row).sum()
-        return (index >= 0) & (index < len(self.rows)) & matches
+        return (index >= 0) & (index < len(self.rows)) & matches & self._is_available(index)
+
+    def _is_available(self, index: Array) -> ArrayLike:
+        return True if self._available is None else self._available[index]
 
     def values(self, theta: Float[Array, " dim"], arm: Arm) -> tuple[Array, Array]:
         scores = self.rows @ theta
-        top = scores.max()
+        top = scores.max(where=self._available, initial=-jnp.inf)
         own = scores[arm.index]
         own = jnp.where(ties(own, top), top, own)
         return top, jnp.where(self.offers(arm), own, jnp.nan)

@@ -54,7 +54,7 @@ class Instance(Environment):
 
     @abc.abstractmethod
     def arms(self, state: Any, t: Array, key: PRNGKeyArray) -> ArmSet:
-        """The arms on offer in round t. They must be `problem.arms`, unless that is None."""
+        """The arms on offer in round t. Unless `problem.arms` is None, they must be those, with or without a mask."""
 
     def init(self, key: PRNGKeyArray) -> Any:
         """The state before round 1: any pytree of arrays."""
@@ -150,7 +150,7 @@ class Wrapper(Instance):
     def problem(self, horizon: int) -> Problem:
         problem = self.base.problem(horizon)
         if self._overrides("arms"):
-            return dataclasses.replace(problem, arms=None)  # they may no longer stay the same
+            return dataclasses.replace(problem, arms=None, n_items=None)  # they may no longer stay the same
         return problem
 
     def theta(self, state: Any, t: Array) -> Array:

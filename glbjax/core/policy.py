@@ -41,6 +41,8 @@ class Policy(eqx.Module):
     proven_settings: ClassVar[dict[str, Any] | None] = None
     """The values of the fields at which it explores as widely as its proof asks, such as `{"scale": 1}`; None if no
     such values exist. A report says which policies ran with them."""
+    reads_features: ClassVar[bool] = True
+    """Whether its choices depend on the arms' features. If not, a replay need not ask it again for each context."""
     uneven_work: ClassVar[bool] = False
     """Whether the work of a round varies so much between seeds that smaller blocks pay."""
     draws_much: ClassVar[bool] = False

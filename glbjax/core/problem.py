@@ -4,9 +4,10 @@ import dataclasses
 from dataclasses import KW_ONLY
 
 import equinox as eqx
+import jax.numpy as jnp
 from jaxtyping import ArrayLike
 
-from glbjax.core.arms import ArmSet
+from glbjax.core.arms import ArmSet, FiniteArms
 from glbjax.core.buffer import RowBuffer, shared_room
 from glbjax.core.counts import Counts
 from glbjax.core.history import History
@@ -23,7 +24,8 @@ class Problem(eqx.Module):
         horizon: The number of rounds.
         norm_bound: S, the stated bound on the norm of theta*.
         arm_bound: A bound on the norm of every arm.
-        arms: The arm set if it is the same in every round, else None.
+        arms: The arm set if it is the same in every round, else None. A round may still mask some of its arms.
+        n_items: If the features change but row i always stands for the same item, the number of rows; else None.
         capacity: The most feedbacks that a history must hold; by default the horizon.
         rank: The dimension of the span of all the arms; by default `dim`.
         delay: The further choices that are made before a reward is known.
@@ -39,6 +41,7 @@ class Problem(eqx.Module):
     norm_bound: ArrayLike
     arm_bound: ArrayLike
     arms: ArmSet | None = None
+    n_items: int | None = eqx.field(static=True, default=None)
     capacity: int = eqx.field(static=True, default=-1)
     rank: int = eqx.field(static=True, default=-1)
     delay: int = eqx.field(static=True, default=0)
@@ -72,6 +75,12 @@ class Problem(eqx.Module):
         if self.capacity < self.horizon and not self.jumps:
             raise InputError(f"a history with capacity {self.capacity:,} cannot hold {self.horizon:,} rounds")
         return RowBuffer.empty(self.dim, shared_room(self.capacity), self.family)
+
+    def by_item(self) -> "Problem":
+        """The problem for a policy that ignores the features: its history then has a row for each item."""
+        if self.n_items is None:
+            return self
+        return dataclasses.replace(self, arms=FiniteArms(jnp.zeros((self.n_items, self.dim))))
 
     def for_sets(self) -> "Problem":
         """The problem with the family whose likelihood gives valid confidence sets, which is usually its own."""

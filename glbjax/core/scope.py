@@ -59,6 +59,7 @@ FIXED = Rule(
     lambda problem: problem.arms is not None and problem.arms.finite,
     "it needs a finite set of arms that stays the same",
 )
+SAME_ITEMS = FIXED._replace(holds=lambda problem: FIXED.holds(problem) or problem.n_items is not None)
 CONSTANT = Rule("constant", lambda problem: problem.arms is not None)
 
 

@@ -68,10 +68,13 @@ class SublevelSet(NamedTuple):
 
     def best(self, arms: ArmSet, key: PRNGKeyArray) -> Arm:
         """The arm with the greatest `upper`. It is much faster, since it stops once the other arms are ruled out."""
-        found = best_indices(self._searched(), arms.rows)
+        rows = arms.rows
+        if arms.restricted:  # an arm that is not on offer must not rule out one that is, so one that is stands in
+            rows = jnp.where(arms.available[:, None], rows, rows[arms.available.argmax()])
+        found = best_indices(self._searched(), rows)
         # The contenders are the best up to the solver's tolerance, and so are tied.
         scores = jnp.where(found.estimate.converged, found.contenders, found.lower)
-        scores = jnp.where(self._narrow(), arms.rows @ self.center, scores)
+        scores = jnp.where(self._narrow(), rows @ self.center, scores)
         return dataclasses.replace(arms.argmax(scores, key), solved=found.estimate.converged & self._centered())
 
     def _narrow(self) -> Array:

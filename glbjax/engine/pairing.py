@@ -24,7 +24,6 @@ from glbjax.engine.settings import Settings
 from glbjax.errors import Refusal
 from glbjax.metrics import standard
 from glbjax.rounds import limits
-from glbjax.rounds.loop import STOPS
 from glbjax.rounds.planning import Prepared, check_rows, row_buffers
 
 
@@ -173,13 +172,19 @@ class Pairing:
         with without_disk_cache():
             return self.compile(device)
 
-    def segments(self, indices: np.ndarray, stops: np.ndarray, device: Any, at_once: int = STOPS) -> Iterator[Segment]:
-        """Plays a block to the horizon. It records the rounds `stops`, `at_once` in a call, or each jump."""
+    def segments(
+        self, indices: np.ndarray, stops: np.ndarray, device: Any, span_by_span: bool = False
+    ) -> Iterator[Segment]:
+        """Plays a block to the horizon. It records the rounds `stops`, or every decision if it jumps.
+
+        With `span_by_span`, each call plays from one stop to the next, so that all the spans bear the same overhead.
+        """
         built, _ = self._built(device)
         arguments = self._arguments(indices, device)
         carry, _ = built.start(*arguments)
         advance = functools.partial(built.advance, *arguments)
         if self.plan.decisions is None:
-            return segments.by_rounds(advance, carry, stops, at_once)
+            play = segments.by_spans if span_by_span else segments.by_rounds
+            return play(advance, carry, stops)
         most = self.plan.decisions if self.keeps_rows else limits.STEPS
         return segments.by_jumps(advance, carry, self.plan.horizon, most, type(self.policy).__name__)

@@ -29,12 +29,12 @@ class Segment(NamedTuple):
     carry: Carry
 
 
-def by_rounds(advance: Advance, carry: Carry, stops: np.ndarray, at_once: int = STOPS) -> Iterator[Segment]:
-    """Plays up to the last of `stops`, and records each of them. No call goes past `at_once` of them."""
+def by_rounds(advance: Advance, carry: Carry, stops: np.ndarray) -> Iterator[Segment]:
+    """Plays up to the last of `stops`, and records each of them."""
     t = 0
     pace = 4
     while len(stops):
-        next_stops = stops[:at_once]
+        next_stops = stops[:STOPS]
         end = min(t + pace, int(next_stops[-1]))
         recorded = next_stops[next_stops <= end]
         edges = np.full(STOPS + 1, end, np.int32)
@@ -47,6 +47,17 @@ def by_rounds(advance: Advance, carry: Carry, stops: np.ndarray, at_once: int = 
         pace = max(1, int(min(affordable, 4 * pace)))
         t = end
         stops = stops[len(recorded) :]
+
+
+def by_spans(advance: Advance, carry: Carry, stops: np.ndarray) -> Iterator[Segment]:
+    """Plays up to each of `stops` in one call."""
+    t = 0
+    for place, stop in enumerate(stops):
+        edges = np.full(STOPS + 1, stop, np.int32)
+        edges[0] = t
+        (carry, records), _ = advance(carry, edges)
+        yield Segment(int(stop - t), stops[place : place + 1], records, carry)
+        t = stop
 
 
 def by_jumps(advance: Advance, carry: Carry, horizon: int, most_decisions: int, name: str) -> Iterator[Segment]:

@@ -3,6 +3,7 @@
 from glbjax.envs.arm_sequence import ArmSequence
 from glbjax.envs.changing_arms import ChangingArms
 from glbjax.envs.classification import Classification
+from glbjax.envs.contextual import Contextual
 from glbjax.envs.delayed import Delayed
 from glbjax.envs.drifting import Drifting
 from glbjax.envs.fixed_arms import FixedArms
@@ -14,6 +15,7 @@ __all__ = [
     "ArmSequence",
     "ChangingArms",
     "Classification",
+    "Contextual",
     "Delayed",
     "Drifting",
     "FixedArms",

@@ -55,7 +55,8 @@ class _Rows(Instance):
         return (self.answers[self._row(observation.t)] == arm.index).astype(float)
 
     def regret(self, problem: Problem, state: None, observation: Observation, arm: Arm) -> Array:
-        mistake = 1 - self.pull(problem, state, observation, arm, self.key)
+        best = observation.arms.available[self.answers[self._row(observation.t)]]
+        mistake = best - self.pull(problem, state, observation, arm, self.key)
         return jnp.where(observation.arms.offers(arm), mistake, jnp.nan)
 
 
@@ -65,6 +66,38 @@ def _is_blank(label: Any) -> bool:
     return label is None or label != label  # the second is a NaN
 
 
+def _with_indicators(features: Any) -> Any:
+    """The table with its columns of text as indicators. Anything that is no such table is left for the usual checks."""
+    import pandas as pd  # slow to import
+
+    if not isinstance(features, pd.DataFrame):
+        cells = features if isinstance(features, np.ndarray) else np.array(features, object)
+        if cells.ndim != 2 or cells.dtype.kind not in "OU":
+            return features
+        features = pd.DataFrame(cells)
+    parts = []
+    for name, column in features.items():
+        as_numbers = pd.to_numeric(column.astype(object), errors="coerce")
+        is_blank = column.isna() | (column.astype(str).str.strip() == "")
+        is_word = as_numbers.isna() & ~is_blank
+        is_text = isinstance(column.dtype, pd.CategoricalDtype) or is_word.mean() > 0.5
+        bad = is_blank if is_text else as_numbers.isna()
+        if bad.any():
+            row = int(bad.argmax())
+            raise InputError(
+                f"features holds {column.iloc[row]!r} at row {row} (counting from 0) of the column {name!r}, which "
+                f"otherwise holds {'categories' if is_text else 'numbers'}; correct that entry"
+            )
+        if not is_text:
+            parts.append(as_numbers)
+            continue
+        categories = column.astype(str).str.strip().str.casefold()
+        if categories.nunique() > DIM_LIMIT // 2:
+            raise InputError(f"the column {name!r} has {categories.nunique():,} categories, which is too many; drop it")
+        parts.append(pd.get_dummies(categories, drop_first=True))
+    return pd.concat(parts, axis=1).astype(float) if parts else features
+
+
 class Classification(Environment):
     """Each round shows a random row of a table. The arms are the classes, and the row's own pays 1.
 
@@ -72,7 +105,8 @@ class Classification(Environment):
     class has its own copy of them. That makes classes·(columns + 1) features, of at most 2,000, and no theta*.
 
     Args:
-        features: Numbers, of shape (rows, columns).
+        features: A table of shape (rows, columns). A column of text becomes an indicator for each category but the
+            first.
         labels: Each row's class, as numbers or text. The arms are the classes in sorted order.
         norm_bound: The bound on the norm of theta that policies are told.
     """
@@ -86,7 +120,7 @@ class Classification(Environment):
     def __init__(self, *, features: Any, labels: Any, norm_bound: float = 10.0) -> None:
         if validation.is_traced((features, labels)):
             raise InputError("features and labels decide the number of arms and features, so they cannot be traced")
-        rows = validation.array("features", features, ("row", "column"))
+        rows = validation.array("features", _with_indicators(features), ("row", "column"))
         labels = np.asarray(labels)
         if labels.shape != rows.shape[:1]:
             raise InputError(f"labels must have one entry for each of the {len(rows):,} rows, got shape {labels.shape}")

@@ -29,9 +29,6 @@ from glbjax.validation import is_traced
 
 Rewards = Family | Callable[[PRNGKeyArray, Array], Array]
 
-_LEAST_EXCESS = 1e-6
-"""An overdispersion that is closer to 1 than this counts as none."""
-
 
 class _Means(Movable):
     """One seed's means. It is a `Movable`, so that `Drifting` can turn the part of them that the model explains."""
@@ -76,7 +73,7 @@ class _Means(Movable):
             return self.draw(key, mean)
         if self.overdispersion is None:
             return self.source.sample(key, self.drawn_at[arm.index])
-        return self._negative_binomial(key, mean, self.overdispersion)
+        return samplers.negative_binomial(key, mean, self.overdispersion)
 
     def pull_repeatedly(self, problem: Problem, state: None, arm: Arm, count: Array, key: PRNGKeyArray) -> Array | None:
         if self.draw is not None or not self.source.sums_in_one_draw:
@@ -84,17 +81,11 @@ class _Means(Movable):
         if self.overdispersion is None:
             return self.source.sample_sum(key, self.drawn_at[arm.index], count)
         # A sum of such counts is one too, with the same overdispersion.
-        return self._negative_binomial(key, count * self.means[arm.index], self.overdispersion)
-
-    @staticmethod
-    def _negative_binomial(key: PRNGKeyArray, mean: Array, overdispersion: ArrayLike) -> Array:
-        rate_key, count_key = jax.random.split(key)
-        excess = jnp.maximum(overdispersion - 1, _LEAST_EXCESS)
-        rate = jnp.where(mean > 0, excess * samplers.gamma(rate_key, mean / excess), 0)
-        return samplers.poisson(count_key, rate)
+        return samplers.negative_binomial(key, count * self.means[arm.index], self.overdispersion)
 
     def regret(self, problem: Problem, state: None, observation: Observation, arm: Arm) -> Array:
-        return jnp.where(observation.arms.offers(arm), self.means.max() - self.means[arm.index], jnp.nan)
+        best = jnp.where(observation.arms.available, self.means, -jnp.inf).max()
+        return jnp.where(observation.arms.offers(arm), best - self.means[arm.index], jnp.nan)
 
 
 class GivenMeans(Environment):
@@ -150,7 +141,7 @@ class GivenMeans(Environment):
         _checked_natural(source, self.means)
 
         self.overdispersion = validation.real("overdispersion", overdispersion, minimum=1)
-        self._dispersed = is_traced(self.overdispersion) or self.overdispersion > 1 + _LEAST_EXCESS
+        self._dispersed = is_traced(self.overdispersion) or self.overdispersion > 1 + samplers.LEAST_EXCESS
         if self._dispersed and (self._draw or not isinstance(source, Poisson)):
             raise InputError("overdispersion is for Poisson rewards")
         self.evidence = None if evidence is None else _vector("evidence", evidence, "arm", len(self.arms))

@@ -127,15 +127,16 @@ class _Stopwatch:
 
     def repeat(self, bar: tqdm) -> None:
         # A program's first call loads its code, and is not timed.
-        next(self.pairing.segments(self.pairing.indices(0), self._stops, self._device))
+        next(self.pairing.segments(self.pairing.indices(0), self._stops[:1], self._device))
         self._failed_fits = 0
         self._seconds.append(np.sum([self._block(number, bar) for number in range(self._blocks)], axis=0))
 
     def _block(self, number: int, bar: tqdm) -> np.ndarray:
-        """The seconds of each span. The first includes the start of the run, such as a warm-up's design."""
+        """The seconds of each span. The clock starts once the block is set up, with any warm-up's design."""
+        segments = self.pairing.segments(self.pairing.indices(number), self._stops, self._device, span_by_span=True)
         rounds = [0]
         clock = [time.perf_counter()]
-        for segment in self.pairing.segments(self.pairing.indices(number), self._stops, self._device, at_once=1):
+        for segment in segments:
             clock.append(time.perf_counter())
             rounds.append(rounds[-1] + segment.rounds)
             bar.update(segment.rounds)

@@ -184,3 +184,15 @@ def log_gamma(key: PRNGKeyArray, shape: Array) -> Array:
 def gamma(key: PRNGKeyArray, shape: Array) -> Array:
     """A gamma variable of scale 1 for each entry of `shape`."""
     return jnp.maximum(shape, 1) * jnp.exp(log_gamma(key, shape))
+
+
+LEAST_EXCESS = 1e-6
+"""An overdispersion that is closer to 1 than this counts as none."""
+
+
+def negative_binomial(key: PRNGKeyArray, mean: Array, overdispersion: ArrayLike) -> Array:
+    """A count whose variance is `overdispersion` times its mean."""
+    rate_key, count_key = jax.random.split(key)
+    excess = jnp.maximum(overdispersion - 1, LEAST_EXCESS)
+    rate = jnp.where(mean > 0, excess * gamma(rate_key, mean / excess), 0)
+    return poisson(count_key, rate)

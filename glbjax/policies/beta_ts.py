@@ -23,17 +23,18 @@ class BetaTS(Policy):
     """
 
     scale: float = fields.positive("scale", 1.0)
-    paper_scope: ClassVar = scope.Scope("Thompson (1933)", "K", scope.BOUNDED, scope.FIXED, scope.BINARY)
+    reads_features: ClassVar[bool] = False
+    paper_scope: ClassVar = scope.Scope("Thompson (1933)", "K", scope.BOUNDED, scope.SAME_ITEMS, scope.BINARY)
     draws_much: ClassVar[bool] = True
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> History:
-        return problem.history()
+        return problem.by_item().history()
 
     def select(
         self, problem: Problem, state: History, observation: Observation, key: PRNGKeyArray
     ) -> tuple[History, Decision]:
         noise_key, tie_key = jax.random.split(key)
-        rows = state.rows(problem)
+        rows = state.rows(problem.by_item())
         failures = jnp.maximum(problem.family.reward_range[1] * rows.count - rows.total, 0)
         shapes = 1 + jnp.stack([rows.total, failures]) / self.scale**2
         # A beta draw's logit is the difference of the logarithms of two gamma draws.

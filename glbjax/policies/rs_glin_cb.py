@@ -85,13 +85,14 @@ class RSGLinCB(Policy):
     ) -> tuple[State, Decision]:
         problem = problem.for_sets()
         rows = observation.arms.rows
+        available = observation.arms.available
         numbers = self._numbers(problem)
         ridge = numbers.ridge
 
         # While some arm is wide, the round explores.
         rough = when(state.stale, lambda: state.explored.fit(problem, state.rough, ridge=ridge), state.rough)
         squares = squared_widths(state.gram.matrix(ridge), rows)
-        explore = squares.max() >= numbers.trigger
+        explore = squares.max(where=available, initial=0) >= numbers.trigger
 
         # Otherwise it fits again if the Hessian has grown.
         def refit() -> Estimate:
@@ -108,7 +109,7 @@ class RSGLinCB(Policy):
         index = Ellipsoid(center, frozen.matrix(ridge), numbers.bonus).upper(rows)
         z = rows @ rough.theta
         width = numbers.radius * jnp.sqrt(squares)
-        index = jnp.where(z + width < (z - width).max(), -jnp.inf, index)
+        index = jnp.where(z + width < (z - width).max(where=available, initial=-jnp.inf), -jnp.inf, index)
         arm = observation.arms.argmax(jnp.where(explore, squares, index), key)
 
         weight = jnp.where(explore, 0, numbers.discount * problem.family.curvature(arm.features @ rough.theta))

@@ -122,7 +122,7 @@ class SGLMPHERS(Policy):
             plain = state.history.fit(problem, state.epoch.fits[0], ridge=self.ridge)
             shift = self.scale * state.history.fitted_noise(problem, plain.theta, noise_key)
             perturbed = state.history.fit(problem, plain, ridge=self.ridge, shift=shift)
-            arm = state.epoch.arm if problem.arms is None else arms.best(perturbed.theta, tie_key)
+            arm = state.epoch.arm if problem.arms is None else problem.arms.best(perturbed.theta, tie_key)
 
             hessian = state.history.hessian(problem, plain.theta, ridge=self.ridge)
             whitener = whitened(hessian, jnp.eye(problem.dim))
@@ -134,7 +134,11 @@ class SGLMPHERS(Policy):
         due = (state.epoch.start == 0) | state.epoch.has_grown(self.growth)
         epoch = when(due & ~warming, switch, state.epoch)
 
-        arm = arms.best(epoch.fits[1].theta, tie_key) if problem.arms is None else epoch.arm
+        arm = epoch.arm
+        if problem.arms is None:
+            arm = arms.best(epoch.fits[1].theta, tie_key)
+        elif arms.restricted:
+            arm = when(~arms.offers(arm), lambda: arms.best(epoch.fits[1].theta, tie_key), arm)
         warmup = state.warmup
         if warmup.rounds > 0:
             warmup, arm = when(warming, lambda: state.warmup.select(arms, key), (warmup, arm))

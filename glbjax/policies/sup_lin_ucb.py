@@ -91,7 +91,9 @@ class SupLinUCB(Policy):
             )
             return after, None
 
-        first = _Descent(jnp.ones(len(rows), bool), jnp.zeros(len(rows)), jnp.zeros((), jnp.int32), jnp.zeros((), bool))
+        first = _Descent(
+            observation.arms.available, jnp.zeros(len(rows)), jnp.zeros((), jnp.int32), jnp.zeros((), bool)
+        )
         last, _ = lax.scan(descend, first, (_levels(problem), *jax.vmap(bounds)(state)))
         return state, Decision(arm=observation.arms.argmax(last.scores, key), memo=last.store)
 

@@ -25,17 +25,18 @@ class UCB(Policy):
     scale: float = fields.positive("scale", 1.0)
     sigma: float | None = fields.positive("sigma", None)
     proven_settings: ClassVar = {"scale": 1}
+    reads_features: ClassVar[bool] = False
     paper_scope: ClassVar = scope.Scope(
-        "as in Lee, Yun and Jun (2024)", "K", arms=scope.FIXED, proven_families=scope.SUBGAUSSIAN
+        "as in Lee, Yun and Jun (2024)", "K", arms=scope.SAME_ITEMS, proven_families=scope.SUBGAUSSIAN
     )
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> History:
-        return problem.history()
+        return problem.by_item().history()
 
     def select(
         self, problem: Problem, state: History, observation: Observation, key: PRNGKeyArray
     ) -> tuple[History, Decision]:
-        rows = state.rows(problem)
+        rows = state.rows(problem.by_item())
         t = jnp.asarray(observation.t, float)
         sigma = noise_scale(problem) if self.sigma is None else self.sigma
         width = self.scale * sigma * jnp.sqrt(2 * jnp.log1p(t * jnp.log(t) ** 2) / rows.count)

@@ -13,6 +13,7 @@ from glbjax.core.records import Decision, Feedback, Observation
 class Uniform(Policy):
     """Plays a uniformly random arm; on the unit ball, a uniformly random unit vector."""
 
+    reads_features: ClassVar[bool] = False
     paper_scope: ClassVar = scope.Scope(cost="1")
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> None:

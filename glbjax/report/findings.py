@@ -34,6 +34,8 @@ def _whom(runs: xr.Dataset, pairs: list[dict[str, Any]]) -> str:
             parts.append(notation.readable(policy))
         else:
             parts += [f"{notation.readable(policy)} on {place}" for place in places]
+    if 1 < len(parts) <= _NAMED and not any("," in part for part in parts):
+        return f"{', '.join(parts[:-1])} and {parts[-1]}"
     return _some(parts)
 
 

@@ -1,7 +1,9 @@
 """The file of a saved agent: a .npz archive with a JSON header, and each array under its path in the state."""
 
 import io
+import itertools
 import json
+import os
 import zipfile
 import zlib
 from pathlib import Path
@@ -71,10 +73,15 @@ class SavedAgent(NamedTuple):
         return InputError(f"{self.path} holds another kind of state than this policy keeps")
 
 
+def keep_beside(path: Path) -> Path:
+    """Copies a file to the first free name such as agent.earlier-1.npz, and returns that."""
+    names = (path.with_name(f"{path.stem}.earlier-{number}{path.suffix}") for number in itertools.count(1))
+    kept = next(name for name in names if not os.path.lexists(name))
+    files.write(kept, path.read_bytes())
+    return kept
+
+
 def write(path: Path, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
-    """It replaces only another such file."""
-    if path.exists() and path.stat().st_size > 0:
-        read(path)
     data = io.BytesIO()
     text = json.dumps({"format": FORMAT, "format_version": FORMAT_VERSION, **header})
     np.savez_compressed(data, allow_pickle=False, header=text, **arrays)

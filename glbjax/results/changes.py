@@ -27,7 +27,8 @@ def lost(old: Layout, new: Layout) -> str | None:
     pairings = pairings_of(new)
     for (env, policy), before in pairings_of(old).items():
         if (env, policy) not in pairings:
-            return f"they hold {policy!r} on {env!r}, which this run lacks"
+            labels = f"{_some(new['policies'])} on {_some(new['environments'])}"
+            return f"they hold {policy!r} on {env!r}, which this run lacks: its labels are {labels}"
         for kind, meaning in _KINDS.items():
             if kind in before["inputs"] and before["inputs"][kind] != pairings[env, policy]["inputs"][kind]:
                 change = _named_changes(old, new, (env, policy)) or f"{meaning} has changed"
@@ -35,6 +36,11 @@ def lost(old: Layout, new: Layout) -> str | None:
     if old["seeds"] > new["seeds"]:
         return f"they hold {old['seeds']:,} seeds, and this run has fewer"
     return None
+
+
+def _some(labels: list[str]) -> str:
+    more = " and others" if len(labels) > _LISTED else ""
+    return ", ".join(map(repr, labels[:_LISTED])) + more
 
 
 def _named_changes(old: Layout, new: Layout, labels: tuple[str, str]) -> str:
@@ -69,7 +75,7 @@ def _settings(layout: Layout, labels: tuple[str, str]) -> dict[str, Any]:
         found["the policy's"] = described
     elif isinstance(described[env], dict):
         found["the policy's"] = described[env]
-    found["the metrics'"] = configuration.get("metrics", {})
+    found["the metric"] = configuration.get("metrics", {})
     found["the device"] = attributes["device"]
     versions = json.loads(attributes["versions"])
     found |= {f"the version of {library}": versions[library] for library in ("glbjax", "jax", "jaxlib")}

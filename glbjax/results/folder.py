@@ -6,8 +6,9 @@ import tempfile
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
+import msgspec
 import xarray as xr
 
 from glbjax.errors import InputError
@@ -21,6 +22,15 @@ DATA = "runs.nc"
 MANIFEST = "manifest.json"
 
 Folder = str | os.PathLike[str]
+
+
+class _Attributes(TypedDict):
+    """Those that every Dataset has."""
+
+    seed: int
+    device: str
+    configuration: str
+    versions: str
 
 
 def check_free(path: Path, *others: str) -> None:
@@ -58,7 +68,7 @@ def write_data(runs: xr.Dataset, path: Path, layout: Layout | None = None) -> No
 
 def save(runs: xr.Dataset, folder: Folder) -> None:
     """Writes the Dataset of `gb.simulate`, or a selection from it, into a folder that holds no results yet."""
-    if not isinstance(runs, xr.Dataset) or not {"configuration", "versions", "seed", "device"} <= set(runs.attrs):
+    if not isinstance(runs, xr.Dataset) or not _Attributes.__required_keys__ <= set(runs.attrs):
         raise InputError("save takes a Dataset from gb.simulate or gb.load, with its attributes, and then the folder")
     path = Path(folder).expanduser()
     check_free(path)
@@ -88,6 +98,14 @@ def read_manifest(path: Path) -> dict[str, Any]:
             f"{path} has format version {manifest.get('format_version')!r}, and this glbjax reads version "
             f"{FORMAT_VERSION}; upgrade glbjax"
         )
+    if "layout" in manifest:
+        try:
+            msgspec.convert(manifest["layout"], Layout)
+            msgspec.convert(manifest["layout"]["attributes"], _Attributes)
+        except msgspec.ValidationError as error:
+            raise InputError(f"{path / MANIFEST} is damaged: in its layout, {error}") from None
+    if "sha256" not in manifest:
+        raise InputError(f"{path / MANIFEST} is damaged: it lacks the key 'sha256'")
     return manifest
 
 

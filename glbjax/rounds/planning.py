@@ -152,6 +152,8 @@ class Prepared:
             return "the confidence set is tested in every round"
         if self.survey.problem.arms is None:
             return "the arms change"
+        if self.survey.arms.restricted:
+            return "the arms come and go"
         if self.survey.problem.delayed:
             return "the rewards are delayed"
         with numerics("float64"):

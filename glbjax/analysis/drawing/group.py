@@ -89,6 +89,10 @@ class Group:
         others = [other for other in self.figure.axes if other not in panels and other.has_data()]
         return not any(box.fully_overlaps(other.bbox) for other in others)
 
+    def texts(self) -> list[str]:
+        words = self._words
+        return [words.x, words.y, *words.rows, *words.columns, *(label for _, label in words.entries)]
+
     def lay_out(self) -> None:
         if self._engine is not None:
             with warnings.catch_warnings():
@@ -119,7 +123,8 @@ class Group:
         span = Bbox.union([panel.bbox for panel in self.panels])
         inner_x = [any(_is_below(other, panel) for other in self.panels) for panel in self.panels]
         inner_y = [any(_is_left_of(other, panel) for other in self.panels) for panel in self.panels]
-        can_share = self._fills_figure and self._engine is not None
+        # Only a constrained layout keeps a label of the whole figure close to the panels.
+        can_share = self._fills_figure and isinstance(self._engine, ConstrainedLayoutEngine)
         if can_share and any(inner_y) and self._is_ours(self.figure.get_supxlabel(), self._words.x):
             self._lettering.write(self.figure.supxlabel(""), self._words.x, "label", span.width)
         else:
@@ -138,7 +143,7 @@ class Group:
         for axis, is_inner in zip(axes, inner, strict=True):
             if axis.axes in self._new or axis.get_label_text().split() == text.split():
                 length = axis.axes.bbox.width if axis.axis_name == "x" else axis.axes.bbox.height
-                self._lettering.write(axis.label, "" if is_inner else text, "label", 1.15 * length)
+                self._lettering.write(axis.label, "" if is_inner else text, "label", 1.1 * length)
 
     def add_header(self) -> Header:
         header = Header(self.panels, self._words.meaning(), self._lettering)

@@ -65,6 +65,8 @@ class Lettering:
         key, on_paper = _ROLES[role]
         if self.small and is_default(key) and is_default("font.size"):
             return on_paper
+        if self.small and is_default(key):  # by default a title is larger than the rest, and would not fit
+            key = "font.size"
         size = font_manager.FontProperties(size=matplotlib.rcParams[key]).get_size_in_points()
         return max(LEAST_POINTS, size)
 
@@ -89,7 +91,8 @@ class Lettering:
         return text.translate({ord(character): f"[U+{ord(character):04X}]" for character in self._lacking})
 
     def properties(self, text: str, role: str) -> dict[str, Any]:
-        return {"fontsize": self.points(role), "fontfamily": self.families(text), "parse_math": False}
+        """A label with no dollar sign is left open to formulas, for the user who replaces it with one."""
+        return {"fontsize": self.points(role), "fontfamily": self.families(text), "parse_math": "$" not in text}
 
     def write(self, artist: Text, text: str, role: str, room: float = float("inf")) -> None:
         """Gives an artist its text, wrapped to `room` pixels in the direction of reading if that can be done."""
@@ -104,11 +107,12 @@ class Lettering:
                 return
             characters = max(shortest, characters - max(1, characters // 10))
 
-    def warn(self) -> None:
-        """Gives one warning for all the characters that could not be shown."""
-        if self._lacking:
+    def check(self, texts: list[str]) -> None:
+        """Gives one warning for all the characters of the texts that cannot be shown."""
+        self.families("".join(texts))
+        if self._lacking and not matplotlib.rcParams["text.usetex"]:
             warnings.warn(
                 f"no font that matplotlib knows has the characters {''.join(self._lacking)!r}, so the figure shows "
                 "their codes. Install a font that has them and delete matplotlib's cache, or change the labels",
-                stacklevel=5,
+                stacklevel=6,
             )

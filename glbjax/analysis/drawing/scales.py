@@ -36,8 +36,8 @@ def skip_first_rise(panel: Any) -> None:
     Against linear rounds, the rise before that is a wall at the left edge, and would take most of the height.
     """
     heights = []
-    for line in panel.lines:
-        rounds, values = line.get_xydata().T
+    for line in (line for one in panel.get_shared_y_axes().get_siblings(panel) for line in one.lines):
+        rounds, values = np.transpose(line.get_xydata())
         heights += list(values[(rounds >= rounds.max() / 50) & (values > 0) & np.isfinite(values)])
     if heights:
         panel.set_ylim(min(heights) / 1.3, max(heights) * 1.3)

@@ -1,7 +1,7 @@
 """The panels of one plot, with the keywords that every plot takes."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -83,8 +83,11 @@ class Sheet:
             line = matplotlib.rcParams["lines.linewidth"]
         return {"linewidth": factor * line, "markersize": factor * marker, "markeredgewidth": 0.6}
 
-    def finish(self, words: Words, grid: bool = True) -> Any:
-        """Adds the text, and returns the one panel or the array of them."""
+    def finish(self, words: Words, grid: bool = True, scale: Callable[[list[Any]], None] | None = None) -> Any:
+        """Adds the text, and returns the one panel or the array of them.
+
+        `scale` chooses the kind of axes for all the panels that share a legend, which may include earlier ones.
+        """
         if not self.has_legend:
             words = words._replace(entries=())
         if not self._has_note:
@@ -93,19 +96,22 @@ class Sheet:
             panel.spines[["top", "right"]].set_visible(False)
             if grid and is_default("axes.grid"):
                 panel.grid(alpha=0.25, linewidth=0.5)
-            ticks.dress(panel.xaxis, self.lettering)
-            ticks.dress(panel.yaxis, self.lettering)
         for figure in dict.fromkeys(panel.figure for panel in self.panels):
             places = [place for place, panel in enumerate(self.panels) if panel.figure is figure]
             group = Group([self.panels[place] for place in places], words, self.lettering)
+            if scale is not None:
+                scale(group.panels)
+            for panel in group.panels:
+                ticks.dress(panel.xaxis, self.lettering)
+                ticks.dress(panel.yaxis, self.lettering)
             self._arrange(group, [self._texts[place] for place in places])
-        self.lettering.warn()
         if len(self.panels) == 1:
             return self.panels[0]
         return np.array(self.panels, dtype=object)
 
     def _arrange(self, group: Group, titles: list[str]) -> None:
         """Each kind of text is fitted to the room that the last layout gave."""
+        self.lettering.check([*titles, *group.texts()])
         group.name_ticks()
         group.label_axes()
         group.lay_out()

@@ -1,25 +1,46 @@
 """Turns the items' columns into features: an intercept, scaled numbers, and an indicator for each later category."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from glbjax.analysis.wording import counted
-from glbjax.applied.tables.table import folded
+from glbjax import validation
+from glbjax._backend import machine
+from glbjax.applied.tables.table import as_text, folded
 from glbjax.errors import InputError
 
 COLUMN_LIMIT = 100
 
 
 class Encoding(NamedTuple):
-    """The items as arms, and the sentences that tell the user how they were made."""
+    """Items or contexts as features, and the sentences that tell the user how they were made."""
 
     arms: pd.DataFrame
-    """A row for each item, and a column for each coefficient."""
+    """A row for each item or context, and a column for each coefficient."""
     to_units: np.ndarray
     """The matrix that takes the coefficients of `arms` to those of the user's own columns."""
     notes: list[str]
+    categories: dict[str, list[str] | None]
+    """Those of each of the user's columns; None for a column of numbers."""
+
+    def of(self, given: Any) -> np.ndarray:
+        """The features of one more row, which maps the columns' names to their values."""
+        if not isinstance(given, Mapping | pd.Series):
+            raise InputError(f"give the context as a mapping from {listed(list(self.categories))} to their values")
+        values = {folded(name): value for name, value in given.items()}
+        raw = {"intercept": 1.0}
+        for name, levels in self.categories.items():
+            if folded(name) not in values:
+                raise InputError(f"the context lacks {name!r}")
+            value = values[folded(name)]
+            if levels is None:
+                raw[name] = validation.real(name, int(value) if isinstance(value, bool | np.bool_) else value)
+                continue
+            spelled = {folded(level): level for level in levels}.get(folded(as_text(value)), value)
+            raw[f"{name}={validation.choice(name, spelled, levels)}"] = 1.0
+        return np.array([raw.get(column, 0.0) for column in self.arms]) @ self.to_units
 
 
 def listed(names: list[str]) -> str:
@@ -32,7 +53,9 @@ def listed(names: list[str]) -> str:
 
 def _categories(values: pd.Series) -> pd.Categorical:
     """Spellings that differ only in letter case or spacing are one category, under the first of them."""
-    merged = values.groupby(values.map(folded)).transform("first")
+    spellings = values.unique()
+    first: dict[str, str] = {}
+    merged = values.map({spelling: first.setdefault(folded(spelling), spelling) for spelling in spellings})
     return pd.Categorical(merged, sorted(merged.unique(), key=folded))
 
 
@@ -51,7 +74,7 @@ def _independent(columns: np.ndarray) -> list[int]:
 
 
 def encode(features: pd.DataFrame, seen: np.ndarray) -> Encoding:
-    """Encodes a table with a row for each item. Only the items that were `seen` can tell coefficients apart."""
+    """Encodes a table of items or contexts. Only the rows that were `seen` can tell coefficients apart."""
     numeric = [name for name in features if pd.api.types.is_float_dtype(features[name])]
     categories = {name: _categories(features[name]) for name in features if name not in numeric}
     widths = {name: len(values.categories) - 1 for name, values in categories.items()}
@@ -60,6 +83,7 @@ def encode(features: pd.DataFrame, seen: np.ndarray) -> Encoding:
         widest = max(widths, key=widths.__getitem__, default=None)
         cause = f", of which {widest!r} makes {widths[widest]:,}" if widest else ""
         raise InputError(f"the features make {width:,} columns{cause}, and the limit is {COLUMN_LIMIT}; name fewer")
+    machine.require(40 * width * len(features), f"{width} features of {len(features):,} rows", "name fewer columns")
 
     names = ["intercept"]
     columns = [np.ones(len(features))]
@@ -92,5 +116,5 @@ def encode(features: pd.DataFrame, seen: np.ndarray) -> Encoding:
     ]
     if lost := [name for number, name in enumerate(names) if number not in kept]:
         notes.append(f"Left out, as constant or as following from earlier columns: {listed(lost)}.")
-    notes.append(f"With an intercept, the model has {counted(len(kept), 'coefficient')}.")
-    return Encoding(pd.DataFrame(arms[:, kept], features.index, [names[i] for i in kept]), to_units, notes)
+    levels = {name: list(categories[name].categories) if name in categories else None for name in features}
+    return Encoding(pd.DataFrame(arms[:, kept], features.index, [names[i] for i in kept]), to_units, notes, levels)

@@ -1,6 +1,7 @@
 """Numbers as people write them: with either decimal mark, and with or without groups of thousands."""
 
 import decimal
+import re
 
 import babel.numbers
 import numpy as np
@@ -13,6 +14,21 @@ _SPACES = " \u00a0\u202f'\u2019"
 """What may separate groups of thousands under either mark."""
 _NINES = str.maketrans("12345678", "9" * 8)
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
+_MISSING = {
+    "n/a",
+    "#n/a",
+    "na",
+    "nan",
+    "null",
+    "none",
+    "missing",
+    "unknown",
+    "?",
+    "-",
+    "--",
+    "\N{EN DASH}",
+    "\N{EM DASH}",
+}
 _NUMBERLIKE = rf"[-+\u2212]?[$€£]?\s*[-+]?[\d.,{_SPACES}]*\d\.?(?:[eE][-+]?\d+)?\s*[%$€£]?"
 
 
@@ -63,3 +79,20 @@ def evident_mark(texts: pd.Series) -> str | None:
     if with_point == with_comma:
         return None
     return "." if with_point > with_comma else ","
+
+
+def loosely(texts: pd.Series) -> np.ndarray:
+    """The texts as numbers under their likeliest mark, with any sign of a currency or a percentage ignored."""
+    bare = texts.str.replace("[%$€£]", "", regex=True).str.strip()
+    return parse(bare, evident_mark(bare) or ".")
+
+
+def advice(text: str) -> str:
+    """What to do about a cell, in a column of numbers, that is no number."""
+    if re.fullmatch(_NUMBERLIKE, text) and re.search("[%$€£]", text):
+        return "; remove the sign from the column, and keep the bare numbers"
+    if re.fullmatch(_NUMBERLIKE, text):
+        return "; its decimal mark or its groups of thousands are not those of the column (see --decimal)"
+    if text.casefold() in _MISSING:
+        return "; it stands for a missing value"
+    return "; a column of categories needs --categorical"

@@ -1,5 +1,6 @@
 """Finds the table in a text file, a workbook or a DataFrame."""
 
+import codecs
 import csv
 import io
 import itertools
@@ -12,9 +13,8 @@ import charset_normalizer
 import numpy as np
 import pandas as pd
 
-from glbjax import validation
-from glbjax.applied.tables import numbers
-from glbjax.applied.tables.table import UserTable, folded
+from glbjax.analysis.wording import counted
+from glbjax.applied.tables.table import Manner, UserTable, folded
 from glbjax.errors import InputError
 
 ROW_LIMIT = 5_000_000
@@ -28,17 +28,14 @@ _TOP = 50
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 
-def read(source: Source, wanted: str, *, decimal: str | None = None, drop_invalid: bool = False) -> UserTable:
+def read(source: Source, wanted: str, manner: Manner) -> UserTable:
     """The table whose header, which may have a title above it, names the column `wanted`."""
-    if decimal is not None:
-        validation.choice("decimal mark", decimal, numbers.MARKS)
-    drop_invalid = validation.flag("drop_invalid", drop_invalid)
     if isinstance(source, pd.DataFrame):
         _check_rows("the DataFrame", len(source))
         index_names = [folded(name) for name in source.index.names if name]
         if folded(wanted) in index_names and wanted not in source.columns:
             source = source.reset_index().set_axis(source.index.to_flat_index())
-        return UserTable("the DataFrame", source, decimal, ".", drop_invalid)
+        return UserTable("the DataFrame", source, manner, ".")
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"a table must be a DataFrame or the path of a file, got {type(source).__name__}")
     path = Path(source).expanduser()
@@ -46,13 +43,13 @@ def read(source: Source, wanted: str, *, decimal: str | None = None, drop_invali
         raise InputError(f"{path} is not a file")
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         _check_bytes(path, WORKBOOK_BYTE_LIMIT, advice="; save it as CSV")
-        name, cells, usual_mark = _workbook(path, wanted)
+        found = _workbook(path, wanted)
     else:
         _check_bytes(path, BYTE_LIMIT)
-        name, cells, usual_mark = _text(path, wanted)
-    _check_rows(name, len(cells) - 1)
-    frame = cells.iloc[1:].set_axis(cells.iloc[0], axis=1)
-    return UserTable(name, frame, decimal, usual_mark, drop_invalid)
+        found = _text(path, wanted, manner.encoding)
+    _check_rows(found.name, len(found.cells) - 1)
+    frame = found.cells.iloc[1:].set_axis(found.cells.iloc[0], axis=1)
+    return UserTable(found.name, frame, manner, found.usual_mark, found.encoding)
 
 
 def _check_bytes(path: Path, limit: int, advice: str = "") -> None:
@@ -81,7 +78,9 @@ class _Cells(NamedTuple):
     cells: pd.DataFrame
     """The header and the rows below it, indexed by their numbers in the file."""
     usual_mark: str | None
-    """The decimal mark to presume."""
+    """The decimal mark that the file's form suggests."""
+    encoding: str | None = None
+    """That of a text file, unless it is UTF-8."""
 
 
 def _merit(row: Iterable[Any], wanted: str) -> _Merit:
@@ -90,14 +89,38 @@ def _merit(row: Iterable[Any], wanted: str) -> _Merit:
     return _Merit(folded(wanted) in cells, words)
 
 
-def _text(path: Path, wanted: str) -> _Cells:
+def _decoded(path: Path, data: bytes, encoding: str | None) -> tuple[str, str]:
+    """The text, and the name of its encoding."""
+    advice = "name its encoding with --encoding, such as cp1251 or shift_jis, or save it as CSV in UTF-8"
+    if encoding is not None:
+        try:
+            return data.decode(encoding).removeprefix("\ufeff"), codecs.lookup(encoding).name
+        except (LookupError, UnicodeError) as error:
+            raise InputError(f"{path} cannot be read as {encoding!r} ({error}); {advice}") from None
+    decoded = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
+    if decoded is None or "\0" in str(decoded):
+        raise InputError(f"{path} is not a text file in UTF-8, UTF-16 or Windows-1252; {advice}")
+    return str(decoded), codecs.lookup(decoded.encoding).name
+
+
+def _check_quotes(path: Path, cells: pd.DataFrame, separator: str) -> None:
+    """Refuses a quoted cell that runs over several lines and holds whole rows, as after a stray quotation mark."""
+    for _, column in cells.items():
+        for line, cell in column[column.str.contains("\n", regex=False, na=False)].items():
+            breaks = cell.count("\n")
+            if cell.count(separator) >= (cells.shape[1] - 1) * breaks:
+                raise InputError(
+                    f"{path}, line {line}: a quotation mark opens a cell that swallows the next "
+                    f"{counted(breaks, 'line')}. Remove that mark, or double it within a quoted cell"
+                )
+
+
+def _text(path: Path, wanted: str, encoding: str | None) -> _Cells:
     """The cells of a text file, under the separator that gives the best header."""
     data = path.read_bytes()
     _check_rows(str(path), data.count(b"\n") - _TOP)
-    decoded = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
-    if decoded is None or "\0" in str(decoded):
-        raise InputError(f"{path} is not a text file; save it as CSV in UTF-8, or as .xlsx")
-    stream = io.StringIO(str(decoded), newline=None)
+    text, encoding = _decoded(path, data, encoding)
+    stream = io.StringIO(text, newline=None)
     lines = list(itertools.islice(stream, _TOP))
     try:
         merits = {
@@ -122,8 +145,11 @@ def _text(path: Path, wanted: str) -> _Cells:
         )
     except (pd.errors.ParserError, csv.Error) as error:
         raise InputError(f"{path} is not a regular table: {str(error).split('error: ')[-1].strip()}") from None
+    cells = cells.set_axis(cells.index + header + 1)
+    if '"' in text and len(cells) + header < len(text.splitlines()):
+        _check_quotes(path, cells, separator)
     usual_mark = "." if separator == "," else None
-    return _Cells(str(path), cells.set_axis(cells.index + header + 1), usual_mark)
+    return _Cells(str(path), cells, usual_mark, None if encoding in ("utf-8", "utf-8-sig", "ascii") else encoding)
 
 
 def _workbook(path: Path, wanted: str) -> _Cells:

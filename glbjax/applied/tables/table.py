@@ -4,17 +4,34 @@ import functools
 import re
 import reprlib
 import unicodedata
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from glbjax import validation
-from glbjax.applied.tables import numbers
+from glbjax.applied.tables import marks, numbers
 from glbjax.errors import InputError
 
 _SAMPLE = 1000
 """The rows or distinct values that are searched for evidence of the decimal mark."""
+_SAMPLE_COLUMNS = 100
+
+
+class Manner(NamedTuple):
+    """How the user wants a table read. The fields are keywords of `gb.compare`."""
+
+    decimal: str | None = None
+    encoding: str | None = None
+    drop_invalid: bool = False
+
+    def checked(self) -> "Manner":
+        if self.decimal is not None:
+            validation.choice("decimal mark", self.decimal, numbers.MARKS)
+        if not isinstance(self.encoding, str | None):
+            raise InputError(f"encoding must be a name such as 'cp1251', got {self.encoding!r}")
+        return self._replace(drop_invalid=validation.flag("drop_invalid", self.drop_invalid))
 
 
 def folded(name: Any) -> str:
@@ -22,13 +39,18 @@ def folded(name: Any) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(name)).split()).casefold()
 
 
-def _text(cell: Any) -> str:
+def as_text(cell: Any) -> str:
     """A cell as text: empty if it is missing, and without ".0" if it is a whole number."""
     if pd.isna(cell):
         return ""
     if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15:
         return str(int(cell))
-    return str(cell).strip()
+    return unicodedata.normalize("NFC", str(cell)).strip()
+
+
+def _is_number(cell: Any) -> bool:
+    """Whether a cell is stored as a number, and not as text."""
+    return isinstance(cell, int | float | np.number | Decimal) and not pd.isna(cell)
 
 
 class Column(NamedTuple):
@@ -47,16 +69,21 @@ class UserTable:
         dropped: Which rows had an invalid value, if the user asked to drop those.
     """
 
-    def __init__(self, name: str, frame: pd.DataFrame, decimal: str | None, usual: str | None, drop: bool) -> None:
-        """`usual` is the decimal mark to presume where neither `decimal` nor the values tell."""
+    def __init__(
+        self, name: str, frame: pd.DataFrame, manner: Manner, usual: str | None, encoding: str | None = None
+    ) -> None:
+        """`usual` is the decimal mark that the file's form suggests, and `encoding` its own, unless that is UTF-8."""
         self.name = name
-        self._decimal = decimal
+        self.encoding = encoding
+        self._decimal = manner.decimal
         self._usual = usual
-        self._drop = drop
-        self.names = [" ".join(_text(label).split()) for label in frame.columns]
+        self._drop = manner.drop_invalid
+        self.names = [" ".join(as_text(label).split()) for label in frame.columns]
         blank = np.arange(len(frame))
         for position in range(frame.shape[1]):
             blank = blank[self._is_blank(frame.iloc[blank, position])]
+            if not len(blank):
+                break
         self._frame = frame.iloc[np.delete(np.arange(len(frame)), blank)] if len(blank) else frame
         if self._frame.empty:
             raise InputError(f"{name} has no rows of data")
@@ -68,7 +95,7 @@ class UserTable:
         codes, distinct = pd.factorize(cells)
         if pd.api.types.is_numeric_dtype(cells):
             return codes < 0
-        blank = [not _text(cell) for cell in distinct]
+        blank = [not as_text(cell) for cell in distinct]
         return np.array([*blank, True])[codes]  # a missing cell has the code -1
 
     def __len__(self) -> int:
@@ -101,7 +128,7 @@ class UserTable:
         """The column as text."""
         if position not in self._columns:
             codes, distinct = pd.factorize(self._frame.iloc[:, position], use_na_sentinel=False)
-            merged, texts = pd.factorize(pd.Series([_text(cell) for cell in distinct], dtype=object))
+            merged, texts = pd.factorize(pd.Series([as_text(cell) for cell in distinct], dtype=object))
             self._columns[position] = Column(merged[codes], pd.Series(texts, dtype=object))
         return self._columns[position]
 
@@ -111,7 +138,7 @@ class UserTable:
 
     def shown(self, row: int, position: int) -> str:
         """A cell's text, quoted and shortened for a message."""
-        return reprlib.repr(_text(self._frame.iloc[row, position]))
+        return reprlib.repr(as_text(self._frame.iloc[row, position]))
 
     def reject(self, bad: np.ndarray, position: int, reason: str) -> None:
         """Refuses the first of the rows, or marks them all as dropped."""
@@ -121,7 +148,7 @@ class UserTable:
             return
         row = int(bad.argmax())
         message = self.place(row, position)
-        if _text(self._frame.iloc[row, position]):
+        if as_text(self._frame.iloc[row, position]):
             message += f": {self.shown(row, position)} {reason}"
         else:
             message += " is blank"
@@ -147,52 +174,83 @@ class UserTable:
         filled = (texts != "").to_numpy()[codes].sum()
         return bool(2 * numberlike >= filled)
 
-    def numbers(self, position: int, advice: str = "") -> np.ndarray:
+    def numbers(self, position: int, holds_counts: bool = False) -> np.ndarray:
         """The column as finite numbers, but for the rows that are dropped."""
-        cells = self._frame.iloc[:, position]
-        if pd.api.types.is_any_real_numeric_dtype(cells) or pd.api.types.is_bool_dtype(cells):
-            values = cells.to_numpy(float, na_value=np.nan)
-        else:
-            values = self._parsed(position)[self.column(position).codes]
-        self.reject(~(np.abs(values) < 1e30), position, f"is not a usable number{advice}")
+        values = self._stored_numbers(position)
+        if values is None:
+            values = self._parsed(position, holds_counts)
+        bad = ~(np.abs(values) < 1e30) & ~self.dropped
+        if bad.any():
+            advice = numbers.advice(as_text(self._frame.iloc[int(bad.argmax()), position]))
+            self.reject(bad, position, f"is not a usable number{advice}")
         return np.where(self.dropped, np.nan, values)
 
-    def _parsed(self, position: int) -> np.ndarray:
-        """Each distinct text of the column as a number, or NaN."""
-        texts = self.column(position).texts
-        # The common case, which is far quicker: plain numbers, of which some show the point to be a decimal one.
-        plain = np.array(pd.to_numeric(texts, errors="coerce"), float)
-        if np.isfinite(plain).all() and (self._decimal or numbers.evident_mark(texts[:_SAMPLE])) == ".":
-            return plain
-        mark = self._decimal or numbers.evident_mark(texts) or self._presumed_mark(position)
-        values = numbers.parse(texts, mark)
-        return np.where(np.isnan(values), numbers.truths(texts), values)
-
-    def _presumed_mark(self, position: int) -> str:
-        """The decimal mark for a column whose own values do not show it. One that stays in doubt is refused."""
+    def loose_numbers(self, position: int) -> np.ndarray:
+        """The column as numbers, even with a percent sign, or else NaN. It is for recognising a column, not for use."""
+        values = self._stored_numbers(position)
+        if values is not None:
+            return values
         codes, texts = self.column(position)
-        with_point = numbers.parse(texts, ".")
-        with_comma = numbers.parse(texts, ",")
-        unclear = np.isfinite(with_point + with_comma) & (with_point != with_comma)
-        if not unclear.any():
-            return "."
-        if self._shared_mark is not None:
-            return self._shared_mark
-        if self._usual is not None and not texts[unclear].str.contains(",").any():
-            return self._usual
-        row = int(unclear[codes].argmax())
-        raise InputError(
-            f"{self.place(row, position)}: {self.shown(row, position)} is {with_point[codes[row]]:g} or "
-            f'{with_comma[codes[row]]:g}, depending on the decimal mark. Give that with --decimal (decimal=",")'
-        )
+        return numbers.loosely(texts)[codes]
+
+    def _stored_numbers(self, position: int) -> np.ndarray | None:
+        """The column, if its type is one of numbers."""
+        cells = self._frame.iloc[:, position]
+        if pd.api.types.is_any_real_numeric_dtype(cells) or pd.api.types.is_bool_dtype(cells):
+            return np.array(cells.to_numpy(float, na_value=np.nan))
+        return None
+
+    def _parsed(self, position: int, holds_counts: bool) -> np.ndarray:
+        """Each cell of a column as a number, or NaN. One that is stored as a number is never parsed."""
+        codes, distinct = pd.factorize(self._frame.iloc[:, position].astype(object), use_na_sentinel=False)
+        stored = np.array([_is_number(cell) for cell in distinct])
+        texts = pd.Series([as_text(cell) for cell in distinct], dtype=object).where(~stored, "")
+        # The common case, which is far quicker: plain numbers, of which some show the point to be a decimal one.
+        values = np.array(pd.to_numeric(texts, errors="coerce"), float)
+        if np.isfinite(values).all() and self._is_plain(texts):
+            return values[codes]
+        mark = self._decimal
+        if mark is None:
+            try:
+                mark = marks.of_column(texts, marks.Hints(self._usual, lambda: self._shared_mark, holds_counts))
+                if mark == "," and stored.any():
+                    raise marks.Doubt(int(texts.str.contains(",").argmax()), "is text, in a column of numbers")
+            except marks.Doubt as doubt:
+                row = int((codes == doubt.place).argmax())
+                raise InputError(
+                    f"{self.place(row, position)}: {self.shown(row, position)} {doubt.reason}. Correct that, or give "
+                    'the decimal mark with --decimal (decimal="," or ".")'
+                ) from None
+        values = numbers.parse(texts, mark)
+        values = np.where(np.isnan(values), numbers.truths(texts), values)
+        values[stored] = np.array(distinct[stored], float)
+        return values[codes]
+
+    def _is_plain(self, texts: pd.Series) -> bool:
+        """Whether the point is the decimal mark of texts that Python can read as numbers."""
+        if self._decimal is not None:
+            return self._decimal == "."
+        return self._usual == "." or numbers.evident_mark(texts[:_SAMPLE]) == "."
 
     @functools.cached_property
     def _shared_mark(self) -> str | None:
-        """The decimal mark that the other columns agree on."""
-        columns = (self._frame.iloc[:_SAMPLE, position].map(_text) for position in range(len(self.names)))
-        marks = {numbers.evident_mark(texts.astype(object)) for texts in columns} - {None}
-        return marks.pop() if len(marks) == 1 else None
+        """The decimal mark that the columns' texts agree on."""
+        found = set()
+        for _, cells in self._frame.iloc[:_SAMPLE, :_SAMPLE_COLUMNS].items():
+            texts = pd.Series([as_text(cell) for cell in cells if not _is_number(cell)], dtype=object)
+            found.add(numbers.evident_mark(texts))
+        found.discard(None)
+        return found.pop() if len(found) == 1 else None
 
     def mentions(self, row: int, word: str) -> bool:
         """Whether any cell of the row holds the word, which must be in lower case."""
         return any(word in folded(cell) for cell in self._frame.iloc[row])
+
+    def account(self) -> str:
+        """The sentences that say what was read."""
+        text = f"Read {len(self):,} rows of {self.name}"
+        if self.dropped.any():
+            text += f", less {self.dropped.sum():,} with an invalid value"
+        if self.encoding is not None:
+            text += f", in the encoding {self.encoding} (--encoding names another)"
+        return f"{text}."

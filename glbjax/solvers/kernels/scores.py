@@ -20,7 +20,7 @@ class Leaders(NamedTuple):
     last: Array
     """The index of the last of them."""
     valid: Array
-    """Whether no score was NaN."""
+    """Whether there was a score, and none was NaN."""
 
 
 def ties(scores: Array, top: Array) -> Array:
@@ -37,12 +37,18 @@ def linear_scores(rows: Array, theta: Array) -> Array:
 
 
 @over_seeds
-def leaders(scores: Array) -> Leaders:
-    """The greatest of one seed's scores. A NaN counts as the least."""
+def leaders(scores: Array, available: Array | None) -> Leaders:
+    """The greatest of one seed's scores, among those that are available. A NaN counts as the least."""
     scores = settled(scores.T)
+    if available is not None:
+        scores = jnp.where(available.T, scores, -jnp.inf)
     missing = jnp.isnan(scores)
     scores = jnp.where(missing, -jnp.inf, scores)
     tied = ties(scores, scores.max(axis=0))
+    valid = ~missing.any(axis=0)
+    if available is not None:
+        tied &= available.T
+        valid &= tied.any(axis=0)
     indices = jnp.arange(len(scores), dtype=jnp.int32)[:, None]
     last = jnp.where(tied, indices, 0).max(axis=0)
-    return Leaders(tied.T, tied.sum(axis=0, dtype=jnp.int32), last, ~missing.any(axis=0))
+    return Leaders(tied.T, tied.sum(axis=0, dtype=jnp.int32), last, valid)

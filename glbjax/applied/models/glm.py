@@ -1,65 +1,25 @@
 """The generalized linear model of the items: its fit, whether they differ at all, and what their true means may be."""
 
 import functools
-from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array
 from scipy import optimize, stats
 
 from glbjax import families
-from glbjax.applied.tables.items import Items
+from glbjax.applied.models import equality, intervals, periods
+from glbjax.applied.models.formulas import mean_at, unit_deviances, variance_at
+from glbjax.applied.models.intervals import BestItem
+from glbjax.applied.tables.data import Items
 from glbjax.families.base import Family
 from glbjax.solvers.fit import compiled_solve
 from glbjax.solvers.kernels.rows import Rows
 
-LEVEL = 0.01
-"""The chance of finding a difference between items that are the same."""
-
-_CLEAR = 1e-3
+CLEAR = 1e-3
 """The p-value below which the user is warned of overdispersion."""
 _RIDGE = 0.1
 """The ridge of a fit that has no finite solution without one."""
-
-# The test of equal means simulates this many tables, or shuffles the rows this often if they are few enough.
-_DRAWS = 1999
-_SHUFFLES = 399
-_SHUFFLE_ROWS = 200_000
-
-
-def _on_host(formula: Callable[..., Array]) -> Callable[..., np.ndarray]:
-    """A formula in a family and some arrays, compiled, for NumPy arrays in float64."""
-    compiled = jax.jit(formula)
-
-    @functools.wraps(formula)
-    def evaluate(family: Family, *arrays: np.ndarray) -> np.ndarray:
-        with jax.enable_x64(True):
-            return np.array(compiled(family, *(np.asarray(array, float) for array in arrays)))
-
-    return evaluate
-
-
-@_on_host
-def _mean_at(family: Family, z: Array) -> Array:
-    return family.mean(z)
-
-
-@_on_host
-def _variance_at(family: Family, mean: Array) -> Array:
-    """The variance of a reward with this mean. It is never 0, so that one can divide by it."""
-    return jnp.fmax(family.variance(family.inverse_mean(mean)), 1e-100)
-
-
-@_on_host
-def _unit_deviances(family: Family, observed: Array, mean: Array) -> Array:
-    """Twice the loss of one trial under `mean`, less its loss under the observed mean itself."""
-    # A mean at the end of its range, such as no click at all, has an infinite z. The loss has stopped changing by 50.
-    best = jnp.nan_to_num(family.inverse_mean(observed), posinf=50, neginf=-50)
-    z = jnp.nan_to_num(family.inverse_mean(mean), posinf=50, neginf=-50)
-    return 2 * family.loss_change(best, z - best, jnp.ones_like(z), observed)
 
 
 class Model:
@@ -73,10 +33,15 @@ class Model:
         observed: The mean reward; the fitted one for an item with no data.
         noise: A reward's variance over what the family gives it; for a Gaussian, the variance itself.
         explained: The share of the items' deviance that the features account for.
+        periods: In how many periods the items are compared; 1 unless their shares change over time.
         warnings: What the user should know about the fit.
     """
 
     def __init__(self, items: Items) -> None:
+        self._given = items
+        self._period = periods.find(items)
+        self.periods = int(self._period.max()) + 1
+        items = periods.levelled(items, self._period)
         self._items = items
         self._kind = items.family
         self._unit_family: Family = getattr(families, items.family)()
@@ -90,7 +55,7 @@ class Model:
         self.warnings: list[str] = []
 
         self.theta, ridge = self._fit()
-        self.fitted = _mean_at(self._unit_family, self._arms @ self.theta)
+        self.fitted = mean_at(self._unit_family, self._arms @ self.theta)
         self.observed = np.divide(self._totals, self._trials, out=self.fitted.copy(), where=self._seen)
         self.noise, self._noise_freedom = self._noise(items)
         if self._kind == "Bernoulli":  # a single click cannot be overdispersed, so the trials count for less instead
@@ -98,8 +63,7 @@ class Model:
             self._totals = self._totals / self.noise
             self.noise = 1.0
         self.explained = self._explained()
-        self._judge()
-        self.coefficients = self._coefficients(ridge)
+        self.coefficients = self._coefficients(ridge, self._judged_excess())
 
     @property
     def family(self) -> Family:
@@ -122,10 +86,10 @@ class Model:
         return float(np.sqrt(self.noise * self._variance(np.array(self.pooled))))
 
     def _variance(self, mean: np.ndarray) -> np.ndarray:
-        return _variance_at(self._unit_family, mean)
+        return variance_at(self._unit_family, mean)
 
     def _deviance(self, mean: np.ndarray) -> float:
-        return float(self._trials @ _unit_deviances(self._unit_family, self.observed, mean))
+        return float(self._trials @ unit_deviances(self._unit_family, self.observed, mean))
 
     def _explained(self) -> float:
         without_features = self._deviance(np.full_like(self.fitted, self.pooled))
@@ -133,11 +97,25 @@ class Model:
             return max(0.0, 1 - self._deviance(self.fitted) / without_features)
         return 0.0
 
-    def _coefficients(self, ridge: float) -> pd.DataFrame:
-        information = (self._arms.T * self._trials * self._variance(self.fitted)) @ self._arms / self.noise
-        covariance = np.linalg.pinv(information + ridge * np.eye(len(self.theta)))
+    @functools.cached_property
+    def _noises(self) -> np.ndarray:
+        """Each item's own `noise`. Only amounts that have several rows for an item can tell it from the others'."""
+        items = self._items
+        if self._kind != "Gaussian" or items.per_item(None).max() == 1:
+            return np.full_like(self.fitted, self.noise)
+        errors = (items.reward - items.trials * self.observed[items.item]) / np.sqrt(np.maximum(items.trials, 1e-300))
+        return np.maximum(equality.item_variances(items, errors), 1e-12 * self.noise)
+
+    def _coefficients(self, ridge: float, excess: float) -> pd.DataFrame:
+        """The standard errors allow for each item's own noise, and for an `excess` of variance around the fit."""
+        weights = self._trials * self._variance(self.fitted) / self.noise
+        penalty = ridge * np.eye(len(self.theta))
+        inverse = np.linalg.pinv((self._arms.T * weights) @ self._arms + penalty)
+        spread = (self._arms.T * weights * self._noises / self.noise) @ self._arms + penalty
+        covariance = excess * inverse @ spread @ inverse
         units = self._items.encoding.to_units
-        columns = {"coefficient": units @ self.theta, "std_error": np.sqrt(np.diag(units @ covariance @ units.T))}
+        theta = -self.theta if self._items.minimize else self.theta
+        columns = {"coefficient": units @ theta, "std_error": np.sqrt(np.diag(units @ covariance @ units.T))}
         return pd.DataFrame(columns, self._items.encoding.arms.columns.rename("feature"))
 
     def _fit(self) -> tuple[np.ndarray, float]:
@@ -170,11 +148,12 @@ class Model:
         if self._kind != "Gaussian":
             usable &= mean > 0
         freedom = int(usable.sum()) - len(np.unique(items.item[usable]))
+        freedom = max(0, freedom - len(np.unique(self._period[usable])) + 1) if usable.any() else 0
         squares = (items.reward - items.trials * mean)[usable] ** 2 / (items.trials * variance)[usable]
         within = float(squares.sum() / max(freedom, 1))
         if self._kind == "Gaussian":
             return self._gaussian_noise(within, freedom)
-        if not (freedom and within > 1.1 and stats.chi2.sf(squares.sum(), freedom) < _CLEAR):
+        if not (freedom and within > 1.1 and stats.chi2.sf(squares.sum(), freedom) < CLEAR):
             return 1.0, np.inf
         outcome = "The simulated counts do too" if self._kind == "Poisson" else "Their trials count for that much less"
         self.warnings.append(
@@ -186,7 +165,7 @@ class Model:
     def _gaussian_noise(self, within: float, freedom: int) -> tuple[float, float]:
         """The variance within the items, or if no item has two rows, around the fit; and its degrees of freedom."""
         # Rewards that the fit matches exactly still need a variance above 0.
-        least = 1e-10 * float(np.mean(self.observed**2)) or 1.0
+        least = 1e-10 * float(np.var(self.observed)) + 1e-26 * float(np.mean(self.observed**2)) or 1.0
         if freedom:
             return max(within, least), freedom
         self.warnings.append(
@@ -203,54 +182,29 @@ class Model:
 
     @functools.cached_property
     def chance(self) -> float:
-        """The p-value of the hypothesis that all items have one mean; NaN if the table cannot test that.
+        """The p-value of the hypothesis that all items have one mean; NaN if the table cannot test that."""
+        if np.isinf(self._noise_freedom):
+            return equality.of_counts(self._given, self._period, self.reward_spread**2)
+        return equality.of_amounts(self._given, self._period)
 
-        Two tests, with Bonferroni's correction: the spread of the items, and what their features explain.
-        On sparse or skewed rewards neither is chi-squared, so they are simulated wherever that is affordable.
-        """
-        items = self._items
-        rng = np.random.default_rng(0)
-        trials = items.per_item(items.trials)
-        root = np.sqrt(np.where(self._seen, trials, 1))
-        basis = np.linalg.qr(self._arms * np.sqrt(trials)[:, None])[0]
-
-        def statistics(totals: np.ndarray) -> np.ndarray:
-            """For the items' totals along the last axis, the two sums of squares."""
-            pooled = totals.sum(axis=-1, keepdims=True) / trials.sum()
-            residuals = (totals - trials * pooled) / root / np.sqrt(self._variance(pooled))
-            spread = (residuals**2).sum(axis=-1)
-            explained = ((residuals @ basis) ** 2).sum(axis=-1)
-            return np.stack([spread, explained], axis=-1)
-
-        found = statistics(items.per_item(items.reward))
-        rows = len(items.item)
-        repeated = rows > self._seen.sum()
-        noise_is_known = np.isinf(self._noise_freedom)
-        if noise_is_known and self._kind == "Bernoulli":
-            totals = rng.binomial(trials.astype(np.int64), self.pooled, (_DRAWS, len(trials)))
-        elif noise_is_known:
-            totals = rng.poisson(trials * self.pooled, (_DRAWS, len(trials)))
-        elif repeated and rows <= _SHUFFLE_ROWS:
-            size = np.sqrt(items.trials)
-            errors = (items.reward - items.trials * self.pooled) / np.where(size > 0, size, 1)
-            shuffled = [items.per_item(size * rng.permutation(errors)) for _ in range(_SHUFFLES)]
-            totals = trials * self.pooled + np.array(shuffled)
-        elif not repeated and (not self._residual_freedom or len(self.theta) == 1):
-            return np.nan
+    def best(self) -> BestItem:
+        """The item of the greatest posterior mean, so that a few lucky trials do not make one the best."""
+        item = int(np.where(self._seen, self.posterior()[0], -np.inf).argmax())
+        value = float(self.observed[item])
+        worth = self._trials[item] / self._noises[item]
+        if self._kind == "Gaussian":
+            rows = self._items.per_item(None)[item]
+            mean = intervals.around(value, 1 / worth, rows - 1 if rows > 1 else self._noise_freedom)
         else:
-            spread, explained = found * self._trials.sum() / trials.sum()
-            of_spread = self._tail(spread, int(self._seen.sum()) - 1)
-            of_features = self._tail(explained, len(self.theta) - 1)
-            return min(1.0, 2 * min(of_spread, of_features))
-        beyond = (statistics(totals) >= found * (1 - 1e-9) - 1e-9).sum(axis=0)
-        return min(1.0, 2 * float(1 + beyond.min()) / (1 + len(totals)))
+            mean = intervals.of_rate(self._kind, value, worth)
+        return BestItem(item, mean, float(self._given.per_item(self._given.trials)[item]))
 
     @property
     def _has_single_trials(self) -> bool:
         return self._kind == "Bernoulli" and self._trials.max() <= 1
 
-    def _judge(self) -> None:
-        """Adds the warnings about the fit."""
+    def _judged_excess(self) -> float:
+        """Adds the warnings about the fit. Returns by what factor the items vary around it, if that is clear, or 1."""
         freedom = self._residual_freedom
         if not freedom:
             self.warnings.append("The model has a coefficient for each item, so it cannot shrink their observed means.")
@@ -259,8 +213,8 @@ class Model:
                 "Each item has a single trial. If the rows are impressions, name their item with --item."
             )
         excess = self.dispersion / self.noise
-        if not (excess > 1.2 and self._tail(self.dispersion * freedom, freedom) < _CLEAR):
-            return
+        if not (excess > 1.2 and self._tail(self.dispersion * freedom, freedom) < CLEAR):
+            return 1.0
         if self.explained < 0.8 and len(self.theta) > 1:
             self.warnings.append(
                 f"Poor fit: the features explain only {self.explained:.0%} of the deviance between the items, so "
@@ -268,8 +222,9 @@ class Model:
             )
         self.warnings.append(
             f"Overdispersion: the items vary around the fit {excess:,.1f} times as much as chance would make them. "
-            "The standard errors are too small by about the square root of that."
+            "The standard errors allow for that."
         )
+        return excess
 
     def posterior(self) -> tuple[np.ndarray, np.ndarray | None]:
         """Each item's posterior mean, and the pulls that it is worth; None if the fit leaves nothing but chance.

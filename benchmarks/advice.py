@@ -1,0 +1,70 @@
+"""How often `compare` finds a difference that is not there, and how often `replay`'s intervals hold the truth.
+
+python benchmarks/advice.py level [TABLES]
+python benchmarks/advice.py coverage [LOGS]
+"""
+
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import glbjax as gb
+from glbjax.applied.models.context import ContextModel
+from glbjax.applied.models.equality import LEVEL
+from glbjax.applied.models.glm import Model
+from glbjax.applied.tables import items
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+import made_up
+
+ROWS = 6000
+COLUMNS = {"item": "item", "reward": "click", "context": ["age", "income"]}
+
+
+def level(tables=1000):
+    for name, make in made_up.EQUAL_ITEMS.items():
+        rng = np.random.default_rng(0)
+        made = (make(rng) for _ in range(tables))
+        chances = [Model(items.load(table, item="item", reward="y", **rest)).chance for table, rest in made]
+        print(f"{name:46} {np.mean(np.less(chances, LEVEL)):.1%} of {tables:,} tables", flush=True)
+
+
+def live_value(policy, users, matters, rounds):
+    """The mean reward of a live run of that many rounds."""
+    slopes = made_up.SLOPES if matters else np.full((3, 2), 0.4)
+    contexts = np.c_[np.ones(len(users)), users]
+    env = gb.envs.Contextual(
+        contexts=contexts, coefficients=np.c_[made_up.BASE, slopes], family=gb.families.Bernoulli()
+    )
+    regret = gb.simulate(env, policy, horizon=rounds, seeds=512).regret.values[..., -1].mean()
+    return made_up.click_rates(users, matters).max(axis=1).mean() - regret / rounds
+
+
+def coverage(logs=200):
+    policies = {"even": gb.policies.Uniform(), "no context": gb.policies.BetaTS(), "context": gb.policies.GLMTSL()}
+    rng = np.random.default_rng(0)
+    for matters in (True, False):
+        users = rng.normal(size=(400_000, 2))
+        truths = {label: live_value(policy, users, matters, ROWS // 5) for label, policy in policies.items()}
+        covered = []
+        sole_winner = []
+        shown_to_matter = []
+        for number in range(logs):
+            log, _ = made_up.user_log(rng, ROWS, matters)
+            found = gb.replay(log, policies, propensity="p", seed=number, **COLUMNS)
+            rows = found.estimates
+            covered.append([rows.ci_low[label] <= truth <= rows.ci_high[label] for label, truth in truths.items()])
+            sole_winner.append(found.winners == ["context"])
+            shown_to_matter.append(ContextModel(items.load(log, family="bernoulli", **COLUMNS)).worth.low > 0)
+        shares = ", ".join(f"{label} {share:.1%}" for label, share in zip(truths, np.mean(covered, 0), strict=True))
+        print(f"the context {'matters' if matters else 'does not matter'}, {logs} logs of {ROWS:,} rows")
+        print(f"  intervals that hold the live value: {shares}")
+        print(f"  the policy with context is the only winner in {np.mean(sole_winner):.1%}")
+        print(f"  compare says that the context matters in {np.mean(shown_to_matter):.1%}", flush=True)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", gb.GuaranteeWarning)
+    {"level": level, "coverage": coverage}[sys.argv[1]](*map(int, sys.argv[2:]))

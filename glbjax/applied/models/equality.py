@@ -1,0 +1,151 @@
+"""The test of whether all the items have one mean.
+
+It compares the items within each period, and weighs each by its own variance, as Welch's test does. With one period and
+clicks or counts, that is Pearson's chi-squared statistic. Where the items have features, it also asks what those
+explain, and takes the more surprising of the two. On sparse or skewed rewards the statistic is not chi-squared, so its
+law is then found by drawing or shuffling the table.
+"""
+
+import itertools
+from collections.abc import Callable
+
+import numpy as np
+from scipy import stats
+
+from glbjax.applied.models import periods
+from glbjax.applied.tables.data import Items
+
+LEVEL = 0.01
+"""The chance of finding a difference between items that are the same."""
+
+_BATCH = 100
+_DRAWS = 2000
+_ENOUGH_BEYOND = 100
+"""Once this many draws are as extreme as the table, the p-value is known to a tenth, and the drawing stops."""
+_LONG_LOG = 50_000
+_LONG_LOG_DRAWS = 300
+# The chi-squared law is trusted if every item expects this many events, or has this many rows of amounts.
+_MANY_EVENTS = 20
+_MANY_ROWS = 20_000
+_FEW_ITEMS = 12
+
+Draws = tuple[np.ndarray, np.ndarray]
+"""Totals of shape (draws, periods, items), and the variances of one trial, of shape (draws, items)."""
+
+
+def item_variances(items: Items, errors: np.ndarray) -> np.ndarray:
+    """The variance of one trial of each item, from `errors` that are (reward - trials·any mean)/√trials.
+
+    The variance of all the items counts as one more row of each, so that an item with equal rewards has some.
+    """
+    sums = items.per_item(np.sqrt(items.trials) * errors)
+    trials = items.per_item(items.trials)
+    squares = np.maximum(items.per_item(errors**2) - sums**2 / np.where(trials > 0, trials, 1), 0)
+    freedom = np.maximum(items.per_item(items.trials > 0) - 1, 0)
+    overall = squares.sum() / max(freedom.sum(), 1)
+    return np.maximum((squares + overall) / (freedom + 1), 1e-12 * np.mean(errors**2))
+
+
+class _Test:
+    def __init__(self, items: Items, period: np.ndarray, tests_spread: bool) -> None:
+        self._trials = periods.table(items, period, items.trials)
+        sizes = self._trials.sum(axis=0)
+        self._spread_freedom = np.count_nonzero(sizes) - 1 if tests_spread else 0
+        self._basis = np.linalg.qr(items.encoding.arms.to_numpy() * np.sqrt(sizes)[:, None])[0][:, 1:]
+        if self._basis.shape[1] == self._spread_freedom:  # the features explain all the spread
+            self._basis = self._basis[:, :0]
+
+    @property
+    def is_single(self) -> bool:
+        """Whether only the spread is tested, so that `log_chance` is the logarithm of a p-value."""
+        return self._basis.shape[1] == 0
+
+    def log_chance(self, totals: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        """For each of some `Draws`, the logarithm of the lesser p-value by the chi-squared law."""
+        weights = self._trials / variances[:, None]
+        weighted = totals / variances[:, None]
+        shares = weights / np.maximum(weights.sum(axis=2, keepdims=True), 1e-300)
+        scores = (weighted - shares * weighted.sum(axis=2, keepdims=True)).sum(axis=1)
+        information = (weights * (1 - shares)).sum(axis=1)
+        overall_shares = weights.sum(axis=1) / weights.sum(axis=(1, 2))[:, None]
+        z = scores * np.sqrt((1 - overall_shares) / np.where(information > 0, information, np.inf))
+        found = np.zeros(len(z))
+        if self._spread_freedom:
+            found = stats.chi2.logsf((z**2).sum(axis=1), self._spread_freedom)
+        if not self.is_single:
+            found = np.minimum(found, stats.chi2.logsf(((z @ self._basis) ** 2).sum(axis=1), self._basis.shape[1]))
+        return found
+
+    def calibrated(self, observed: float, draw: Callable[[], Draws], most: int) -> float:
+        """The share of tables, this one among them, that are as extreme as it is."""
+        beyond = 1
+        tables = 1
+        while tables < most and beyond < _ENOUGH_BEYOND:
+            beyond += int((self.log_chance(*draw()) <= observed * (1 - 1e-9) + 1e-9).sum())
+            tables += _BATCH
+        return beyond / tables
+
+
+def of_counts(items: Items, period: np.ndarray, variance: float) -> float:
+    """The p-value for clicks or counts that vary as their family says, with that `variance` for one trial."""
+    test = _Test(items, period, tests_spread=True)
+    trials = periods.table(items, period, items.trials)
+    totals = periods.table(items, period, items.reward)
+    variances = np.full((1, items.n_items), variance)
+    observed = test.log_chance(totals[None], variances)[0]
+    if test.is_single and len(trials) == 1 and trials[trials > 0].min() * items.event_rate >= _MANY_EVENTS:
+        return float(np.exp(observed))
+    rates = (totals.sum(axis=1) / np.maximum(trials.sum(axis=1), 1e-300))[:, None]
+    rng = np.random.default_rng(0)
+
+    def draw() -> Draws:
+        if items.family == "Bernoulli":
+            return rng.binomial(trials.astype(np.int64), rates, (_BATCH, *trials.shape)), variances
+        return rng.poisson(trials * rates, (_BATCH, *trials.shape)), variances
+
+    return test.calibrated(observed, draw, _DRAWS)
+
+
+def of_amounts(items: Items, period: np.ndarray) -> float:
+    """The p-value for rewards whose variance must be estimated; NaN if the table cannot tell it from a difference."""
+    used = items.trials > 0
+    items = items._replace(item=items.item[used], reward=items.reward[used], trials=items.trials[used])
+    period = period[used]
+    rows = items.per_item(None)
+    shown = np.count_nonzero(rows)
+    dim = items.encoding.arms.shape[1]
+    is_repeated = rows.max() > 1
+    if not is_repeated and dim in (1, shown):
+        return np.nan
+    roots = np.sqrt(items.trials)
+    levels = np.bincount(period, items.reward) / np.maximum(np.bincount(period, items.trials), 1e-300)
+    errors = (items.reward - items.trials * levels[period]) / roots
+    if np.abs(errors).max() <= 1e-13 * np.abs(items.reward / roots).max():
+        return 1.0
+    errors /= errors.std()
+    test = _Test(items, period, tests_spread=is_repeated)
+
+    def summed(some: np.ndarray) -> Draws:
+        # With one row for each item, all the spread counts as noise, and only what the features explain is tested.
+        variances = item_variances(items, some) if is_repeated else np.full(items.n_items, np.mean(some**2))
+        return periods.table(items, period, roots * some)[None], variances[None]
+
+    observed = test.log_chance(*summed(errors))[0]
+    if not is_repeated and shown < _FEW_ITEMS:  # too few to shuffle, so it is the regression's F test
+        explained = stats.chi2.isf(np.exp(observed), dim - 1) / shown
+        return float(stats.beta.sf(explained, (dim - 1) / 2, (shown - dim) / 2))
+    if test.is_single and rows[rows > 0].min() >= _MANY_ROWS:
+        return float(np.exp(observed))
+    rng = np.random.default_rng(0)
+    edges = [0, *(1 + np.flatnonzero(np.diff(period))), len(period)]
+
+    def shuffled() -> Draws:
+        for first, end in itertools.pairwise(edges):
+            rng.shuffle(errors[first:end])
+        return summed(errors)
+
+    def draw() -> Draws:
+        totals, variances = zip(*(shuffled() for _ in range(_BATCH)), strict=True)
+        return np.concatenate(totals), np.concatenate(variances)
+
+    return test.calibrated(observed, draw, _DRAWS // 2 if len(period) <= _LONG_LOG else _LONG_LOG_DRAWS)

@@ -1,0 +1,79 @@
+"""Tables and logs with a known truth. The benchmarks use them too."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+
+def _amounts(rng, sizes, draw):
+    item = rng.permutation(np.repeat(range(len(sizes)), sizes))
+    return pd.DataFrame({"item": item, "y": draw(item)}), {"family": "gaussian"}
+
+
+def _ramp(rng, rows, draw, family):
+    """The second item's share goes from 10% to 50%, while `draw` makes the base rate fall."""
+    time = np.linspace(0, 1, rows)
+    item = 1 * (rng.random(rows) < 0.1 + 0.4 * time)
+    return pd.DataFrame({"item": item, "y": draw(time, item)}), {"family": family}
+
+
+def _clicks(rng, views, rate, **features):
+    table = pd.DataFrame({"item": range(len(views)), "n": views, "y": rng.binomial(views, rate), **features})
+    return table, {"family": "bernoulli", "trials": "n"}
+
+
+def _days(rng):
+    """A row for each day and item. The split and the base rate both change."""
+    share = np.linspace(0.1, 0.5, 28)
+    views = (4000 * np.c_[1 - share, share]).astype(int).ravel()
+    rates = np.repeat(np.linspace(0.12, 0.06, 28) * rng.lognormal(0, 0.1, 28), 2)
+    table, keywords = _clicks(rng, views, rates)
+    return table.assign(item=np.tile([0, 1], 28)), keywords
+
+
+EQUAL_ITEMS = {
+    "clicks, split 90/10": lambda rng: _clicks(rng, [9000, 1000], 0.05),
+    "rare clicks, 30 items with a feature": lambda rng: _clicks(rng, [300] * 30, 0.005, size=rng.normal(size=30)),
+    "amounts, split 90/10, spreads 1 and 3": lambda rng: _amounts(rng, [900, 100], lambda i: rng.normal(20, 1 + 2 * i)),
+    "amounts, split 90/10, spreads 3 and 1": lambda rng: _amounts(rng, [900, 100], lambda i: rng.normal(20, 3 - 2 * i)),
+    "amounts, 6 items, spreads 1 to 6": lambda rng: _amounts(
+        rng, [400, 200, 100, 100, 50, 50], lambda i: rng.normal(20, 1 + i)
+    ),
+    "lognormal amounts, split 90/10": lambda rng: _amounts(rng, [900, 100], lambda i: rng.lognormal(0, 1.5, len(i))),
+    "amounts that are 95% zero": lambda rng: _amounts(
+        rng, [1800, 200], lambda i: rng.exponential(50, len(i)) * (rng.random(len(i)) < 0.05)
+    ),
+    "skewed amounts, split 90/10, spreads 1 and 2": lambda rng: _amounts(
+        rng, [2700, 300], lambda i: rng.gamma(1 / (1 + 3 * i), 1 + 3 * i)
+    ),
+    "amounts near 6e-6": lambda rng: _amounts(rng, [500, 500], lambda i: rng.normal(6e-6, 1e-6, len(i))),
+    "amounts of 1e6 ± 1": lambda rng: _amounts(rng, [500, 500], lambda i: rng.normal(1e6, 1, len(i))),
+    "clicks, changing split": lambda rng: _ramp(
+        rng, 10_000, lambda t, i: rng.random(len(t)) < 0.12 - 0.08 * t, "bernoulli"
+    ),
+    "amounts, changing split, spreads 1 and 3": lambda rng: _ramp(
+        rng, 2000, lambda t, i: rng.normal(20 - 3 * t, 1 + 2 * i), "gaussian"
+    ),
+    "daily rows, changing split": _days,
+}
+"""For each kind of table whose items have one mean, a function of a generator that gives one, and its keywords."""
+
+BASE = np.array([-1.0, -0.8, -1.2])
+SLOPES = np.array([[1.0, 0.0], [0.0, 0.0], [-1.0, 0.5]])
+
+
+def click_rates(users, matters):
+    """Those of the three items, of shape (rows, 3). If the context does not matter, it moves them all alike."""
+    return expit(BASE + users @ (SLOPES.T if matters else np.full((2, 3), 0.4)))
+
+
+def user_log(rng, rows, matters=True):
+    """A log whose logger depends on the user, and the true click rates of its rows."""
+    users = rng.normal(size=(rows, 2))
+    chances = np.where(users[:, :1] > 0, [0.2, 0.2, 0.6], [0.5, 0.3, 0.2])
+    item = (rng.random(rows)[:, None] > chances.cumsum(axis=1)).sum(axis=1)
+    item[:3] = range(3)  # so that the arms are in this order
+    rates = click_rates(users, matters)
+    shown = (np.arange(rows), item)
+    log = pd.DataFrame({"item": item, "click": 1 * (rng.random(rows) < rates[shown]), "p": chances[shown]})
+    return log.assign(age=users[:, 0], income=users[:, 1]), rates
