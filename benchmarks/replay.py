@@ -33,7 +33,8 @@ if __name__ == "__main__":
             again[rows], _ = seconds(path)
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
             print(
-                f"{rows:,} rows: {first:.1f} s, and {again[rows]:.1f} s once compiled; peak memory {peak:.2f} GB; value "
-                f"{row.value:.4f} against {rates.max(axis=1).mean():.4f} at best; {row.failed_fits:.0f} failed fits"
+                f"{rows:,} rows: {first:.1f} s, and {again[rows]:.1f} s once compiled; peak memory {peak:.2f} GB; "
+                f"value {row.value:.4f} against {rates.max(axis=1).mean():.4f} at best; "
+                f"{row.failed_fits:.0f} failed fits"
             )
     print(f"a tenth of the rows takes {again[100_000] / again[1_000_000]:.2f} of the time")

@@ -1,15 +1,16 @@
-"""`compare` and `replay`."""
+"""`gb.compare`."""
 
 import inspect
 
+import made_up
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import Leaning, final
+from helpers import final
 from scipy.special import expit
 
 import glbjax as gb
-from glbjax.applied import outputs
+from glbjax.applied import outputs, verdict
 from glbjax.applied.models.glm import Model
 from glbjax.applied.simulation import ENVIRONMENT, STUDY, Simulation
 from glbjax.applied.tables import items as loading
@@ -76,42 +77,70 @@ def test_compare_has_no_private_keyword():
     assert not [name for name in inspect.signature(gb.compare).parameters if name.startswith("_")]
 
 
-def synthetic_log(rows, uniform, means=(0.3, 0.1)):
-    rng = np.random.default_rng(0)
-    chance = np.full(rows, 0.5) if uniform else np.linspace(0.9, 0.15, rows)
-    item = (rng.random(rows) > chance).astype(int)
-    # Rewards rise over time, so that a log that favours an item early would mislead without its propensities.
-    click = rng.random(rows) < np.take(means, item) * np.linspace(0.2, 1.8, rows)
-    return pd.DataFrame({"item": item, "click": click, "p": np.where(item, 1 - chance, chance)})
+def simulation_of(table, horizon=None, **columns):
+    data = loading.load(table, reward="clicks", trials="views", family="bernoulli", **columns)
+    return Simulation(data, Model(data), truth="observed", feedback={}, horizon=horizon, seeds=None, seed=0)
 
 
-@pytest.mark.parametrize("uniform", [True, False])
-def test_replay_finds_the_value_of_a_fixed_policy(uniform):
-    log = synthetic_log(60_000, uniform)
-    policies = {"first": Leaning(), "second": Leaning(best=1), "mixed": Leaning(scale=0.75)}
-    items = pd.DataFrame({"item": [0, 1]})
-    found = gb.replay(log, policies, item="item", reward="click", items=items, propensity=None if uniform else "p")
-    table = found.estimates.loc[list(policies)]
-    half = (table.ci_high - table.ci_low) / 2
-    assert (abs(table.value - [0.3, 0.1, 0.25]) < 1.5 * half).all() and (half < 0.01).all()
-    weights = 1 / log.p[log.item == 0]
-    assert table.effective_rows["first"] == pytest.approx(weights.sum() ** 2 / (weights**2).sum())
-    assert table.value["first"] == pytest.approx(np.average(log.click[log.item == 0], weights=weights))
-    assert found.winners == ["first"]
-    if not uniform:
-        assert abs(log.click[log.item == 0].mean() - 0.3) > 0.04
-        with pytest.raises(ValueError, match="this log is not uniform"):
-            gb.replay(log, item="item", reward="click")
+def test_a_run_is_made_long_enough_for_rare_clicks():
+    table = pd.DataFrame({"views": 10**7, "clicks": [4000, 6000]})
+    assert simulation_of(table).settings["horizon"] * 5e-4 >= 30
+    assert simulation_of(table, horizon=100).settings["horizon"] == 100
 
 
-def test_replay_says_when_there_is_too_little_data(tmp_path, capsys):
-    synthetic_log(1000, True, (0.005, 0.005)).to_csv(tmp_path / "log.csv", index=False)
-    flags = ["--item", "item", "--reward", "click", "--propensity", "p", "--out", str(tmp_path / "out")]
-    assert main(["replay", str(tmp_path / "log.csv"), *flags]) == 0
-    assert "too little data to rank policies. The effective sample size" in capsys.readouterr().out
-    assert pd.read_csv(tmp_path / "out/replay.csv").effective_rows.between(400, 600).all()
+def test_the_answer_comes_first_and_a_cost_is_minimized():
+    table = pd.DataFrame({"page": ["plain", "video"], "views": 9000, "bounces": [4500, 6300]})
+    columns = {"item": "page", "reward": "bounces", "trials": "views", "family": "bernoulli"}
+    with pytest.warns(UserWarning, match="Overdispersion"):
+        found = gb.compare(table, minimize=True, horizon=200, seeds=16, **columns)
+    best, policy, grounds = str(found).splitlines()[:3]
+    assert (
+        best
+        == "Best item: 'plain', with a 'bounces' rate of 50.0% (95% interval: 49.0% to 51.0%), from 9,000 impressions."
+    )
+    assert policy.startswith(f"Policy: {found.winners[0]}") and "Less 'bounces' is taken to be better" in grounds
+    assert found.coefficients.coefficient.item() == pytest.approx(np.log(0.6 / 0.4))
+    agent = found.agent()
+    agent.learn([0, 1] * 50, [0, 1] * 50)
+    assert agent.chances(draws=50)[0] == 1
 
 
-def test_replay_refuses_a_log_whose_items_change():
-    with pytest.raises(ValueError, match="change over time"):
-        gb.replay(synthetic_log(1000, True).sort_values("item"), item="item", reward="click")
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Overdispersion")
+def test_runs_of_one_click_have_no_winner():
+    table = pd.DataFrame({"views": 10**8, "clicks": [500, 1500]})
+    found = gb.compare(table, reward="clicks", trials="views", family="bernoulli", seeds=8)
+    assert found.winners == [] and "Give --horizon 3000000 or more" in str(found)
+
+
+def test_an_item_that_is_far_ahead_is_left_out_for_a_second_look():
+    table = pd.DataFrame({"views": 1000, "clicks": np.arange(100, 200, 5)})
+    assert simulation_of(table).outlier() is None
+    table.loc[3, "clicks"] = 700
+    simulation = simulation_of(table)
+    assert simulation.outlier() == 3 and simulation.environment_without(3).means.max() == pytest.approx(0.195)
+    assert "rests on one item: without row 3, the winner is b" in verdict.one_item("row 3", ["a"], ["b", "c"])
+
+
+@pytest.mark.slow
+def test_a_context_from_a_file_to_an_agent(tmp_path, capsys):
+    log, rates = made_up.user_log(np.random.default_rng(0), 20_000)
+    log["device"] = np.where(log.income > 0, "phone", "desk")
+    columns = {"item": "item", "reward": "click", "family": "bernoulli", "context": ["age", "device"]}
+    found = gb.compare(log, horizon=1000, seeds=16, out=tmp_path / "out", **columns)
+    assert "Context: it matters" in str(found).splitlines()[1]
+    assert not any("no features" in label for label in found.winners)
+    assert found.ranking.lost["even split"] == pytest.approx(
+        1e4 * (rates.max(axis=1) - rates.mean(axis=1)).mean(), 0.15
+    )
+    assert describe(reader.read(tmp_path / "out" / STUDY)["env"]) == describe({ENVIRONMENT: found.env})
+
+    past = log[:2000]
+    features = [found.arms_for(row)[int(row["item"])] for _, row in past.iterrows()]
+    agent = found.agent("GLM-TSL", capacity=3000)
+    agent.learn(features, past.click)
+    old, young = (found.arms_for({"age": age, "Device": "Phone"}) for age in (2, -2))
+    assert (agent.choose(old).index, agent.choose(young).index) == (0, 2)
+    assert found.agent("UCB (no features)").choose(old).index in range(3)
+    with pytest.raises(ValueError, match="unknown device 'tablet'"):
+        found.arms_for({"age": 0, "device": "tablet"})

@@ -216,35 +216,41 @@ class Stage(Instance):
     """The environment of a replay. It only tells the policy the problem, since the rewards come from the log.
 
     Attributes:
-        rows: The items' features, or with `n_items`, those in some context.
+        features: The items', or with `n_items`, a sample of the contexts. The choice of precision goes by them.
     """
 
-    rows: Any
+    features: Any
     family: Family
     norm_bound: ArrayLike
     arm_bound: ArrayLike
     n_items: int | None = eqx.field(static=True)
 
+    @property
+    def dim(self) -> int:
+        return int(self.features.shape[1] * (self.n_items or 1))
+
     def problem(self, horizon: int) -> Problem:
         return Problem(
             family=self.family,
-            dim=self.rows.shape[1],
+            dim=self.dim,
             horizon=horizon,
             norm_bound=self.norm_bound,
             arm_bound=self.arm_bound,
-            arms=FiniteArms(self.rows) if self.n_items is None else None,
+            arms=FiniteArms(self.features) if self.n_items is None else None,
             n_items=self.n_items,
         )
 
     def theta(self, state: None, t: Array) -> Array:
-        return jnp.full(self.rows.shape[1], jnp.nan)
+        return jnp.full(self.dim, jnp.nan)
 
     @property
     def has_true_theta(self) -> bool:
         return False
 
     def arms(self, state: None, t: Array, key: PRNGKeyArray) -> ArmSet:
-        return FiniteArms(self.rows)
+        if self.n_items is None:
+            return FiniteArms(self.features)
+        return FiniteArms(item_rows(self.n_items, jnp.asarray(self.features)[keys.below(key, len(self.features))]))
 
     def pull(self, problem: Problem, state: None, observation: Observation, arm: Arm, key: PRNGKeyArray) -> Array:
         return jnp.zeros(())

@@ -13,13 +13,13 @@ from glbjax.applied.logs.playing import EveryReward, Log, Replaying, RowByRow, S
 from glbjax.applied.models.glm import Model
 from glbjax.applied.tables.data import Items
 from glbjax.core.policy import Policy
-from glbjax.envs.contextual import item_rows
 from glbjax.errors import InputError
 from glbjax.experiments.simulate import simulate
 from glbjax.families import Gaussian
 from glbjax.rounds.limits import duration
 
 _BLOCK_SIZE = 16
+_SAMPLE = 1024
 _LONG_SECONDS = 600
 _RESPONSE_NORM = 1.0
 """What the norm bound allows for each item's response to the context."""
@@ -55,13 +55,14 @@ def _stage(data: Items, model: Model, logger: Logger, with_context: bool) -> Sta
     unit = model.reward_spread if data.family == "Gaussian" else 1.0
     norm_bound += _RESPONSE_NORM * unit * math.sqrt(n_items)
     arm_bound = math.sqrt(2) * float(np.linalg.norm(contexts, axis=1).max())
-    return Stage(item_rows(n_items, contexts[0]), model.family, norm_bound, arm_bound, n_items)
+    sample = contexts[np.linspace(0, len(contexts) - 1, _SAMPLE).astype(int)]
+    return Stage(sample, model.family, norm_bound, arm_bound, n_items)
 
 
 def _log(data: Items, logger: Logger, stage: Stage) -> Log:
     offers = logger.offers
     length = int(offers.ends[-1])
-    features = stage.rows
+    features = stage.features
     if stage.n_items is not None and data.context is not None:
         features = data.context.arms.to_numpy()[:: len(logger.item) // length]
     common: dict[str, Any] = {"features": features, "n_items": stage.n_items, "length": length}
@@ -88,14 +89,14 @@ def _takes_context(policy: Policy, stage: Stage) -> bool:
 
 
 def _seconds(stage: Stage, logger: Logger, seeds: int, policies: int) -> float:
-    """A rough guess at the time, from `benchmarks/replay.py`, for policies that fit a model in each round."""
-    n_items, dim = stage.rows.shape
+    """A rough guess at the time, as measured on one core for policies that fit a model in each round."""
+    dim = stage.dim
     rounds = expected_rounds(logger)
     if stage.n_items is None:
-        return policies * seeds * rounds * (2e-6 + 1e-9 * n_items * dim * (dim + 20))
-    choice = 1e-5 + 1e-7 * dim**2 + 1e-9 * dim**3
+        return policies * seeds * rounds * (2e-6 + 1e-9 * len(stage.features) * dim * (dim + 20))
+    choice = 1e-5 + 2e-8 * dim**2
     if dim > 12 and not isinstance(stage.family, Gaussian):
-        choice += 5e-10 * rounds / 2 * dim**2
+        choice += 1e-9 * rounds / 2 * dim  # each fit reads the rows so far
     return policies * seeds * logger.offers.ends[-1] * choice
 
 
@@ -129,7 +130,7 @@ def _play_group(
     expected = expected_rounds(logger)
     horizon = min(log.length, math.ceil(expected + 6 * math.sqrt(expected) + 10))  # the log runs out before then
     # Only at float32's tolerance does a round's cost stop growing. Amounts need no tolerance, but may need the digits.
-    precision = "float64" if stage.n_items is None or data.family == "Gaussian" else "float32"
+    precision = "float64" if stage.n_items is None or data.family == "Gaussian" else None
     with warnings.catch_warnings():
         # A replay claims no paper's guarantee, and its table gives the failed fits.
         warnings.filterwarnings("ignore", "outside its paper's guarantee|some rounds failed")

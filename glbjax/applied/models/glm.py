@@ -189,7 +189,10 @@ class Model:
 
     def best(self) -> BestItem:
         """The item of the greatest posterior mean, so that a few lucky trials do not make one the best."""
-        item = int(np.where(self._seen, self.posterior()[0], -np.inf).argmax())
+        means = np.where(self._seen, self.posterior()[0], -np.inf)
+        # Where the fit leaves nothing but chance, items with equal features have equal means, and the data decide.
+        surprises = (self.observed - self.fitted) * np.sqrt(self._trials)
+        item = int(np.where(means >= means.max() - 1e-9 * np.ptp(means[self._seen]), surprises, -np.inf).argmax())
         value = float(self.observed[item])
         worth = self._trials[item] / self._noises[item]
         if self._kind == "Gaussian":
