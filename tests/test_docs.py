@@ -21,6 +21,8 @@ LONG = [
     "docs/confidence.md",
     "docs/sweeps.md",
     "docs/your-data.md",
+    "docs/replay.md",
+    "docs/for-a-paper.md",
     "docs/rollout.md",
 ]
 

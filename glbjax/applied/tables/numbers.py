@@ -95,4 +95,6 @@ def advice(text: str) -> str:
         return "; its decimal mark or its groups of thousands are not those of the column (see --decimal)"
     if text.casefold() in _MISSING:
         return "; it stands for a missing value"
-    return "; a column of categories needs --categorical"
+    if text.startswith("#") or text.lstrip("+-").casefold() in ("inf", "infinity"):
+        return "; it comes from a failed calculation"
+    return "; if the whole column holds categories, name it with --categorical"
