@@ -14,6 +14,7 @@ from glbjax import validation
 from glbjax._backend.compiling import program
 from glbjax._backend.precision import on_host
 from glbjax.confidence import radii
+from glbjax.confidence.mixing import Forecaster
 from glbjax.core.sets import SublevelSet
 from glbjax.errors import InputError
 from glbjax.families.base import Family
@@ -25,6 +26,8 @@ from glbjax.solvers.optimistic import Region, all_indices
 _BATCH_ENTRIES = 2**22
 """The most entries of the data, counted once for each vector, that one batch of vectors may work on."""
 _LARGEST_BATCH = 32
+_LEAST_THRESHOLD = 1e-4
+"""The search of a set needs it to have an interior."""
 
 
 @functools.partial(program, static_argnames="radius")
@@ -41,6 +44,13 @@ def _threshold(
     if radius == "lipschitz":
         lipschitz = sum_over_rows(functools.partial(radii.lipschitz_term, family, norm_bound, arm_bound))
         return radii.lipschitz_threshold(lipschitz, dim, norm_bound, delta)
+    if radius == "mixing":
+
+        def add_row(forecaster: Forecaster, row: tuple[Array, Array, Array]) -> tuple[Forecaster, None]:
+            return forecaster.add(family, norm_bound, center, *row), None
+
+        forecaster, _ = jax.lax.scan(add_row, Forecaster.start(dim), (rows.x.T, rows.count, rows.total))
+        return jnp.maximum(forecaster.threshold(delta), _LEAST_THRESHOLD)
     sums = sum_over_rows(functools.partial(radii.curvature_terms, family, center))
     return radii.curvature_threshold(family, sums, dim, norm_bound, arm_bound, delta)
 
@@ -135,7 +145,8 @@ def likelihood_ratio(
         y: Rewards, of shape (rows,).
         norm_bound: S, a bound on the norm of theta*.
         delta: The chance of ever missing theta*.
-        radius: "lipschitz", the paper's, or "curvature", an extension that is as valid and usually smaller.
+        radius: "lipschitz", the paper's; or "curvature" or "mixing", which are as valid and usually much smaller.
+            "mixing" needs the rows in the order in which they were observed.
         threshold: A value of beta² to use instead. It voids the guarantee.
 
     Returns:

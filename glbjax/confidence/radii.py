@@ -6,7 +6,7 @@ from jaxtyping import Array, ArrayLike
 from glbjax.families.base import Family
 from glbjax.families.bernoulli import Bernoulli
 
-RADII = ("lipschitz", "curvature")
+RADII = ("lipschitz", "curvature", "mixing")
 
 
 def lipschitz_term(

@@ -22,7 +22,7 @@ class OFUGLB(Policy):
 
     Args:
         delta: The chance that the set ever misses theta*.
-        radius: "lipschitz", the paper's, or "curvature", an extension that is as valid and usually smaller.
+        radius: "lipschitz", the paper's; or "curvature" or "mixing", which are as valid and usually much smaller.
         scale: Multiplies the radius, and so the threshold by its square. Below 1 it voids the guarantee.
     """
 
@@ -37,7 +37,7 @@ class OFUGLB(Policy):
         check_norm_bound(type(self).__name__, problem)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Centered:
-        return Centered.start(problem)
+        return Centered.start(problem, self.radius)
 
     def select(
         self, problem: Problem, state: Centered, observation: Observation, key: PRNGKeyArray

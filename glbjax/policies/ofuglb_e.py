@@ -33,7 +33,7 @@ class OFUGLBe(Policy):
         check_norm_bound(type(self).__name__, problem)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Centered:
-        return Centered.start(problem)
+        return Centered.start(problem, self.radius)
 
     def select(
         self, problem: Problem, state: Centered, observation: Observation, key: PRNGKeyArray

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from glbjax._backend.summation import RunningSum
-from glbjax.confidence import radii
+from glbjax.confidence import mixing, radii
 from glbjax.core.history import History
 from glbjax.core.problem import Problem
 from glbjax.core.records import Feedback
@@ -27,18 +27,27 @@ class Centered(NamedTuple):
     pulls: RunningSum
     lipschitz: RunningSum
     """L_t of Lee, Yun and Jun (2024). It depends on each reward, so it cannot be rebuilt from the history's sums."""
+    forecaster: mixing.Forecaster | None
+    """Only the radius "mixing" has one."""
 
     @staticmethod
-    def start(problem: Problem) -> "Centered":
+    def start(problem: Problem, radius: str | None = None) -> "Centered":
         nothing = RunningSum.zeros()
-        return Centered(Estimate.zeros(problem.dim), problem.history(), jnp.ones(()), nothing, nothing)
+        forecaster = mixing.Forecaster.start(problem.dim) if radius == "mixing" else None
+        return Centered(Estimate.zeros(problem.dim), problem.history(), jnp.ones(()), nothing, nothing, forecaster)
 
     def refitted(self, problem: Problem) -> "Centered":
         """The state with its centre brought up to date."""
-        return self._replace(center=self.history.fit(problem.for_sets(), self.center, norm_bound=problem.norm_bound))
+        center = self.history.fit(problem.for_sets(), self.center, norm_bound=problem.norm_bound)
+        if self.forecaster is None:
+            return self._replace(center=center)
+        term = functools.partial(mixing.saving_term, problem.family.dominating_family, self.center.theta, center.theta)
+        return self._replace(center=center, forecaster=self.forecaster.recentred(self.history.sum(problem, term)))
 
     def valid_threshold(self, problem: Problem, radius: str, delta: float) -> Array:
-        """beta², for either radius of `gb.confidence.likelihood_ratio`. The centre must be up to date."""
+        """beta², for any radius of `gb.confidence.likelihood_ratio`. The centre must be up to date."""
+        if self.forecaster is not None:
+            return self.forecaster.threshold(delta)
         if radius == "lipschitz":
             return radii.lipschitz_threshold(self.lipschitz.value, problem.dim, problem.norm_bound, delta)
         family = problem.family.dominating_family
@@ -47,11 +56,15 @@ class Centered(NamedTuple):
 
     def add(self, problem: Problem, feedback: Feedback) -> "Centered":
         row = (feedback.arm.features, feedback.count, feedback.reward)
-        term = radii.lipschitz_term(problem.family.dominating_family, problem.norm_bound, problem.arm_bound, *row)
+        family = problem.family.dominating_family
+        forecaster = self.forecaster
+        if forecaster is not None:
+            forecaster = forecaster.add(family, problem.norm_bound, self.center.theta, *row)
         return self._replace(
             history=self.history.add(feedback),
             pulls=self.pulls.add(feedback.count),
-            lipschitz=self.lipschitz.add(term),
+            lipschitz=self.lipschitz.add(radii.lipschitz_term(family, problem.norm_bound, problem.arm_bound, *row)),
+            forecaster=forecaster,
         )
 
 
