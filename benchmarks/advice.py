@@ -1,6 +1,7 @@
 """How often `compare` finds a difference that is not there, and how often `replay`'s intervals hold the truth.
 
 python benchmarks/advice.py level [TABLES]
+python benchmarks/advice.py context [LOGS]
 python benchmarks/advice.py coverage [LOGS]
 """
 
@@ -29,6 +30,15 @@ def level(tables=1000):
         made = (make(rng) for _ in range(tables))
         chances = [Model(items.load(table, item="item", reward="y", **rest)).chance for table, rest in made]
         print(f"{name:46} {np.mean(np.less(chances, LEVEL)):.1%} of {tables:,} tables", flush=True)
+
+
+def level_in_context(tables=1000):
+    for name, make in made_up.EQUAL_IN_CONTEXT.items():
+        rng = np.random.default_rng(0)
+        made = (make(rng) for _ in range(tables))
+        loaded = (items.load(log, item="item", reward="y", context="x", **rest) for log, rest in made)
+        chances = [ContextModel(one).chance for one in loaded]
+        print(f"{name:50} {np.mean(np.less(chances, LEVEL)):.1%} of {tables:,} logs", flush=True)
 
 
 def live_value(policy, users, matters, rounds):
@@ -67,4 +77,4 @@ def coverage(logs=200):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", gb.GuaranteeWarning)
-    {"level": level, "coverage": coverage}[sys.argv[1]](*map(int, sys.argv[2:]))
+    {"level": level, "context": level_in_context, "coverage": coverage}[sys.argv[1]](*map(int, sys.argv[2:]))

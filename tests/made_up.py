@@ -58,6 +58,30 @@ EQUAL_ITEMS = {
 }
 """For each kind of table whose items have one mean, a function of a generator that gives one, and its keywords."""
 
+
+def _in_context(rng, shares, draw, family):
+    """Three items, a context x, and a logger whose `shares` of the first item may follow x."""
+    x = rng.normal(size=2000)
+    item = np.where(rng.random(2000) < shares(x), 0, rng.integers(1, 3, 2000))
+    return pd.DataFrame({"item": item, "x": x, "y": draw(x)}), {"family": family}
+
+
+EQUAL_IN_CONTEXT = {
+    "amounts whose spread follows the context": lambda rng: _in_context(
+        rng, lambda x: 1 / 3, lambda x: x + np.exp(0.7 * x) * rng.normal(size=len(x)), "gaussian"
+    ),
+    "overdispersed counts": lambda rng: _in_context(
+        rng, lambda x: 1 / 3, lambda x: rng.poisson(np.exp(1 + 0.7 * x) * rng.exponential(size=len(x))), "poisson"
+    ),
+    "amounts that are 90% zero, split 90/5/5": lambda rng: _in_context(
+        rng, lambda x: 0.9, lambda x: rng.lognormal(size=len(x)) * (rng.random(len(x)) < 0.1), "gaussian"
+    ),
+    "clicks that peak mid-way, a logger that follows x": lambda rng: _in_context(
+        rng, lambda x: 0.2 + 0.6 * (x > 0), lambda x: rng.random(len(x)) < expit(-(x**2)), "bernoulli"
+    ),
+}
+"""The same for logs with the context x."""
+
 BASE = np.array([-1.0, -0.8, -1.2])
 SLOPES = np.array([[1.0, 0.0], [0.0, 0.0], [-1.0, 0.5]])
 

@@ -70,6 +70,32 @@ def test_a_changing_split_neither_hides_nor_reverses_a_difference():
     assert model_of(table.sort_values("item", kind="stable"), **CLICKS).periods == 1
 
 
+def test_a_wide_table_gets_the_paired_test():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(100, 30, (300, 1)) + rng.normal([0, 0.1], 1, (300, 2)), columns=["a", "b"])
+    found = Model(items.load(table, wide=True, family="gaussian")).chance
+    assert found == pytest.approx(stats.ttest_rel(table.a, table.b).pvalue, rel=0.3)
+
+
+@pytest.mark.parametrize("name", [slow(name) for name in made_up.EQUAL_IN_CONTEXT])
+def test_equal_items_seldom_differ_in_a_context(name):
+    rng = np.random.default_rng(1)
+    made = (made_up.EQUAL_IN_CONTEXT[name](rng) for _ in range(60))
+    loaded = (items.load(log, item="item", reward="y", context="x", **keywords) for log, keywords in made)
+    assert sum(ContextModel(one).chance < LEVEL for one in loaded) <= 3
+
+
+def test_summed_rows_show_what_a_context_is_worth():
+    table = pd.DataFrame({"item": np.repeat(range(3), 3), "device": [*"abc"] * 3, "n": 20_000})
+    table["y"] = np.random.default_rng(0).binomial(20_000, 0.05 + 0.02 * np.eye(3).ravel())
+    model = ContextModel(items.load(table, context="device", **CLICKS))
+    assert 0.005 < model.worth.low < 0.04 / 3 < model.worth.high
+    assert model.best().mean.high - model.best().mean.low == pytest.approx(4 * np.sqrt(0.0535 / 60_000), rel=0.1)
+    log, _ = made_up.user_log(np.random.default_rng(0), 100)
+    with pytest.raises(ValueError, match="'income' is computed from the reward"):
+        items.load(log.assign(income=log.click * log.income), **USERS)
+
+
 def test_a_poor_fit_has_quasi_likelihood_errors():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"item": range(80), "n": 50_000, "size": rng.normal(size=80)})

@@ -69,6 +69,8 @@ A, B, C, D = "a,1000,10", "b,2000,50", "c,1500,20", "d,500,20"
         ([A, B, "North,3000,60", C, D, "South,2000,40", "All,5000,100"], 4),
         (["All,5000,100", "North,3000,60", A, B, "South,2000,40", C, D], 2),
         ([A, B, C, "North,4500,80", D], 5),
+        ([A, B, "North,3000,60", C, "East,1500,20", D, "South,500,20", "All,5000,100"], 4),
+        ([A, B, C, D, "Total,5010,101"], 6),
     ],
 )
 def test_totals_are_found_by_their_arithmetic(load, rows, first):
@@ -76,6 +78,12 @@ def test_totals_are_found_by_their_arithmetic(load, rows, first):
     with pytest.raises(ValueError, match=f"row {first}, .* is the total"):
         load(text, CLICKS)
     assert load(text, CLICKS, drop_invalid=True).trials.tolist() == [1000, 2000, 1500, 500]
+
+
+def test_a_rounded_total_is_found_and_a_real_item_can_be_kept(load):
+    with pytest.raises(ValueError, match=r"row 6.* is the total"):
+        load("item,kg\na,10.1\nb,20.2\nc,30.3\nd,5.4\nAlles,66.1\n", AMOUNTS)
+    assert len(load("name,views,clicks\nTotal Recall,1000,8\ncontrol,2000,20\nc,1000,12\n", CLICKS).reward) == 3
 
 
 def test_small_counts_that_add_up_are_no_totals():
@@ -130,6 +138,7 @@ def test_thousands_of_columns_are_refused_unread(monkeypatch):
         lambda table: (100 * table.clicks / table.views).map("{:.1f}%".format),
         lambda table: table.clicks / table.views,
         lambda table: table.views - table.clicks,
+        lambda table: (table.clicks / table.clicks[0] - 1).round(4),
         lambda table: (0.35 * table.clicks).round(2),
         lambda table: (table.budget / table.clicks).round(3),
     ],
@@ -152,6 +161,8 @@ def test_a_column_for_each_item(load):
     assert found.per_item(found.reward).tolist() == [4, 8] and found.context.arms["user=y"].tolist()[:4] == [1, 1, 0, 0]
     with pytest.raises(ValueError, match="'round' holds no rewards"):
         load(text, {"family": "gaussian"}, wide=True)
+    with pytest.raises(ValueError, match="'both' holds no rewards"):
+        items.load(pd.DataFrame({"A": [0, 3, 1], "B": [2, 0, 5], "both": [2, 3, 6]}), wide=True, family="poisson")
     with pytest.raises(ValueError, match="--wide"):
         items.load(pd.DataFrame({"A": [0, 1] * 1100, "B": 1}), reward="A", family="bernoulli")
 

@@ -9,6 +9,8 @@ import pytest
 from helpers import Leaning, slow
 
 import glbjax as gb
+from glbjax.applied.logs import estimates, logger
+from glbjax.applied.tables import items
 from glbjax.cli import main
 from glbjax.protocol import Decision, Policy
 
@@ -152,3 +154,14 @@ def test_a_replay_of_hours_says_so_first():
     log = pd.DataFrame({"item": rng.integers(20, size=50_000), "city": rng.choice([*"abcdefghijklmnop"], 50_000)})
     with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match=r"roughly \d+ hours"):
         gb.replay(log.assign(click=1 * (rng.random(50_000) < 0.2)), context="city", **COLUMNS)
+
+
+@pytest.mark.usefixtures("no_compiling")
+def test_good_times_make_no_best_item_and_a_trend_is_no_sorting():
+    rng = np.random.default_rng(0)
+    early = np.arange(30_000) < 10_000
+    item = rng.integers(0, 2 + early)
+    amounts = np.where(early, 20, 10) + np.array([1, 0, -1])[item] + rng.normal(size=30_000)
+    data = items.load(pd.DataFrame({"item": item, "click": amounts}), family="gaussian", **COLUMNS)
+    best = estimates.best_item(data, logger.of(data))
+    assert data.titles[best.item] == "'0'" and best.mean.value == pytest.approx(15.3, abs=0.1)

@@ -4,6 +4,7 @@ import math
 
 from scipy import stats
 
+from glbjax.analysis.wording import counted
 from glbjax.applied.models.intervals import BestItem, Interval
 from glbjax.applied.tables.data import Items
 from glbjax.report.tables import number
@@ -37,7 +38,7 @@ def best_item(items: Items, best: BestItem, lead: str = "Best item") -> str:
         rate = f"a {items.reward_name!r} rate of {with_interval(Interval(*ends), '%')}"
     else:
         rate = f"a mean {items.reward_name!r} of {with_interval(mean)}"
-    return f"{lead}: {items.titles[best.item]}, with {rate}, from {best.trials:,.0f} impressions."
+    return f"{lead}: {items.titles[best.item]}, with {rate}, from {counted(round(best.trials), 'impression')}."
 
 
 def direction(items: Items) -> str:

@@ -13,6 +13,7 @@ import pandas as pd
 from glbjax import validation
 from glbjax.applied import answer, outputs, verdict
 from glbjax.applied.comparison import Comparison
+from glbjax.applied.models import periods
 from glbjax.applied.models.context import ContextModel
 from glbjax.applied.models.equality import LEVEL
 from glbjax.applied.models.glm import Model
@@ -205,7 +206,7 @@ class _Analysis:
             lead = "Ahead so far, perhaps by chance"
         lines = [answer.best_item(items, self.model.best(), lead)]
         if self.contextual is not None:
-            lines.append(verdict.context_worth(items, self.contextual.worth))
+            lines.append(verdict.context_worth(items, self.contextual.worth, self.items_differ))
         lines.append(advice)
         rests_on = [f"This rests on {items.trials.sum():,.0f} impressions of {items.n_items:,} items."]
         rests_on.append(answer.direction(items))
@@ -216,6 +217,8 @@ class _Analysis:
             )
         elif self.plain.periods > 1:
             rests_on.append("The items' shares change over time, which may mislead unless the context has the period.")
+        elif periods.has_lost_order(items):
+            rests_on.append("The rows are sorted, so a split that changed over time would pass for a difference.")
         rests_on += grounds
         if self.warnings:
             rests_on.append("Read the warnings below.")

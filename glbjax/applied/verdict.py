@@ -31,6 +31,8 @@ _FEEDBACK = {
 def no_difference(items: Items, chance: float, spread: float) -> str:
     """The advice for items that the data do not tell apart, with that p-value. `spread` is a reward's."""
     found = f"The data show no difference between the items (p = {chance:.2g}, where one below {LEVEL:g} would)"
+    if items.family == "Gaussian" and np.ptp(items.reward / np.maximum(items.trials, 1)) == 0:
+        return f"Policy: an even split will do. {found}, so there is no winner: the reward never varies."
     trials = items.per_item(items.trials)
     shown = np.count_nonzero(trials)
     # The test must see past all the items, which costs about as much as a test of each.
@@ -48,11 +50,15 @@ def no_difference(items: Items, chance: float, spread: float) -> str:
 
 
 def too_little_for_context(items: Items) -> str:
-    needed = EVENTS_FOR_A_FEATURE * n_features(items) / max(items.event_rate, 1 / items.trials.sum())
+    if items.family == "Gaussian":
+        least = f"{EVENTS_FOR_A_FEATURE * n_features(items):,} rows, where there are {len(items.item):,}"
+    else:
+        needed = EVENTS_FOR_A_FEATURE * n_features(items) / max(items.event_rate, 1 / items.trials.sum())
+        least = f"{answer.roughly(needed)} impressions, where there are {items.trials.sum():,.0f}"
     return (
         f"Policy: there is too little data to say, so there is no winner. With the context the model has "
-        f"{n_features(items):,} features, and to fit them would take at least {answer.roughly(needed)} impressions, "
-        f"where there are {items.trials.sum():,.0f}. Fewer context columns would need less."
+        f"{n_features(items):,} features, and to fit them would take at least {least}. Fewer context columns would "
+        "need less."
     )
 
 
@@ -63,11 +69,11 @@ def too_wide_to_simulate(items: Items) -> str:
     )
 
 
-def context_worth(items: Items, worth: Interval) -> str:
+def context_worth(items: Items, worth: Interval, items_differ: bool) -> str:
     gain = answer.with_interval(Interval(*(PER * end for end in worth)))
     verb = "saves" if items.minimize else "gains"
     found = f"choosing by it {verb} {gain} {items.reward_name!r} per {PER:,} impressions over the best single item"
-    if worth.low > 0:
+    if worth.low > 0 and items_differ:
         return f"Context: it matters. On held-out rows, {found}."
     return f"Context: it is not shown to matter. On held-out rows, {found}."
 

@@ -7,7 +7,7 @@ from scipy import stats
 
 from glbjax.applied.logs.logger import Logger
 from glbjax.applied.logs.running import Played
-from glbjax.applied.models import intervals
+from glbjax.applied.models import intervals, periods
 from glbjax.applied.models.intervals import BestItem, Interval
 from glbjax.applied.tables.data import Items
 
@@ -60,6 +60,10 @@ def ties(best: Played, other: Played) -> bool:
 def best_item(data: Items, logger: Logger) -> BestItem:
     """The item whose weighted mean has the highest lower bound, so that a few lucky rows do not make one the best."""
     weights = 1 / logger.chances
+    if len(logger.offers.ends) > 1:  # an item that was on offer only in good times must not gain by that
+        weighted = periods.levelled(data._replace(trials=weights, reward=weights * data.reward), logger.offers.stretch)
+        weights = np.maximum(weighted.trials, 1e-9)
+        data = data._replace(reward=weighted.reward / weights)
     totals = data.per_item(weights)
     values = data.per_item(weights * data.reward) / np.where(logger.shown, totals, 1)
     squares = data.per_item((weights * (data.reward - values[data.item])) ** 2)

@@ -64,12 +64,14 @@ def _check_order(data: Items, chances: np.ndarray) -> None:
     if _far_fewer(np.count_nonzero(np.diff(data.item)), (1 - chances[1:]).sum(), 0.2):
         raise InputError(
             "this log is not in the order of time: it is sorted by item, or its items change over time only in long "
-            f"blocks. {advice}"
+            f"blocks. {advice}. If one draw of an item served a whole session, keep one row for each session"
         )
-    middle = np.median(data.reward)
-    is_high = data.reward > middle if middle < data.reward.max() else data.reward == middle
-    expected = 2 * is_high.sum() * (1 - is_high.mean())
-    if _far_fewer(np.count_nonzero(np.diff(is_high)), expected, 0.1):
+    steps = np.diff(data.reward)
+    rises = int((steps > 0).sum())
+    falls = int((steps < 0).sum())
+    shares = np.unique(data.reward, return_counts=True)[1] / len(data.reward)
+    # In any order that is not sorted, the reward rises about as often as it falls.
+    if _far_fewer(min(rises, falls), len(steps) * (1 - (shares**2).sum()) / 2, 0.1):
         raise InputError(f"this log is not in the order of time: it is sorted by {data.reward_name!r}. {advice}")
 
 

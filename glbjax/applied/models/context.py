@@ -26,6 +26,7 @@ _WIDE_SPREADS = (3.0, 3.0)
 _SHARED_VARIANCES = (100.0, 4.0)
 """The prior variances of the intercept and of the other coefficients that all the items share."""
 _SAMPLE = 50_000
+_BENDING = 5
 
 
 class _Rows(NamedTuple):
@@ -53,6 +54,16 @@ class _Rows(NamedTuple):
     def grams(self, n_items: int, weights: np.ndarray) -> np.ndarray:
         """Σ weight·z zᵀ for each item, of shape (items, columns, columns)."""
         return np.array([(self.context[part].T * weights[part]) @ self.context[part] for part in self.parts(n_items)])
+
+
+def _with_bends(contexts: np.ndarray) -> np.ndarray:
+    """The contexts, with columns that let the effect of each of the first numeric ones bend at its quintiles."""
+    numeric = [column for column in contexts.T if len(np.unique(column[:_SAMPLE])) > 2][:_BENDING]
+    bends = []
+    for column in numeric:
+        knots = np.unique(np.quantile(column, [0.2, 0.4, 0.6, 0.8]))
+        bends += [np.maximum(column - knot, 0) for knot in knots if column.min() < knot < column.max()]
+    return np.column_stack([contexts, *bends])
 
 
 class _Fit(NamedTuple):
@@ -108,8 +119,7 @@ class ContextModel:
         self.uncertainty = self._scale * np.linalg.cholesky(self._fit.covariance)
         self.coefficients = self._in_units()
         self.chance = self._chance(rows)
-        is_held_out = rng.random(len(rows.item)) < 0.5
-        self.worth = self._worth(rows.take(~is_held_out), rows.take(is_held_out))
+        self.worth = self._worth(*self._halves(rows, rng))
 
     def _precision(self, spreads: tuple[float, float]) -> np.ndarray:
         """The prior's, for these spreads of the own effects and of the responses."""
@@ -131,7 +141,7 @@ class ContextModel:
 
     def _fitted(self, rows: _Rows, precision: np.ndarray) -> _Fit:
         """The posterior's mode. The size of `precision` tells how many items there are."""
-        shape = (len(precision) // self._shape[1], self._shape[1])
+        shape = (len(precision) // rows.context.shape[1], rows.context.shape[1])
         start = np.zeros(shape)
         start[:, 0] = natural_at(self._unit, np.array((rows.reward.sum() + 0.5) / (rows.trials.sum() + 1)))
         # In units of standard errors at the start, one tolerance suits every table.
@@ -193,24 +203,40 @@ class ContextModel:
         return self._fitted(rows, self._precision(max(itertools.product(_SPREADS, _SPREADS), key=evidence)))
 
     def _chance(self, rows: _Rows) -> float:
-        """The score test of the model in which only the context counts."""
+        """The score test of the model in which only the context counts, and may do so along a curve."""
         n_items, width = self._shape
-        as_one = rows._replace(item=np.zeros_like(rows.item))
-        shared = self._fitted(as_one, np.eye(width) / 1e4).coefficients
+        curved = rows._replace(context=_with_bends(rows.context))
+        full_width = curved.context.shape[1]
+        as_one = curved._replace(item=np.zeros_like(rows.item))
+        shared = self._fitted(as_one, np.eye(full_width) / 1e4).coefficients
         _, residuals, curvatures = loss_terms(self._unit, as_one.natural(shared), rows.trials, rows.reward)
-        dispersions = np.full(n_items, self._dispersion)
-        if self._items.family == "Gaussian":  # the items' spreads may differ
-            squares = np.bincount(rows.item, residuals**2 / rows.trials, n_items)
-            dispersions = (squares + self._dispersion) / (np.bincount(rows.item, None, n_items) + 1)
         # One event's worth of information is added, so that a lone click in a rare category is no discovery.
-        information = rows.grams(n_items, curvatures) + np.eye(width)
-        shares = np.concatenate(information @ np.linalg.inv(information.sum(axis=0)))
-        centring = np.eye(n_items * width) - np.tile(shares, n_items)
-        covariance = centring @ linalg.block_diag(*(information * dispersions[:, None, None])) @ centring.T
-        scores = centring @ rows.sums(n_items, residuals).ravel()
-        # The items' scores sum to 0, so the last item's says nothing more.
-        statistic = scores[:-width] @ np.linalg.solve(covariance[:-width, :-width], scores[:-width])
+        information = curved.grams(n_items, curvatures) + np.eye(full_width)
+        shares = (information @ np.linalg.inv(information.sum(axis=0)))[:, :width]
+        centring = np.kron(np.eye(n_items), np.eye(width, full_width)) - np.tile(np.concatenate(shares), n_items)
+        centring = centring[:-width]  # the items' scores sum to 0, so the last item's says nothing more
+        scores = centring @ curved.sums(n_items, residuals).ravel()
+
+        # Where the noise is estimated, its size may follow the item and the context, which each row's own residual
+        # allows for. Those understate it in an item that has missed the rare large rewards, so both must agree.
+        spreads = [self._dispersion * information]
+        if self._items.family == "Gaussian" or self._dispersion > 1:
+            spreads.append(curved.grams(n_items, residuals**2) + self._dispersion * np.eye(full_width))
+        covariances = [centring @ linalg.block_diag(*spread) @ centring.T for spread in spreads]
+        statistic = min(scores @ np.linalg.solve(covariance, scores) for covariance in covariances)
         return float(stats.chi2.sf(statistic, (len(np.unique(rows.item)) - 1) * width))
+
+    def _halves(self, rows: _Rows, rng: np.random.Generator) -> tuple[_Rows, _Rows]:
+        """Two independent halves of the log. A row that sums independent trials is itself split."""
+        if rows.trials.max() == 1 or self._items.family == "Gaussian" or self._dispersion > 1:
+            is_first = rng.random(len(rows.item)) < 0.5
+            return rows.take(is_first), rows.take(~is_first)
+        reward = rng.binomial(rows.reward.astype(np.int64), 0.5)
+        trials = rows.trials / 2
+        if self._items.family == "Bernoulli":
+            trials = reward + rng.binomial((rows.trials - rows.reward).astype(np.int64), 0.5)
+        first = rows._replace(trials=trials, reward=reward)
+        return first, rows._replace(trials=rows.trials - trials, reward=rows.reward - reward)
 
     def _value(self, fit: _Fit, rows: _Rows, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's mean reward had it shown the chosen item, and the gradient of their average."""
@@ -235,8 +261,9 @@ class ContextModel:
         weights = held_out.trials / held_out.trials.sum()
         gain = weights @ (with_context - without)
         gradient = its_gradient - other_gradient
-        variance = gradient @ judge.covariance @ gradient + ((weights * (with_context - without - gain)) ** 2).sum()
-        return intervals.around(self._scale * gain, self._scale**2 * variance, len(weights) - 1)
+        trials = held_out.trials.sum()
+        variance = gradient @ judge.covariance @ gradient + weights @ (with_context - without - gain) ** 2 / trials
+        return intervals.around(self._scale * gain, self._scale**2 * variance, trials - 1)
 
     def best(self) -> BestItem:
         """The best single item, with its mean reward over all the log's contexts."""
@@ -245,7 +272,7 @@ class ContextModel:
         count = len(self.contexts)
         everyone = _Rows(np.full(count, item), self.contexts, np.ones(count), np.zeros(count))
         means, gradient = self._value(self._fit, everyone, everyone.item)
-        variance = gradient @ self._fit.covariance @ gradient + means.var() / count
+        variance = gradient @ self._fit.covariance @ gradient + means.var() / trials.sum()
         mean = intervals.around(self._center + self._scale * means.mean(), self._scale**2 * variance, trials.sum())
         return BestItem(item, mean, float(trials[item]))
 

@@ -149,3 +149,13 @@ def of_amounts(items: Items, period: np.ndarray) -> float:
         return np.concatenate(totals), np.concatenate(variances)
 
     return test.calibrated(observed, draw, _DRAWS // 2 if len(period) <= _LONG_LOG else _LONG_LOG_DRAWS)
+
+
+def of_rounds(items: Items) -> float:
+    """The p-value where each round has every item's reward, so that the items can be compared within the round."""
+    rewards = items.reward.reshape(-1, items.n_items)
+    gaps = rewards - rewards.mean(axis=1, keepdims=True)
+    means = gaps.mean(axis=0)
+    # Taking off the round's mean has taken one item's worth of the noise with it, which is put back.
+    noise = (gaps - means) * np.sqrt(items.n_items / (items.n_items - 1))
+    return of_amounts(items._replace(reward=(means + noise).ravel()), np.zeros(len(items.item), int))

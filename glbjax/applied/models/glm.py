@@ -183,13 +183,19 @@ class Model:
     @functools.cached_property
     def chance(self) -> float:
         """The p-value of the hypothesis that all items have one mean; NaN if the table cannot test that."""
+        if self._given.is_wide:
+            return equality.of_rounds(self._given)
         if np.isinf(self._noise_freedom):
             return equality.of_counts(self._given, self._period, self.reward_spread**2)
         return equality.of_amounts(self._given, self._period)
 
     def best(self) -> BestItem:
-        """The item of the greatest posterior mean, so that a few lucky trials do not make one the best."""
-        means = np.where(self._seen, self.posterior()[0], -np.inf)
+        """The item whose posterior has the highest lower bound, so that a few lucky trials do not make one the best."""
+        means, evidence = self.posterior()
+        if evidence is not None:
+            noise = self.noise if self._kind == "Gaussian" else 1.0  # the evidence of counts allows for theirs
+            means = means - intervals.Z * np.sqrt(noise * self._variance(means) / evidence)
+        means = np.where(self._seen, means, -np.inf)
         # Where the fit leaves nothing but chance, items with equal features have equal means, and the data decide.
         surprises = (self.observed - self.fitted) * np.sqrt(self._trials)
         item = int(np.where(means >= means.max() - 1e-9 * np.ptp(means[self._seen]), surprises, -np.inf).argmax())

@@ -17,7 +17,7 @@ _MOST_RUNS = 200_000
 _PASSES = 500
 
 
-def is_sorted(values: np.ndarray) -> bool:
+def _is_sorted(values: np.ndarray) -> bool:
     steps = np.diff(values)
     return bool((steps >= 0).all() or (steps <= 0).all())
 
@@ -52,12 +52,21 @@ def _shares_change(items: Items, period: np.ndarray) -> bool:
     return bool(len(trials) > 1 and stats.chi2_contingency(trials, correction=False).pvalue < 0.01)
 
 
+def has_lost_order(items: Items) -> bool:
+    """Whether items have several rows, and those are sorted by item or by reward instead of by time."""
+    shown = np.count_nonzero(items.per_item(None))
+    if items.is_wide or len(items.item) == shown:
+        return False
+    rates = items.reward / np.where(items.trials > 0, items.trials, 1)
+    is_by_reward = np.ptp(rates) > 0 and (_is_sorted(items.reward) or _is_sorted(rates))
+    return bool(is_by_reward or np.count_nonzero(np.diff(items.item)) == shown - 1)
+
+
 def find(items: Items) -> np.ndarray:
     """Each row's period. There is only one unless the items' shares change along the rows."""
     rows = len(items.item)
     whole = np.zeros(rows, int)
-    rates = items.reward / np.where(items.trials > 0, items.trials, 1)
-    if items.is_wide or is_sorted(items.reward) or is_sorted(rates):
+    if items.is_wide or has_lost_order(items):
         return whole
     shown = int(np.count_nonzero(items.per_item(None)))
     count = rows // shown

@@ -42,8 +42,8 @@ def checked_rewards(table: UserTable, family: str, reward: int, trials: int | No
     rewards = table.numbers(reward, holds_counts=family != "Gaussian")
     counts = np.ones(len(table)) if trials is None else table.numbers(trials, holds_counts=True)
     summed = np.nan_to_num(np.column_stack([rewards] if trials is None else [rewards, counts]))
-    are_totals = totals.find(summed, lambda row: table.mentions(row, "total"))
-    table.reject(are_totals, reward, "is the total of the rows above or below, not an item")
+    are_totals = totals.find(table, summed)
+    table.reject(are_totals, reward, "is the total of the rows above or below (a real item must be moved or renamed)")
     if trials is not None:
         table.reject(counts < 0, trials, "is negative")
         if family != "Poisson":  # whose exposure need not be whole

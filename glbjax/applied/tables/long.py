@@ -150,6 +150,9 @@ def read_long(source: Source, items: Source | None, family: str, columns: Column
     if seen.sum() < 2:
         raise InputError(f"{log.name} has data on {seen.sum()} item(s), and there must be at least 2 to choose from")
     encoded = encoding.encode(frame, seen)
+    for column, values in context.values.items():
+        if values.dtype != object and leaks.gives_away(values[kept], rewards[kept]):
+            raise InputError(f"{log.names[column]!r} is computed from the reward, so it cannot be part of the context")
 
     notes = [part.table.account() for part in reversed(parts)]
     if seen.all():

@@ -48,8 +48,8 @@ def of_column(texts: pd.Series, hints: Hints) -> str:
     if evident is not None:
         witnesses = np.isfinite(readings[evident]) & np.isnan(with_point + with_comma)
         # An entry with two signs, such as 1.250,5, is no slip. One such as 2,5 may be, and would multiply the rest.
-        is_certain = (texts[witnesses].str.count("[.,]") > 1).any() or evident == hints.usual
-        outnumbers = hints.usual is None and witnesses.sum() > unclear.sum()
+        is_certain = (texts[witnesses].str.count("[.,]") > 1).any()
+        outnumbers = hints.usual in (None, evident) and witnesses.sum() > unclear.sum()
         if is_certain or outnumbers or not makes_thousands(evident):
             return evident
         reading = readings[evident][first]

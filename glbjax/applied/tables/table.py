@@ -242,9 +242,9 @@ class UserTable:
         found.discard(None)
         return found.pop() if len(found) == 1 else None
 
-    def mentions(self, row: int, word: str) -> bool:
-        """Whether any cell of the row holds the word, which must be in lower case."""
-        return any(word in folded(cell) for cell in self._frame.iloc[row])
+    def cells(self, rows: np.ndarray, position: int) -> pd.Series:
+        """Some cells of a column, as they are stored."""
+        return self._frame.iloc[rows, position]
 
     def account(self) -> str:
         """The sentences that say what was read."""

@@ -1,78 +1,97 @@
-"""Finds rows of totals and subtotals by their arithmetic, whatever they are called."""
+"""Finds rows of totals and subtotals: by their arithmetic, whatever they are called, and failing that by their name."""
 
-from collections.abc import Callable
+import re
 
 import numpy as np
 
+from glbjax.applied.tables.leaks import last_digit
+from glbjax.applied.tables.table import UserTable, folded
+
 _GROUPED_ROWS = 20_000
 """A longer table is taken for a log, which has no subtotals."""
-_EDGE = 3
-"""A total of rewards alone is believed only among this many first or last rows."""
+_LARGE = 100
+"""Smaller whole numbers often add up by chance."""
+_NAMING_COLUMNS = 10
+_NAME = re.compile(r"sub-?totals?\b.*|(grand )?totals?([:(].*| [-(].*)?|sum|summe|gesamt")
 
 
-def _equal(first: np.ndarray, second: np.ndarray) -> bool:
-    """Whole numbers must agree exactly. Amounts may differ by the rounding of an export."""
-    allowed = np.where((first % 1 == 0) & (second % 1 == 0), 0, 1e-4 * np.abs(first))
-    return bool((np.abs(first - second) <= allowed).all())
+def _named(table: UserTable) -> np.ndarray:
+    """Which rows call themselves a total. A column that says so in every row is describing something else."""
+    rows = np.arange(len(table))
+    if len(table) > _GROUPED_ROWS:
+        rows = rows[[0, 1, -2, -1]]
+    found = np.zeros(len(table), bool)
+    for position in range(min(len(table.names), _NAMING_COLUMNS)):
+        cells = table.cells(rows, position)
+        names = [cell for cell in cells.unique() if isinstance(cell, str) and _NAME.fullmatch(folded(cell))]
+        is_named = cells.isin(names).to_numpy()
+        if not is_named.all():
+            found[rows[is_named]] = True
+    return found
 
 
-def _closing_rows(values: np.ndarray) -> dict[int, int]:
-    """Each row that is the sum of all those since the last such row, with their number."""
+def _closing_rows(values: np.ndarray, shortest: int) -> dict[int, int]:
+    """Each row that is the sum of at least `shortest` rows, which are all since the last such row; and their number."""
     found = {}
-    running = np.zeros(values.shape[1])
+    running = [0.0] * values.shape[1]
     length = 0
-    for row, own in enumerate(values):
-        # Two equal rows at the start of a group are likelier to be two items than one item and its subtotal.
-        if length >= 2 and running.any() and _equal(own, running):
+    for row, own in enumerate(values.tolist()):
+        pairs = list(zip(own, running, strict=True))
+        # Whole numbers must agree exactly. Amounts may differ by the rounding of an export.
+        agrees = all(abs(one - total) <= (1e-4 * abs(one) if total % 1 else 0) for one, total in pairs)
+        if agrees and length >= shortest and all(running):
             found[row] = length
-            running = np.zeros(values.shape[1])
+            running = [0.0] * values.shape[1]
             length = 0
         else:
-            running = running + own
+            running = [one + total for one, total in pairs]
             length += 1
     return found
 
 
-def _subtotals(values: np.ndarray, is_named: Callable[[int], bool]) -> list[int]:
-    """The rows that sum the group above them, or else the group below."""
-    if len(values) > _GROUPED_ROWS or np.abs(values).max() <= 1:
+def _subtotals_below(values: np.ndarray) -> list[int]:
+    """The rows that sum the group above them."""
+    is_large = np.abs(values).max(axis=1) >= _LARGE
+    for shortest in (2, 1):
+        closing = _closing_rows(values, shortest)
+        covers_table = len(closing) >= 2 and len(values) - 1 in closing and max(closing.values()) >= 2
+        if covers_table and is_large[list(closing)].all():
+            return list(closing)
+    if values.shape[1] == 1:
         return []
-    has_trials = values.shape[1] == 2
-    for order in (np.arange(len(values)), np.arange(len(values))[::-1]):
-        closing = _closing_rows(values[order])
-        # Small counts often add up by chance, so a subtotal needs large ones, or else its name.
-        large = [place for place in closing if np.abs(values[order[place]]).max() >= 100]
-        found = [order[place] for place in closing if is_named(order[place])]
-        if len(large) == len(closing) >= 2 and (has_trials or len(values) - 1 in closing):
-            found = [order[place] for place in closing]
-        elif has_trials:
-            found += [order[place] for place in large if closing[place] >= 3]
-        if found:
-            return sorted(set(found))
-    return []
+    return [row for row, length in _closing_rows(values, 2).items() if length >= 3 and is_large[row]]
 
 
-def find(values: np.ndarray, is_named: Callable[[int], bool]) -> np.ndarray:
-    """Which rows are totals of others.
+def _subtotals(values: np.ndarray) -> list[int]:
+    if not 0 < len(values) <= _GROUPED_ROWS or np.abs(values).max() < _LARGE:
+        return []
+    return _subtotals_below(values) or [len(values) - 1 - row for row in _subtotals_below(values[::-1])]
 
-    Args:
-        values: For each row its reward, and its trials if the table has them.
-        is_named: Whether a row calls itself a total. That only settles a sum which could be chance.
-    """
-    found = np.zeros(len(values), bool)
-    largest = values[np.abs(values[:, -1]).argmax()]
-    is_largest = (values == largest).all(axis=1)
+
+def _is_total(row: np.ndarray, parts: np.ndarray) -> bool:
+    """Whether the row is the sum of the parts, too exactly to be chance."""
+    count = np.count_nonzero(parts[:, -1])
+    unit = np.array([last_digit(column[:1000]) for column in parts.T])
+    allowed = np.where(unit < 1, unit * np.sqrt(count) + 1e-9 * np.abs(row), 0)
+    is_telling = len(row) == 2 or count >= 5 or abs(row[0]) >= _LARGE * unit[0]
+    return bool(count >= 2 and row.all() and is_telling and (np.abs(row - parts.sum(axis=0)) <= allowed).all())
+
+
+def _by_arithmetic(values: np.ndarray) -> list[int]:
+    is_largest = (values == values[np.abs(values[:, -1]).argmax()]).all(axis=1)
     rest = np.flatnonzero(~is_largest)
-    if len(rest) >= 2 and is_largest.sum() <= _EDGE:
-        inner = rest[_subtotals(values[rest], lambda place: is_named(rest[place]))]
-        items = values[np.setdiff1d(rest, inner)]
-        rows = np.flatnonzero(is_largest)
-        parts = np.count_nonzero(items[:, -1])
-        at_edge = np.minimum(rows, len(values) - 1 - rows).max() < _EDGE
-        is_clear = values.shape[1] == 2 or (parts >= 3 and at_edge) or any(map(is_named, rows.tolist()))
-        if parts >= 2 and is_clear and _equal(largest, items.sum(axis=0)):
-            found[rows] = True
-            found[inner] = True
-            return found
-    found[_subtotals(values, is_named)] = True
+    # A grand total stands above or below all the other rows.
+    if len(rest) >= 2 and rest[-1] - rest[0] == len(rest) - 1:
+        inner = rest[_subtotals(values[rest])]
+        if _is_total(values[is_largest][0], values[np.setdiff1d(rest, inner)]):
+            return [*np.flatnonzero(is_largest), *inner]
+    return _subtotals(values)
+
+
+def find(table: UserTable, values: np.ndarray) -> np.ndarray:
+    """Which rows are totals of others. `values` has each row's reward, and its trials if the table has them."""
+    found = _named(table)
+    others = np.flatnonzero(~found)
+    if len(others):
+        found[others[_by_arithmetic(values[others])]] = True
     return found

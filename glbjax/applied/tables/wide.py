@@ -16,7 +16,7 @@ from glbjax.applied.tables.columns import (
 from glbjax.applied.tables.data import Items
 from glbjax.applied.tables.encoding import listed
 from glbjax.applied.tables.reading import Source
-from glbjax.applied.tables.table import Manner
+from glbjax.applied.tables.table import Manner, UserTable
 from glbjax.errors import InputError
 
 
@@ -36,9 +36,8 @@ def read_wide(source: Source, items: Source | None, family: str, columns: Column
             f"{table.name} has {len(positions):,} such columns of {len(table):,} rows"
         )
     labels = [table.names[table.find(table.names[position])] for position in positions]
-    for position, label in zip(positions, labels, strict=True):
-        if not names and (not table.is_numeric(position) or _counts_rows(table.loose_numbers(position))):
-            raise InputError(f"the column {label!r} holds no rewards; name the items' columns with --reward A,B,C")
+    if not names:
+        _check_all_are_items(table, positions)
     rewards = np.column_stack([checked_rewards(table, family, position, None)[0] for position in positions])
     check_left(table)
     kept = ~table.dropped
@@ -59,6 +58,18 @@ def read_wide(source: Source, items: Source | None, family: str, columns: Column
     )
 
 
-def _counts_rows(values: np.ndarray) -> bool:
-    """Whether a column rises in every row, as a round's number or a time does."""
-    return len(values) > 5 and bool((np.diff(values) > 0).all())
+def _check_all_are_items(table: UserTable, positions: list[int]) -> None:
+    """Refuses a column, among those that the user did not name, that holds text, a time or a total of the others."""
+    columns = np.nan_to_num(np.column_stack([table.loose_numbers(position) for position in positions]))
+    sums = columns.sum(axis=1)
+    for position, own in zip(positions, columns.T, strict=True):
+        steps = np.diff(own)
+        is_time = len(own) > 5 and len(np.unique(own)) > 2 and (steps.min() >= 0 or steps.max() <= 0)
+        allowed = 0.01 * own.std()
+        totals = (sums - own, (sums - own) / (len(positions) - 1))
+        is_total = len(positions) > 2 and allowed > 0 and any(np.abs(own - one).max() < allowed for one in totals)
+        if is_time or is_total or not table.is_numeric(position):
+            raise InputError(
+                f"the column {table.names[position]!r} holds no rewards of an item; name the items' columns with "
+                "--reward A,B,C"
+            )
