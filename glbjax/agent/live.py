@@ -19,7 +19,7 @@ from glbjax._backend import keys, machine
 from glbjax._backend.compiling import program
 from glbjax._backend.digests import digest
 from glbjax._backend.precision import numerics
-from glbjax.agent import lessons, steps
+from glbjax.agent import lessons, offers, steps
 from glbjax.core.arms import Arm, Ball, FiniteArms
 from glbjax.core.buffer import RowBuffer
 from glbjax.core.policy import Policy, check_suited
@@ -50,13 +50,6 @@ class Choice:
 
 
 _compiled = functools.cache(program)
-
-
-def _checked_arm_bound(arm_bound: float | None, rows: np.ndarray | None) -> float:
-    if rows is None:
-        return 1.0 if arm_bound is None else validation.real("arm_bound", arm_bound, minimum=0)
-    longest = float(np.linalg.norm(rows, axis=1).max())
-    return longest if arm_bound is None else validation.real("arm_bound", arm_bound, minimum=longest * 0.99999)
 
 
 class Agent:
@@ -104,7 +97,7 @@ class Agent:
             rows = validation.array("arms", arms, ("arm", "feature"))
             dim = rows.shape[1]
         dim = validation.integer("dim", dim, minimum=1)
-        self._arm_bound = _checked_arm_bound(arm_bound, rows)
+        longest = offers.checked_arm_bound(arm_bound, rows)
         bound = math.nan if norm_bound is None else validation.real("norm_bound", norm_bound, minimum=0)
         seed = validation.integer("seed", seed, minimum=0, maximum=2**32 - 1)
         index = validation.integer("index", index, minimum=0, maximum=2**32 - 1)
@@ -117,7 +110,7 @@ class Agent:
                 horizon=horizon,
                 capacity=capacity,
                 norm_bound=jnp.asarray(bound, float),
-                arm_bound=jnp.asarray(self._arm_bound, float),
+                arm_bound=jnp.asarray(longest, float),
                 arms=arms if rows is None else FiniteArms(rows),
                 rank=dim if rows is None else validation.rank(rows),
             )
@@ -164,31 +157,6 @@ class Agent:
                 f"{self.t:,}, so {more:,} more do not fit; make it with a larger capacity"
             )
 
-    def _offer(self, arms: Any, available: Any) -> steps.Offer:
-        problem = self._learner.problem
-        if (arms is None) == (problem.arms is None):
-            raise InputError("give the round's arms if, and only if, the agent was made with dim instead of arms")
-        if self.t >= problem.horizon and not isinstance(problem.arms, FiniteArms):
-            raise InputError(f"the agent has played its horizon of {problem.horizon:,} rounds")
-        rows = None
-        if arms is not None:
-            rows = validation.array("arms", arms, ("arm", "feature"))
-            if rows.shape[1] != problem.dim:
-                raise InputError(f"the arms have {rows.shape[1]} features, but dim is {problem.dim}")
-            self._check_length(rows)
-        if available is None:
-            return steps.Offer(rows)
-        if isinstance(problem.arms, Ball):
-            raise InputError("available is a mask over a finite set of arms, and the ball is not one")
-        n_arms = len(problem.arms.rows if rows is None else rows)  # type: ignore[union-attr]
-        return steps.Offer(rows, validation.mask("available", available, n_arms))
-
-    def _check_length(self, rows: np.ndarray) -> None:
-        if np.linalg.norm(rows, axis=1).max() > self._arm_bound * (1 + 1e-5):
-            warnings.warn(
-                f"an arm is longer than arm_bound={self._arm_bound:g}, which some policies rely on", stacklevel=4
-            )
-
     def _check_chosen(self, arm: Arm, offer: steps.Offer) -> None:
         """Refuses a policy that cannot choose here. `arm` may hold several choices."""
         name = type(self._learner.policy).__name__
@@ -204,7 +172,7 @@ class Agent:
             arms: Where the arms change, this round's, of shape (arms, dim).
             available: Which arms are on offer in this round, as booleans of shape (arms,); by default all.
         """
-        offer = self._offer(arms, available)
+        offer = offers.checked(self._learner.problem, self.t, arms, available)
         self._check_room(1)
         after, owed = self._run(steps.select, self._state, offer, np.int32(self.t + 1))
         owed = jax.device_get(owed)
@@ -224,7 +192,7 @@ class Agent:
         fixed = self._learner.problem.arms
         if isinstance(fixed, Ball):
             raise InputError("chances needs a finite set of arms, and the ball is not one")
-        offer = self._offer(arms, available)
+        offer = offers.checked(self._learner.problem, self.t, arms, available)
         counts = np.zeros(len(offer.rows if fixed is None else fixed.rows))
         any_failed = False
         for first in range(0, draws, steps.DRAWS_AT_ONCE):
@@ -254,7 +222,7 @@ class Agent:
         if len(given.reward) == 0:
             return
         self._check_room(len(given.reward))
-        self._check_length(given.features)
+        offers.warn_of_length(self._learner.problem, given.features)
         state = self._state
         learned = self._learned
         failed = 0

@@ -1,0 +1,48 @@
+"""Checks the arms that an agent is given."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from glbjax import validation
+from glbjax.agent.steps import Offer
+from glbjax.core.arms import Ball
+from glbjax.core.problem import Problem
+from glbjax.errors import InputError
+
+
+def checked_arm_bound(arm_bound: float | None, rows: np.ndarray | None) -> float:
+    if rows is None:
+        return 1.0 if arm_bound is None else validation.real("arm_bound", arm_bound, minimum=0)
+    longest = float(np.linalg.norm(rows, axis=1).max())
+    return longest if arm_bound is None else validation.real("arm_bound", arm_bound, minimum=longest * 0.99999)
+
+
+def warn_of_length(problem: Problem, rows: np.ndarray, stacklevel: int = 3) -> None:
+    bound = float(np.asarray(problem.arm_bound))
+    if np.linalg.norm(rows, axis=1).max() > bound * (1 + 1e-5):
+        warnings.warn(f"an arm is longer than arm_bound={bound:g}, which some policies rely on", stacklevel=stacklevel)
+
+
+def checked(problem: Problem, played: int, arms: Any, available: Any) -> Offer:
+    """What the round after `played` others offers, from the arguments of `Agent.choose`."""
+    fixed = problem.arms
+    if (arms is None) == (fixed is None):
+        raise InputError("give the round's arms if, and only if, the agent was made with dim instead of arms")
+    if played >= problem.horizon and (fixed is None or not fixed.finite):
+        raise InputError(f"the agent has played its horizon of {problem.horizon:,} rounds")
+    if isinstance(fixed, Ball):
+        if available is not None:
+            raise InputError("available is a mask over a finite set of arms, and the ball is not one")
+        return Offer()
+    rows = None
+    if fixed is None:
+        rows = validation.array("arms", arms, ("arm", "feature"))
+        if rows.shape[1] != problem.dim:
+            raise InputError(f"the arms have {rows.shape[1]} features, but dim is {problem.dim}")
+        warn_of_length(problem, rows, stacklevel=4)
+        n_arms = len(rows)
+    else:
+        n_arms = len(fixed.rows)
+    return Offer(rows, None if available is None else validation.mask("available", available, n_arms))
