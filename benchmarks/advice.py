@@ -52,10 +52,10 @@ def live_value(policy, users, matters, rounds):
     return made_up.click_rates(users, matters).max(axis=1).mean() - regret / rounds
 
 
-def coverage(logs=200):
+def coverage(logs=200, cases=(True, False)):
     policies = {"even": gb.policies.Uniform(), "no context": gb.policies.BetaTS(), "context": gb.policies.GLMTSL()}
-    rng = np.random.default_rng(0)
-    for matters in (True, False):
+    for matters in cases:
+        rng = np.random.default_rng(int(matters))
         users = rng.normal(size=(400_000, 2))
         truths = {label: live_value(policy, users, matters, ROWS // 5) for label, policy in policies.items()}
         covered = []

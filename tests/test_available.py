@@ -82,7 +82,7 @@ def test_every_policy_respects_the_mask(kind):
 @pytest.mark.parametrize(
     "policy",
     [
-        gb.policies.SupLinUCB(scale=0.1),
+        gb.policies.SupLinUCB(scale=0.1, ridge=1.0),
         slow(gb.policies.OFUGLB(scale=0.3)),
         slow(gb.policies.RSGLinCB(variant="code", scale=0.1)),
     ],

@@ -10,6 +10,7 @@ from helpers import Leaning, slow
 
 import glbjax as gb
 from glbjax.applied.logs import estimates, logger
+from glbjax.applied.logs.running import Played
 from glbjax.applied.tables import items
 from glbjax.cli import main
 from glbjax.protocol import Decision, Policy
@@ -165,3 +166,15 @@ def test_good_times_make_no_best_item_and_a_trend_is_no_sorting():
     data = items.load(pd.DataFrame({"item": item, "click": amounts}), family="gaussian", **COLUMNS)
     best = estimates.best_item(data, logger.of(data))
     assert data.titles[best.item] == "'0'" and best.mean.value == pytest.approx(15.3, abs=0.1)
+
+
+def test_seeds_that_learn_differently_widen_the_interval():
+    rng = np.random.default_rng(0)
+
+    def half_width(spread):
+        weights = np.full((200, 127), 10.0)
+        rewards = rng.normal(weights * rng.normal(0, spread, (200, 1)), np.sqrt(weights))
+        mean = estimates.mean_reward(Played(np.stack([weights, rewards, weights], axis=2), 1270, 0, False), "Gaussian")
+        return mean.high - mean.value
+
+    assert half_width(0.1) == pytest.approx(1.96 * 0.1, rel=0.15) and half_width(0) < 0.03

@@ -69,10 +69,11 @@ def _settings(items: Items, horizon: int | None, seeds: int | None, seed: int) -
     _, usual_horizon, usual_seeds = next(row for row in table if size <= row[0])
     block_size = 64 if usual_seeds == 256 else min(32, usual_seeds)
     # Where rewards are rare the run is made longer, on fewer seeds, if that gives it enough of them.
-    stretch = min(math.ceil(wanted_horizon(items) / usual_horizon), _LONGEST_STRETCH if dim <= 12 else 2)
-    if horizon is None and stretch * usual_horizon * items.event_rate >= LEAST_EVENTS:
+    stretch = math.ceil(wanted_horizon(items) / usual_horizon)
+    if horizon is None and 1 < stretch <= (_LONGEST_STRETCH if dim <= 12 else 2):
         usual_horizon *= stretch
-        usual_seeds = max(block_size, usual_seeds // stretch)
+        block_size = min(32, block_size)
+        usual_seeds = max(block_size, usual_seeds // stretch // block_size * block_size)
     seeds = seeds or usual_seeds
     settings: dict[str, Any] = {
         "horizon": horizon or usual_horizon,

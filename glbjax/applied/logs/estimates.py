@@ -33,6 +33,21 @@ def _errors(played: Played) -> tuple[float, np.ndarray]:
     return float(value), (rewards - value * weights) / weights.sum()
 
 
+def _luck_of_learning(played: Played) -> float:
+    """The variance of what a run learns, as far as it sets the seeds apart by more than the noise of their rows.
+
+    The seeds learn from the same log, so their mean has about as much of this luck as each of them.
+    """
+    weights = played.sums[..., 0]
+    rewards = played.sums[..., 1]
+    if len(weights) == 1 or not weights.any():
+        return 0.0
+    errors = (rewards - weights * rewards.sum() / weights.sum()) / weights.sum(axis=1).mean()
+    between_seeds = errors.sum(axis=1).var(ddof=1)
+    noise = errors.var(axis=0, ddof=1).sum()
+    return float(max(between_seeds - noise, 0))
+
+
 def _interval(family: str, value: float, variance: float, rows: float) -> Interval:
     """That of a mean with an estimated variance, from an effective sample of that many rows."""
     if family == "Gaussian" or math.isnan(value):
@@ -46,14 +61,16 @@ def _interval(family: str, value: float, variance: float, rows: float) -> Interv
 
 def mean_reward(played: Played, family: str) -> Interval:
     value, errors = _errors(played)
-    return _interval(family, value, len(errors) * errors.var(ddof=1), effective_rows(played))
+    variance = len(errors) * errors.var(ddof=1) + _luck_of_learning(played)
+    return _interval(family, value, variance, effective_rows(played))
 
 
 def ties(best: Played, other: Played) -> bool:
     """Whether the paired 95% interval of their difference holds 0."""
     best_value, best_errors = _errors(best)
     value, errors = _errors(other)
-    spread = math.sqrt(len(errors) * (best_errors - errors).var(ddof=1))
+    luck = _luck_of_learning(best) + _luck_of_learning(other)
+    spread = math.sqrt(len(errors) * (best_errors - errors).var(ddof=1) + luck)
     return bool(best_value - value <= stats.t.ppf(0.975, len(errors) - 1) * spread)
 
 
