@@ -175,7 +175,7 @@ def test_with_sweeps_shards_and_resuming(tmp_path):
     gb.simulate(FIXED, policies, out=tmp_path, **size)
     xr.testing.assert_equal(gb.load(tmp_path)[list(metrics)], whole[list(metrics)])
     assert json.loads(whole.attrs["configuration"])["metrics"]["n ‖x‖"]["weight"] == 2
-    with pytest.raises(ValueError, match="the list of metrics, or a value in one has changed"):
+    with pytest.raises(ValueError, match=r"the metric .* weight was 2\.0 and is now 3\.0"):
         gb.simulate(FIXED, policies, out=tmp_path, **size | {"metrics": metrics | {"n ‖x‖": FinalRounds(3.0)}})
 
 

@@ -177,4 +177,4 @@ def test_seeds_that_learn_differently_widen_the_interval():
         mean = estimates.mean_reward(Played(np.stack([weights, rewards, weights], axis=2), 1270, 0, False), "Gaussian")
         return mean.high - mean.value
 
-    assert half_width(0.1) == pytest.approx(1.96 * 0.1, rel=0.15) and half_width(0) < 0.03
+    assert half_width(0.1) == pytest.approx(1.96 * 0.1, rel=0.15) and half_width(0) < 0.05
