@@ -7,15 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from glbjax.analysis.statistics import DIMENSIONS, played
+from glbjax.analysis.statistics import DIMENSIONS, pairing_index, played
 from glbjax.errors import InputError
 
 FAIR = "time per round and seed (µs)"
 UNFAIR = "wall-clock seconds, not on equal terms"
-
-
-def _pairs(runs: xr.Dataset) -> pd.MultiIndex:
-    return pd.MultiIndex.from_product([runs.environment.values, runs.policy.values], names=DIMENSIONS[:2])
 
 
 def stored_timing(runs: xr.Dataset) -> pd.DataFrame | None:
@@ -24,7 +20,7 @@ def stored_timing(runs: xr.Dataset) -> pd.DataFrame | None:
     if not rows:
         return None
     table = pd.DataFrame(rows).set_index(list(DIMENSIONS[:2]))
-    wanted = _pairs(runs)[played(runs).any(axis=2).ravel()]
+    wanted = pairing_index(runs)[played(runs).any(axis=2).ravel()]
     if not wanted.isin(table.index).all():
         return None
     return table.loc[wanted]
@@ -47,7 +43,7 @@ def of_pairings(runs: xr.Dataset, timing: pd.DataFrame | None) -> tuple[np.ndarr
         return runs.seconds.values / share_played, UNFAIR
     if not isinstance(timing, pd.DataFrame) or "microseconds" not in timing or timing.index.nlevels != 2:
         raise InputError("timing must be the table that gb.timing returns")
-    for pair, share in zip(_pairs(runs), share_played.ravel(), strict=True):
+    for pair, share in zip(pairing_index(runs), share_played.ravel(), strict=True):
         if share > 0 and pair not in timing.index:
             raise InputError(f"timing has no row for {pair[1]!r} on {pair[0]!r}; time it under the same labels")
-    return timing.microseconds.reindex(_pairs(runs)).to_numpy().reshape(share_played.shape), FAIR
+    return timing.microseconds.reindex(pairing_index(runs)).to_numpy().reshape(share_played.shape), FAIR

@@ -132,9 +132,13 @@ def _summary_row(pairing: PairingRuns, level: float, quantile: float) -> dict[st
     return row
 
 
+def pairing_index(runs: xr.Dataset) -> pd.MultiIndex:
+    """The labels of a table with a row for each environment and policy."""
+    return pd.MultiIndex.from_product([runs.environment.values, runs.policy.values], names=DIMENSIONS[:2])
+
+
 def _frame(runs: xr.Dataset, rows: list[dict[str, Any]]) -> pd.DataFrame:
-    index = pd.MultiIndex.from_product([runs.environment.values, runs.policy.values], names=DIMENSIONS[:2])
-    return pd.DataFrame(rows, index)
+    return pd.DataFrame(rows, pairing_index(runs))
 
 
 def summary(runs: xr.Dataset, *, level: float = 0.95, quantile: float = 0.95) -> pd.DataFrame:
