@@ -5,6 +5,7 @@ import functools
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import more_rivals
 import numpy as np
 import pytest
 import reference
@@ -32,6 +33,10 @@ class Watched(FiniteArms):
 
     def best(self, theta, key):
         return self.argmax(self.rows @ theta, key)
+
+    def random(self, key):
+        """Its scores are NaN."""
+        return eqx.tree_at(lambda arm: arm.valid, super().random(key), jnp.full(len(self.rows), jnp.nan))
 
 
 def problem_for(model, fixed, length=1.0, horizon=ROUNDS, bound=1.5):
@@ -93,10 +98,25 @@ CASES = [
     ("RSGLinCB", rivals.rs_glin_cb, "Bernoulli", 0.006, {"ridge": 0.1}),
     ("SupLinUCB", rivals.sup_lin_ucb, "Bernoulli", 0.25, {"S": 0.9}),
     ("AdaOFUECOLog", rivals.ada_ofu_ecolog, "Bernoulli", 0.2, {"S": 8.0}),
+    ("UCBGLM", more_rivals.ucb_glm, "Bernoulli", 0.1, {}),
+    ("UCBGLM", more_rivals.ucb_glm, "Gaussian", 0.5, {}),
+    ("SupCBGLM", more_rivals.sup_cb_glm, "Gaussian", 0.1, {}),
+    ("SupCBGLM", more_rivals.sup_cb_glm, "Bernoulli", 0.007, {}),
+    ("QGLOC", more_rivals.qgloc, "Bernoulli", 0.1, {}),
+    ("QGLOC", more_rivals.qgloc, "Poisson", 0.3, {"variant": "code"}),
+    ("LogUCB1", more_rivals.log_ucb1, "Bernoulli", 0.05, {"S": 0.15}),  # so small a bound makes it project
+    ("LogUCB1", more_rivals.log_ucb1, "Bernoulli", 0.1, {"variant": "code"}),
+    ("LogUCB2", more_rivals.log_ucb2, "Bernoulli", 0.05, {"S": 0.15}),
+    ("AMMUCB", functools.partial(more_rivals.mixture, powers=[0]), "Gaussian", 0.7, {}),
+    ("CMMUCB", functools.partial(more_rivals.mixture, powers=range(-16, 17)), "Gaussian", 0.7, {}),
+    ("OFUECOLog", more_rivals.ofu_ecolog, "Bernoulli", 0.1, {}),
+    ("OFULRS", more_rivals.rarely_switching, "Gaussian", 0.7, {}),
+    ("LinTSRS", functools.partial(more_rivals.rarely_switching, sampling=True), "Gaussian", 0.7, {}),
 ]
-LONG = ["OFULogR", "EMK", "RSGLinCB"]
+LONG = ["OFULogR", "EMK", "RSGLinCB", "UCBGLM", "SupCBGLM", "LogUCB1", "LogUCB2", "OFUECOLog"]
 
 
+@pytest.mark.unoptimised
 @pytest.mark.parametrize(
     ("kind", "literal", "name", "scale", "keywords"),
     [slow(*one) if one[0] in LONG else one for one in CASES],
@@ -119,7 +139,9 @@ def test_the_scores_follow_the_formulas(kind, literal, name, scale, keywords):
     next(rival)
     for t, choice in enumerate(choices):
         expected = rival.send(arms[t])
-        if isinstance(expected, rivals.Normal):
+        if expected is more_rivals.RANDOM:
+            assert np.isnan(scores[t]).all()
+        elif isinstance(expected, rivals.Normal):
             np.testing.assert_allclose(sets.center[t], expected.mean, atol=1e-5)
             np.testing.assert_allclose(sets.radius[t] ** 2 * np.linalg.inv(sets.matrix[t]), expected.covariance, 1e-4)
         elif kind in ("EMK", "OFULogR"):  # they solve only as far as it takes to know the best arm
@@ -133,7 +155,7 @@ def test_the_scores_follow_the_formulas(kind, literal, name, scale, keywords):
 
     expected, problem = rival.send(FIXED), problem_for(model, fixed)
     with jax.enable_x64(True):
-        if isinstance(expected, rivals.Normal):
+        if type(expected) is rivals.Normal:
             ours = jax.jit(lambda state: scores_of_many(policy, problem, state, FIXED).valid)(state)
             assert same_distribution(np.asarray(ours), rng.multivariate_normal(*expected, 20_000) @ FIXED.T)
         elif kind in ("EMK", "OFULogR"):

@@ -17,10 +17,11 @@ EXAMPLES = example_environments(40)
 
 
 NEEDS = {
-    "Bernoulli": "AdaOFUECOLog BetaTS LinPHE OFULog OFULogPlus OFULogR OL2M RSGLinCB TSECOLog",
-    "fixed": "BetaTS LinPHE UCB",
-    "finite": "AdaOFUECOLog Boltzmann EMK GLBOMD GLMUCB GLOC OFUGLB OFUGLBe OFUL OFULog OFULogPlus OFULogR OL2M "
-    "RSGLinCB SupLinUCB",
+    "Bernoulli": "AdaOFUECOLog BetaTS Giro LinPHE LogUCB1 LogUCB2 OFUECOLog OFULog OFULogPlus OFULogR OL2M PHE "
+    "PolyaGammaTS RSGLinCB TSECOLog",
+    "fixed": "BetaTS Giro LinPHE PHE UCB",
+    "finite": "AdaOFUECOLog AMMUCB Boltzmann CMMUCB EMK GLBOMD GLMUCB GLOC IDS LogUCB1 LogUCB2 OFUECOLog OFUGLB "
+    "OFUGLBe OFUL OFULog OFULogPlus OFULogR OFULRS OL2M QGLOC RSGLinCB SquareCB SupCBGLM SupLinUCB UCBGLM",
 }
 
 

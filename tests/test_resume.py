@@ -122,7 +122,7 @@ def test_three_shards(study, tmp_path, writes, capsys):
     for shard in ("2/3", "3/3", "1/3"):
         assert not (tmp_path / "runs.nc").exists() and run(study, tmp_path, "--shard", shard) == 0
     assert_unbroken(tmp_path, study)
-    assert len(writes) == 21 and (tmp_path / "regret.png").exists()
+    assert len(writes) == len(blocks(study.parent / "whole")) and (tmp_path / "regret.png").exists()
     assert run(study, tmp_path, "--shard", "4/3") == 2 and "--shard must be I/N" in capsys.readouterr().err
 
 

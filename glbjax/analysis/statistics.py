@@ -50,9 +50,9 @@ class PairingRuns(NamedTuple):
 
     @property
     def played(self) -> np.ndarray:
-        """Which seeds are there. A partial folder lacks some, and a skipped pairing all."""
+        """Which seeds are there. A partial folder or a focus leaves some out, and a skipped pairing all."""
         there = np.ones(self.runs.sizes["seed"], bool)
-        for name in ("missing", "skipped"):
+        for name in ("missing", "spared", "skipped"):
             if name in self.runs:
                 there &= ~self.runs.variables[name].values[self.place].astype(bool)
         return there
@@ -190,13 +190,14 @@ def shared_seeds(row: list[PairingRuns]) -> np.ndarray:
 def leader(row: list[PairingRuns], losses: np.ndarray) -> PairingRuns:
     """The policy of least mean loss, on the seeds that all share. `losses` has shape (policies, seeds).
 
-    Means over different seeds would compare different problems.
+    Means over a few different seeds would compare different problems. But a focus gives the best policies many more
+    seeds than all share, so there each is judged on its own.
     """
     shared = shared_seeds(row)
     means = []
     for pairing, own in zip(row, losses, strict=True):
         seeds = pairing.played
-        if shared.any():
+        if shared.any() and "spared" not in pairing.runs:
             seeds = seeds & shared
         means.append(own[seeds].mean() if seeds.any() else np.inf)
     return row[np.nan_to_num(means, nan=np.inf, posinf=np.inf).argmin()]

@@ -91,7 +91,7 @@ def compare(
         drift_rounds: The coefficients turn at random, and lose their direction in about this many rounds.
         jump_every: They take a new direction after every this many rounds.
         horizon: The impressions in a run; by default 10,000, fewer for a large table, and more for rare rewards.
-        seeds: The number of runs; by default 256, or fewer for a large table. Tuning uses half as many others.
+        seeds: The number of runs; by default 256, or fewer for a large table. Tuning uses up to half as many more.
         seed: The root of all randomness.
         decimal: "." or ",", where the table does not show which it uses.
         encoding: That of a text file, such as "cp1251"; by default UTF-8, UTF-16 or Windows-1252.

@@ -78,7 +78,9 @@ def _settings(items: Items, horizon: int | None, seeds: int | None, seed: int) -
     settings: dict[str, Any] = {
         "horizon": horizon or usual_horizon,
         "seeds": seeds,
-        "tune_seeds": max(seeds // 2, 8),
+        "tune_seeds": max(seeds // 8, 4),
+        "tune_keep_default": True,
+        "tune_widen": True,
         "seed": seed,
         "block_size": {machine.CPU: block_size},
     }
@@ -183,7 +185,7 @@ class Simulation:
             fixed = {key: value for key, value in table.items() if key not in ("kind", "scale")}
             if "scale" in table:
                 grid = points(label, {"scale": table["scale"]["tune"]})
-                found[label] = Candidates({name: kind(**fixed, **point) for name, point in grid.items()})
+                found[label] = Candidates({name: kind(**fixed, **point) for name, point in grid.items()}, kind(**fixed))
             else:
                 found[label] = kind(**fixed)
         return found

@@ -15,6 +15,7 @@ from glbjax.applied.models.intervals import Interval
 from glbjax.applied.simulation import CONTEXT_FEATURES, LEAST_EVENTS, n_features, wanted_horizon
 from glbjax.applied.tables.data import Items
 from glbjax.core.policy import Policy
+from glbjax.experiments.race import GROWTH
 from glbjax.report.tables import interval, number, tunings
 
 EVENTS_FOR_A_FEATURE = 5
@@ -83,7 +84,7 @@ def method(sizes: dict[str, Any], feedback: dict[str, Any]) -> str:
     conditions = "".join(f"; {_FEEDBACK[key].format(value)}" for key, value in feedback.items())
     return (
         f"Each policy plays {sizes['horizon']:,} impressions on {sizes['seeds']:,} seeds, after tuning on "
-        f"{sizes['tune_seeds']:,} others{conditions}."
+        f"up to {GROWTH * sizes['tune_seeds']:,} others{conditions}."
     )
 
 

@@ -92,8 +92,11 @@ def _shard(text: str) -> Shard:
 
 def table(runs: xr.Dataset) -> str:
     """The summary, for a terminal."""
+    seeds = counted(runs.sizes["seed"], "seed")
+    if "spared" in runs:
+        seeds = f"up to {seeds}"
     parts = [
-        f"Regret after {runs.t.values[-1]:,} rounds, over {counted(runs.sizes['seed'], 'seed')}",
+        f"Regret after {runs.t.values[-1]:,} rounds, over {seeds}",
         tables.rounded_summary(tables.unskipped(runs, summary(runs)), brief=True).to_string(index=False),
     ]
     if tables.tunings(runs):
@@ -111,6 +114,8 @@ def _describe(experiment: Experiment, shard: Shard) -> None:
     print(f"pairings  {len(experiment.pairings):,}, of {experiment.seeds:,} seeds and {horizon:,} rounds{trials}")
     rounds = horizon * sum(portion.wanted_seeds for portion in work.left)
     print(f"work      {len(work.left):,} of {work.portions:,} blocks, {rounds:,} seed-rounds", flush=True)
+    if work.left and (experiment.focus is not None or not all(map(experiment.is_settled, experiment.pairings))):
+        print("          and more as it goes, since the points and the policies that do well get more seeds")
     if work.left:
         found = forecast.forecast(experiment, work.left)
         print(f"memory    about {found.memory / 1e6:,.0f} MB of data, beside JAX and its compiled code")

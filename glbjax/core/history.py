@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
+from glbjax._backend import keys
 from glbjax._backend.batching import block_max
 from glbjax._backend.jaxprs import every_row
 from glbjax.core.arms import ArmSet
@@ -62,25 +63,32 @@ class History(eqx.Module):
         """The feedbacks that it has room for, if it keeps a row for each; None if its size does not depend on them."""
         return None
 
-    def sum(self, problem: AnyProblem, fn: Callable[[Array, Array, Array], T]) -> T:
-        """The sum over the rows of `fn(x, count, reward_sum)`, which may return any pytree of arrays."""
+    def sum(self, problem: AnyProblem, fn: Callable[..., T], key: PRNGKeyArray | None = None) -> T:
+        """The sum over the rows of `fn(x, count, reward_sum)`, which may return any pytree of arrays.
+
+        Given a `key`, `fn` gets a fourth argument: a key of the row's own, for draws that are independent.
+        """
         rows = self.rows(problem)
         # An empty row's term is dropped, but its gradient would still be NaN if it overflowed. So a pulled arm
         # takes its place.
         pulled = jnp.argmax(rows.count != 0) if rows.size is None else 0
         stand_in = (rows.x[:, pulled], rows.count[pulled], rows.total[pulled])
+        stream = None if key is None else keys.pair(key)[0]
 
-        def term(*row: Array) -> T:
+        def term(number: Array, *row: Array) -> T:
             empty = row[1] == 0
-            x, count, total = (jnp.where(empty, other, own) for other, own in zip(stand_in, row, strict=True))
-            return jax.tree.map(lambda value: jnp.where(empty, 0, value), fn(x, count, total))
+            arguments = [jnp.where(empty, other, own) for other, own in zip(stand_in, row, strict=True)]
+            if stream is not None:
+                arguments.append(keys.for_round(stream, number))
+            return jax.tree.map(lambda value: jnp.where(empty, 0, value), fn(*arguments))
 
-        def part(some: Rows) -> T:
-            terms = jax.vmap(term)(some.x.T, some.count, some.total)
+        def part(some: Rows, first: ArrayLike) -> T:
+            numbers = jnp.arange(len(some.count)) + first
+            terms = jax.vmap(term)(numbers, some.x.T, some.count, some.total)
             return jax.tree.map(lambda values: values.sum(axis=0), terms)
 
         if rows.size is None:
-            return part(rows)
+            return part(rows, 0)
         return sum_chunks(part, rows, block_max(every_row(rows.size)))
 
     def loss(self, problem: AnyProblem, theta: Float[Array, " dim"], *, ridge: ArrayLike = 0.0) -> Array:

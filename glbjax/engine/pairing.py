@@ -145,6 +145,11 @@ class Pairing:
         other.key = key
         return other
 
+    def filled(self, seeds: int, most: int) -> "Pairing":
+        """The pairing for that many seeds, and for as many more, up to `most`, as fill its last portion at no cost."""
+        whole = math.ceil(seeds / self.portion_size) * self.portion_size
+        return self.ordered(self.rounds, min(whole, most), self.key)
+
     def indices(self, portion: int) -> np.ndarray:
         """The seeds of a portion. The last one runs past the seeds that are wanted, so that all have one size."""
         first = self.settings.first_seed + portion * self.portion_size

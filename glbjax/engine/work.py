@@ -12,7 +12,7 @@ import numpy as np
 from glbjax._backend.digests import digest
 from glbjax.engine import collecting
 from glbjax.engine.pairing import Pairing
-from glbjax.results.store import Arrays
+from glbjax.results.store import Arrays, Store
 
 
 class Portion(NamedTuple):
@@ -35,6 +35,17 @@ class Portion(NamedTuple):
 
 def portions_of(pairing: Pairing) -> list[Portion]:
     return [Portion(pairing, number) for number in range(math.ceil(pairing.seeds / pairing.portion_size))]
+
+
+def stored(pairing: Pairing, store: Store, name: str, seeds: int) -> np.ndarray:
+    """A variable for the pairing's first seeds, which must have been played."""
+    parts = []
+    for number in range(math.ceil(seeds / pairing.portion_size)):
+        arrays = store.read(pairing.key, number)
+        if arrays is None:
+            raise OSError("a block was damaged as it was written; run the study again")
+        parts.append(arrays[name])
+    return np.concatenate(parts)[:seeds]
 
 
 class Block(NamedTuple):

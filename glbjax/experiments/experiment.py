@@ -20,12 +20,14 @@ from glbjax.engine.local import Local
 from glbjax.engine.pairing import Pairing
 from glbjax.engine.schedule import progress_bar
 from glbjax.engine.settings import Settings
-from glbjax.engine.work import Portion, pack, portions_of
+from glbjax.engine.work import Portion, pack, portions_of, stored
 from glbjax.errors import InputError, Refusal
 from glbjax.experiments import cautions, choosing, sweeps
 from glbjax.experiments.arguments import labelled, policy_table
 from glbjax.experiments.checking import Checker, with_alternatives
 from glbjax.experiments.choosing import Candidates, Tuning
+from glbjax.experiments.focus import Focus
+from glbjax.experiments.race import SEEDS, Rules
 from glbjax.experiments.variables import metric_layouts
 from glbjax.metrics.given import Metrics, checked_metrics
 from glbjax.results import assembly
@@ -47,6 +49,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
 
     Attributes:
         pairings: Those that are not skipped. Until one has been tuned, one of its trials stands in for it.
+        focus: If there is one, `seeds` is the most that a pairing gets.
         tunings: Those of the pairings that are tuned.
         played: How many portions the last `run` played.
     """
@@ -59,7 +62,10 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         seeds: int,
         record: Any = None,
         metrics: Metrics | None = None,
-        tune_seeds: int = choosing.SEEDS,
+        tune_seeds: int = SEEDS,
+        tune_keep_default: bool = False,
+        tune_widen: bool = False,
+        focus: Any = None,
         skip_refused: bool = False,
         out: Folder | None = None,
         supersede: bool = False,
@@ -72,7 +78,8 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         self.metrics = checked_metrics(metrics)
         self.settings = Settings.checked(**settings)
         self.seeds = validation.integer("seeds", seeds, minimum=1)
-        self.tune_seeds = validation.integer("tune_seeds", tune_seeds, minimum=1)
+        self.rules = Rules(tune_seeds, tune_keep_default, tune_widen).checked("tune_")
+        self.focus = None if focus is None else Focus.checked(focus)
         self.workers = None if workers is None else validation.integer("workers", workers, minimum=1, maximum=4096)
         if workers is not None and scheduler is not None:
             raise InputError("workers counts the threads on this machine, and a scheduler has workers of its own")
@@ -119,7 +126,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         if self.metrics:
             self._require_memory(self.layout()["metrics"])
 
-        trials = [(labels, trial) for labels, tuning in self.tunings.items() for trial in tuning.trials.values()]
+        trials = [(labels, trial) for labels, tuning in self.tunings.items() for trial in tuning.grid]
         (env, label), self.largest = max([*self.pairings.items(), *trials], key=lambda item: item[1].block_bytes)
         subject = f"a block of {self.largest.block_size:,} seeds of {label!r} on {env!r}"
         self.executor.require(self.largest.block_bytes, 0 if self.workspace else self.result_bytes, subject)
@@ -151,7 +158,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         """The pairing, and the digests of its inputs if it is stored in a folder."""
         settings = self.settings._replace(first_seed=choosing.FIRST_SEED) if trial else self.settings
         rounds = self.rounds[-1:] if trial else self.rounds
-        seeds = self.tune_seeds if trial else self.seeds
+        seeds = self.seeds if self.focus is None else min(self.seeds, self.focus.first)
         pairing = self.checker.pairing((env, self.envs[env]), (label, policy), settings)
         if self.workspace is None:
             return pairing.ordered(rounds, seeds, str(next(self._numbers))), {}
@@ -159,18 +166,21 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         return pairing.ordered(rounds, seeds, digest(inputs.items())), inputs
 
     def _add_tuning(self, env: str, label: str, candidates: Candidates) -> None:
-        trials = {}
         each_input = []
-        for point, policy in candidates.policies.items():
-            trials[point], own = self._pairing(env, point, policy, trial=True)
+
+        def trial_of(point: str, policy: Policy) -> Pairing:
+            trial, own = self._pairing(env, point, policy, trial=True)
             each_input.append(own)
+            return trial
+
+        tuning = Tuning(f"{label!r} on {env!r}", candidates, self.rules, trial_of)
         inputs = {name: digest(dict.fromkeys(own[name] for own in each_input)) for name in each_input[0]}
         if inputs:
             inputs["settings"] = digest([inputs["settings"], self.rounds])
-            inputs["policy"] = digest([inputs["policy"], self.tune_seeds, *trials])
+            inputs["policy"] = digest([inputs["policy"], *self.rules, *candidates.policies])
         self._inputs[env, label] = inputs
-        self.tunings[env, label] = Tuning(trials)
-        self.pairings[env, label] = list(trials.values())[len(trials) // 2]
+        self.tunings[env, label] = tuning
+        self.pairings[env, label] = tuning.grid[len(tuning.grid) // 2]
 
     def is_settled(self, labels: Labels) -> bool:
         """Whether a pairing has its final policy."""
@@ -201,6 +211,8 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         pairing = self.pairings[labels]
         key = pairing.key if self.is_settled(labels) else None
         layout = PairingLayout(inputs=self._inputs[labels], key=key, width=pairing.portion_size)
+        if self.focus is not None and key is not None:
+            layout["seeds"] = pairing.seeds
         if labels in self.tunings:
             layout["tuning"] = self.tunings[labels].described()
         return layout
@@ -222,6 +234,8 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         settings = self.settings._asdict()
         settings["platform"] = settings.pop("hardware").platform
         settings["seeds"] = self.seeds
+        if self.focus is not None:
+            settings["focus"] = self.focus._asdict()
         if settings.pop("chooses_precision") and self.checker.raised:
             every_one = all(one.precision == "float64" for one in self.pairings.values())
             settings["precision"] = "float64" if every_one else "mixed"
@@ -254,7 +268,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         }
 
     def trials(self) -> list[Pairing]:
-        return [trial for tuning in self.tunings.values() for trial in tuning.trials.values()]
+        return [trial for tuning in self.tunings.values() for trial in tuning.trials()]
 
     def missing(self, pairings: Iterable[Pairing], shard: Shard = WHOLE) -> list[Portion]:
         """The shard's portions that are absent, damaged or too short. They are dealt out whether stored or not."""
@@ -275,46 +289,86 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
             self.executor.run(pack(portions), self.store, bar)
         self.played += len(portions)
 
-    def settle(self) -> None:
-        """Gives each tuned pairing the best of its trials, which must all be stored."""
-        for (env, label), tuning in self.tunings.items():
-            if tuning.choice is not None:
-                continue
-            trials = list(tuning.trials.values())
-            regret = np.array([self._stored(trial, "regret") for trial in trials])
-            failed_fits = np.array([self._stored(trial, "failed_fits") for trial in trials])
-            best, tuning.choice = choosing.choose(f"{label!r} on {env!r}", list(tuning.trials), regret, failed_fits)
-            self.pairings[env, label], _ = self._pairing(env, label, trials[best].policy)
+    def _play_all(self, pairings: list[Pairing], shard: Shard, progress: bool | None) -> None:
+        """For results that every shard needs. It starts with its own, and then takes those that no other has stored."""
+        number, count = shard
+        for turn in range(count):
+            self._play(pairings, ((number + turn) % count, count), progress)
 
-    def _stored(self, trial: Pairing, name: str) -> np.ndarray:
-        parts = []
-        for portion in portions_of(trial):
-            arrays = self.store.read(trial.key, portion.number)
-            if arrays is None:
+    def settle(self) -> None:
+        """Takes each tuning as far as its stored trials allow, and gives each pairing that has a winner that policy."""
+        for (env, label), tuning in self.tunings.items():
+            while tuning.choice is None and not self.missing(tuning.trials()):
+                winner = tuning.advance(self.store)
+                if winner is not None:
+                    self.pairings[env, label], _ = self._pairing(env, label, winner)
+
+    def _tune(self, shard: Shard, progress: bool | None) -> None:
+        self.settle()
+        while racing := [tuning for tuning in self.tunings.values() if tuning.choice is None]:
+            trials = [trial for tuning in racing for trial in tuning.trials()]
+            self._play_all(trials, shard, progress)
+            if self.missing(trials):
                 raise OSError("a block of the tuning was damaged as it was written; run the study again")
-            parts.append(arrays[name].ravel())
-        return np.concatenate(parts)[: trial.seeds]
+            self.settle()
+
+    def refocus(self) -> bool:
+        """Gives more seeds to the pairings that the focus picks from those stored. Returns whether any got more."""
+        assert self.focus is not None
+        before = sum(pairing.seeds for pairing in self.pairings.values())
+        for env in self.envs:
+            own = {labels: pairing for labels, pairing in self.pairings.items() if labels[0] == env}
+            regrets = [stored(pairing, self.store, "regret", pairing.seeds)[:, -1] for pairing in own.values()]
+            for (labels, pairing), seeds in zip(own.items(), self.focus.next_seeds(regrets, self.seeds), strict=True):
+                self.pairings[labels] = pairing.ordered(pairing.rounds, seeds, pairing.key)
+        return sum(pairing.seeds for pairing in self.pairings.values()) > before
+
+    def _announce(self) -> None:
+        if self.workspace is not None:
+            self.workspace.announce(self.layout())
+
+    def _follow_focus(self, shard: Shard, progress: bool | None) -> None:
+        growing = True
+        while growing:
+            if self.missing(self.pairings.values()):
+                self._announce()
+                self._play_all(list(self.pairings.values()), shard, progress)
+            growing = self.refocus()
+
+    def _claimed(self, shard: Shard) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext() if self.workspace is None else self.workspace.claimed(self.layout(), shard)
 
     def run(self, progress: bool | None = None, shard: Shard = WHOLE) -> xr.Dataset | None:
         """The Dataset, or None if other shards still owe portions."""
         self.played = 0
-        workspace = self.workspace
-        with contextlib.nullcontext() if workspace is None else workspace.claimed(self.layout(), shard):
-            # A shard needs every trial. It starts with its own, and then takes those that no other has stored.
-            number, count = shard
-            for turn in range(count):
-                self._play(self.trials(), ((number + turn) % count, count), progress)
-            self.settle()
-            layout = self.layout()
-            if workspace is not None:
-                workspace.announce(layout)
+        with self._claimed(shard):
+            self._tune(shard, progress)
+            if self.focus is not None:
+                self._follow_focus(shard, progress)
+            self._announce()
             self._play(self.pairings.values(), shard, progress)
-            runs = assembly.assemble(layout, self.store) if workspace is None else workspace.finish(layout)
+            layout = self.layout()
+            runs = assembly.assemble(layout, self.store) if self.workspace is None else self.workspace.finish(layout)
         if runs is None and shard == WHOLE:
             raise OSError("some blocks were damaged or removed during the run; run it again")
         if runs is not None:
             cautions.warn_of_failures(runs, self.pairings)
         return runs
+
+    def race(self, env: str, rules: Rules, default: Policy | None, progress: bool | None) -> tuple[Policy, Any]:
+        """Races the policies of one environment, as the points of a grid. Returns the winner and the record."""
+
+        def trial_of(label: str, policy: Policy) -> Pairing:
+            return self.pairings.get((env, label)) or self._pairing(env, label, policy)[0]
+
+        points = {label: self.pairings[env, label].policy for label in self.policies}
+        tuning = Tuning(f"on {env!r}", Candidates(points, default), rules, trial_of)
+        winner = None
+        with self._claimed(WHOLE):
+            while winner is None:
+                self._play(tuning.trials(), WHOLE, progress)
+                winner = tuning.advance(self.store)
+        return winner, tuning.choice
 
 
 def check_pairings(count: int) -> None:

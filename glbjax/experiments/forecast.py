@@ -32,13 +32,16 @@ class Forecast(NamedTuple):
 
 
 def work(experiment: Experiment, shard: Shard) -> Work:
+    """What is known of the work. A race or a focus that has not ended may add to it."""
+    experiment.settle()
     trials = experiment.trials()
-    if not experiment.missing(trials):
-        experiment.settle()
+    growing = experiment.focus is not None and all(map(experiment.is_settled, experiment.pairings))
+    while growing and not experiment.missing(experiment.pairings.values()):
+        growing = experiment.refocus()
     final: list[Pairing] = []
     for labels, pairing in experiment.pairings.items():
         if not experiment.is_settled(labels):
-            pairing = pairing.ordered(experiment.rounds, experiment.seeds, f"untuned {len(final)}")
+            pairing = pairing.ordered(experiment.rounds, pairing.seeds, f"untuned {len(final)}")
         final.append(pairing)
     distinct = {pairing.key: pairing for pairing in trials + final}.values()
     count = sum(len(portions_of(pairing)) for pairing in distinct)

@@ -3,14 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
+import pandas as pd
 import xarray as xr
 
+from glbjax import validation
 from glbjax.core.environment import Environment
 from glbjax.core.policy import Policy
 from glbjax.engine.settings import BlockSize
 from glbjax.errors import InputError
 from glbjax.experiments import choosing
+from glbjax.experiments.arguments import policy_table
 from glbjax.experiments.experiment import Experiment
+from glbjax.experiments.race import SEEDS, Rules
 from glbjax.experiments.sweeps import PerEnvironment, name_of, sweep
 from glbjax.metrics.given import Metrics
 from glbjax.results.folder import Folder
@@ -110,49 +114,69 @@ def tune(
     policy: Policy | Mapping[str, Policy],
     *,
     horizon: int,
-    seeds: int = choosing.SEEDS,
+    seeds: int = SEEDS,
     seed: int = 0,
     progress: bool | None = None,
+    keep_default: bool = False,
+    widen: bool = False,
+    return_table: bool = False,
     **keywords: Any,
 ) -> Any:
     """The point of a grid with the least mean regret, on seeds that `gb.simulate` never uses.
 
-    It warns if a winning value is at the edge of its grid.
+    Every point plays the same `seeds` seeds. Those that are not clearly worse than the leader go on to twice as many,
+    and then to four times as many. It warns if a winning value is at the edge of its grid.
 
     Args:
         env: An environment, or a mapping from labels to them. Each is tuned for apart.
         policy: A policy, or the points to choose among, as `gb.sweep` gives them. With a grid, also a mapping from
             the environments' labels to the version that each meets.
         horizon: The number of rounds.
-        seeds: The number of runs of each point.
+        seeds: The number of runs that every point gets.
         seed: The root of all randomness.
         progress: Whether to show a bar.
+        keep_default: Whether to try `policy` as it is too, and return it unless a point is clearly better.
+        widen: Whether to add points past the grid's edge, up to six, while the leader lies at that edge.
+        return_table: Whether to return the points' results too.
         **keywords: The grid, as for `gb.sweep`; and `precision`, `block_size`, `jump`, `share_batch`, `out`,
             `supersede`, `scheduler` and `workers`, as for `gb.simulate`.
 
     Returns:
         The best policy. For a mapping of environments, a mapping from their labels to their best policies, which
-        `gb.simulate` takes as one policy.
+        `gb.simulate` takes as one policy. With `return_table`, a pair of that and a DataFrame. It has a row for each
+        environment and point, with the point's values, and its `seeds`, `mean` regret and `failed_fits`. The columns
+        `default` and `chosen` mark those points.
     """
+    rules = Rules(seeds, keep_default, widen).checked()
+    validation.flag("return_table", return_table)
     options = {name: keywords.pop(name) for name in _PASSED_ON if name in keywords}
     if keywords and _has_versions_for(env, policy):
         policy = PerEnvironment(policy)  # type: ignore[arg-type]
     candidates = sweep(policy, **keywords) if keywords else policy
     if not isinstance(candidates, Mapping):
         raise InputError("give the values to choose among as keywords, such as scale=[0.5, 1, 2]")
+    if keep_default and not (keywords and isinstance(policy, Policy | PerEnvironment)):
+        raise InputError("keep_default needs one policy, which is the default, and the grid as keywords")
+
     options |= {"horizon": horizon, "seed": seed, "first_seed": choosing.FIRST_SEED, "record": [horizon]}
-    with Experiment(env, candidates, seeds=seeds, **options) as experiment:
-        runs = experiment.run(progress)
-    assert runs is not None
-    labels = list(experiment.policies)
     winners = PerEnvironment()
-    for place, name in enumerate(experiment.envs):
-        regret = runs.regret.values[place, ..., -1]
-        best, _ = choosing.choose(f"on {name!r}", labels, regret, runs.failed_fits.values[place])
-        winners[name] = experiment.pairings[name, labels[best]].policy
-    if isinstance(env, Mapping):
-        return winners
-    return next(iter(winners.values()))
+    rows = []
+    with Experiment(env, candidates, seeds=seeds, **options) as experiment:
+        experiment.run(progress)
+        defaults: dict[str, Any] = {}
+        if keep_default:
+            (defaults,) = policy_table(policy, experiment.envs).values()
+        for name in experiment.envs:
+            winners[name], choice = experiment.race(name, rules, defaults.get(name), progress)
+            rows += [_row(name, point) for point in choice["points"]]
+    best = winners if isinstance(env, Mapping) else next(iter(winners.values()))
+    return (best, pd.DataFrame(rows)) if return_table else best
+
+
+def _row(env: str, point: dict[str, Any]) -> dict[str, Any]:
+    """A point's record, as a row of the table. A point that was given with no values is known by its label."""
+    results = {name: point[name] for name in ("seeds", "mean", "failed_fits", "default", "chosen")}
+    return {"environment": str(env), **(point["values"] or {"label": point["label"]}), **results}
 
 
 def _has_versions_for(env: Any, policy: Any) -> bool:

@@ -145,7 +145,7 @@ def sweep(base: Any, /, **grid: Any) -> dict[str, Any]:
     return {label: at(one, changes) for name, one in named.items() for label, changes in points(name, grid).items()}
 
 
-def _own_value(things: list[Any], keyword: str) -> Any:
+def own_value(things: list[Any], keyword: str) -> Any:
     """The value that objects which were not swept have for a keyword, if they agree on one."""
     values = [getattr(thing, keyword, getattr(getattr(thing, "family", None), keyword, None)) for thing in things]
     found = {value if value is None or is_number(value) else _text(value) for value in values}
@@ -163,6 +163,6 @@ def coordinates(role: str, things: Mapping[str, list[Any]]) -> dict[str, Any]:
     """The name and the swept values of each label, as coordinates along the dimension `role`."""
     found: dict[str, list[Any]] = {"name": [name_of(label) for label in things]}
     for keyword in dict.fromkeys(keyword for label in things for keyword in settings_of(label)):
-        values = [settings_of(label).get(keyword, _own_value(own, keyword)) for label, own in things.items()]
+        values = [settings_of(label).get(keyword, own_value(own, keyword)) for label, own in things.items()]
         found[keyword] = as_coordinate(values)
     return {f"{role}_{name}": [[role], values] for name, values in found.items()}

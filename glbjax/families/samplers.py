@@ -18,6 +18,7 @@ _LARGE_RATE = 1000.0
 _TINY_RATE = 1e-3
 # jax.random.binomial loses its variance from about 1e15 trials, even in float64.
 _MOST_TRIALS = 1e13
+_SMALL_MEAN = 10.0
 
 
 def uniform(key: PRNGKeyArray, shape: tuple[int, ...], mirrored: ArrayLike = False) -> Array:
@@ -102,6 +103,71 @@ def binomial(key: PRNGKeyArray, trials: ArrayLike, rarer: Array, mirrored: Array
     # JAX's sampler never returns for a chance of -0.0.
     rare = jax.random.binomial(key, trials, jnp.where(rarer > 0, rarer, 0.0), dtype=rarer.dtype)
     return jnp.where(jnp.isnan(rarer), jnp.nan, jnp.where(mirrored, trials - rare, rare))
+
+
+def binomials(key: PRNGKeyArray, trials: Array, chance: Array) -> Array:
+    """The successes in each entry's trials. Unlike `binomial`, it keeps its variance at any number of them."""
+    rarer = jnp.minimum(chance, 1 - chance)
+    is_small = trials * rarer < _SMALL_MEAN
+
+    # A small mean: one uniform draw is compared with the cumulative chances, which are past 1 - 1e-12 at 40.
+    small_chance = jnp.where(is_small, rarer, 0)
+
+    def count_one(number: Array, state: _Inversion) -> _Inversion:
+        left = state.left - state.mass
+        ratio = jnp.maximum(trials - number, 0) / (number + 1) * small_chance / (1 - small_chance)
+        mass = state.mass * ratio
+        return _Inversion(left, mass, state.successes + ((left > 0) & (mass > 1e-12)))
+
+    none = jnp.exp(trials * jnp.log1p(-small_chance))
+    first = _Inversion(uniform(key, trials.shape), none, jnp.zeros_like(none))
+    small = lax.fori_loop(0, 40, count_one, first, unroll=8).successes
+
+    large = _large_binomial(key, jnp.where(is_small, 4 * _SMALL_MEAN, trials), jnp.where(is_small, 0.5, rarer))
+    rare = jnp.where(is_small, small, large)
+    return jnp.where(chance > 0.5, trials - rare, rare)
+
+
+class _Inversion(NamedTuple):
+    """The state of sampling by inversion."""
+
+    left: Array
+    """What the smaller counts have left of the uniform draw."""
+    mass: Array
+    """The chance of the next count."""
+    successes: Array
+
+
+def _large_binomial(key: PRNGKeyArray, trials: Array, chance: Array) -> Array:
+    """Hörmann's exact transformed rejection (1993), for a chance of at most 1/2 and a mean of at least 10."""
+    valid = jnp.isfinite(trials * chance)
+    trials = jnp.where(valid, trials, 4 * _SMALL_MEAN)
+    chance = jnp.where(valid, chance, 0.5)
+    mean = trials * chance
+    whole = jnp.floor(mean)
+    spread = jnp.sqrt(mean * (1 - chance))
+    b = 1.15 + 2.53 * spread
+    a = -0.0873 + 0.0248 * b + 0.01 * chance
+    envelope = (2.83 + 5.1 / b) * spread
+
+    def log_mass(offset: Array) -> Array:
+        """That of whole + offset, up to a constant. Two Poisson counts, given their sum, are binomial."""
+        excess = offset - (mean - whole)
+        of_successes = jnp.where(whole + offset == 0, -mean, _log_mass(mean, excess))
+        of_failures = jnp.where(whole + offset == trials, mean - trials, _log_mass(trials - mean, -excess))
+        return of_successes + of_failures
+
+    at_mode = log_mass(jnp.floor(mean - whole + chance))
+
+    def propose(key: PRNGKeyArray) -> tuple[Array, Array]:
+        u, v = uniform(key, (2, *mean.shape))
+        edge = 0.5 - jnp.abs(u - 0.5)
+        offset = jnp.floor((2 * a / edge + b) * (u - 0.5) + (mean - whole) + 0.5)
+        height = jnp.log(v * envelope / (a / edge**2 + b))
+        possible = (whole + offset >= 0) & (whole + offset <= trials)
+        return whole + offset, possible & (height <= log_mass(offset) - at_mode)
+
+    return jnp.where(valid, _by_rejection(key, propose, mean), jnp.nan)
 
 
 class _PartialSum(NamedTuple):

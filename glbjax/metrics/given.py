@@ -17,7 +17,7 @@ RESERVED = {
     *standard.NAMES,
     # The Dataset's other variables, and its dimensions.
     *("failed_fits", "first_failure", "failure_cause", "best_arm_share", "refits_so_far"),
-    *("seconds", "compile_seconds", "missing", "skipped"),
+    *("seconds", "compile_seconds", "missing", "spared", "skipped"),
     *("environment", "policy", "seed", "t", "arm", "feature"),
     # A block's file uses these itself.
     *("label", "file", "allow_pickle"),

@@ -7,7 +7,7 @@ from jaxtyping import Array
 from glbjax.core.matrices import Gram
 from glbjax.core.metric import Metric, Step
 from glbjax.core.problem import Problem
-from glbjax.solvers.kernels.spectrum import smallest_eigenvalue
+from glbjax.solvers.kernels.spectrum import eigenvalues
 
 
 class SmallestEigenvalue(Metric):
@@ -26,4 +26,4 @@ class SmallestEigenvalue(Metric):
         return total.add(step.arm.features, step.count)
 
     def read(self, total: Gram) -> Array:
-        return smallest_eigenvalue(total.matrix())
+        return eigenvalues(total.matrix())[0]

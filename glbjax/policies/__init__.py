@@ -1,12 +1,16 @@
 """Bandit algorithms. `glbjax.protocol` has the parts for writing another."""
 
 from glbjax.policies.ada_ofu_ecolog import AdaOFUECOLog
+from glbjax.policies.amm_ucb import AMMUCB
 from glbjax.policies.beta_ts import BetaTS
 from glbjax.policies.boltzmann import Boltzmann
+from glbjax.policies.bootstrap_ts import BootstrapTS
+from glbjax.policies.cmm_ucb import CMMUCB
 from glbjax.policies.emk import EMK
 from glbjax.policies.ensemble import EnsembleSampling
 from glbjax.policies.epsilon_greedy import EpsilonGreedy
 from glbjax.policies.evill import EVILL
+from glbjax.policies.giro import Giro
 from glbjax.policies.glb_omd import GLBOMD
 from glbjax.policies.glm_fpl import GLMFPL
 from glbjax.policies.glm_tsl import GLMTSL
@@ -14,24 +18,39 @@ from glbjax.policies.glm_ucb import GLMUCB
 from glbjax.policies.gloc import GLOC
 from glbjax.policies.gloc_ts import GLOCTS
 from glbjax.policies.greedy import Greedy
+from glbjax.policies.ids import IDS
+from glbjax.policies.langevin_ts import LangevinTS
 from glbjax.policies.lin_phe import LinPHE
 from glbjax.policies.lin_ts import LinTS
+from glbjax.policies.lin_ts_rs import LinTSRS
+from glbjax.policies.log_ucb1 import LogUCB1
+from glbjax.policies.log_ucb2 import LogUCB2
+from glbjax.policies.ofu_ecolog import OFUECOLog
 from glbjax.policies.ofu_log import OFULog
 from glbjax.policies.ofu_log_plus import OFULogPlus
 from glbjax.policies.ofu_log_r import OFULogR
 from glbjax.policies.ofuglb import OFUGLB
 from glbjax.policies.ofuglb_e import OFUGLBe
 from glbjax.policies.oful import OFUL
+from glbjax.policies.oful_rs import OFULRS
 from glbjax.policies.ol2m import OL2M
+from glbjax.policies.phe import PHE
+from glbjax.policies.polya_gamma_ts import PolyaGammaTS
+from glbjax.policies.qgloc import QGLOC
 from glbjax.policies.rs_glin_cb import RSGLinCB
 from glbjax.policies.sglm_phe import SGLMPHE
 from glbjax.policies.sglm_phe_rs import SGLMPHERS
+from glbjax.policies.square_cb import SquareCB
+from glbjax.policies.sup_cb_glm import SupCBGLM
 from glbjax.policies.sup_lin_ucb import SupLinUCB
 from glbjax.policies.ts_ecolog import TSECOLog
 from glbjax.policies.ucb import UCB
+from glbjax.policies.ucb_glm import UCBGLM
 from glbjax.policies.uniform import Uniform
 
 __all__ = [
+    "AMMUCB",
+    "CMMUCB",
     "EMK",
     "EVILL",
     "GLBOMD",
@@ -40,25 +59,40 @@ __all__ = [
     "GLMUCB",
     "GLOC",
     "GLOCTS",
+    "IDS",
     "OFUGLB",
     "OFUL",
+    "OFULRS",
     "OL2M",
+    "PHE",
+    "QGLOC",
     "SGLMPHE",
     "SGLMPHERS",
     "UCB",
+    "UCBGLM",
     "AdaOFUECOLog",
     "BetaTS",
     "Boltzmann",
+    "BootstrapTS",
     "EnsembleSampling",
     "EpsilonGreedy",
+    "Giro",
     "Greedy",
+    "LangevinTS",
     "LinPHE",
     "LinTS",
+    "LinTSRS",
+    "LogUCB1",
+    "LogUCB2",
+    "OFUECOLog",
     "OFUGLBe",
     "OFULog",
     "OFULogPlus",
     "OFULogR",
+    "PolyaGammaTS",
     "RSGLinCB",
+    "SquareCB",
+    "SupCBGLM",
     "SupLinUCB",
     "TSECOLog",
     "Uniform",

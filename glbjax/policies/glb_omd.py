@@ -21,7 +21,8 @@ class GLBOMD(Policy):
 
     The step size is eta = 1 + M·S, and lambda = max(14d·eta·M², 6·eta·M·S·L/g, 1). `variant="code"` has lambda = d, as
     in the paper's synthetic figures. The squared radius is 4·lambda·S² + 2·eta·ln(1/delta) +
-    d·(6·eta² + eta)·ln(1 + L·t/(lambda·g)). It is unconfirmed: it was not checked against the paper.
+    d·(6·eta² + eta)·ln(1 + L·t/(lambda·g)). It agrees with another group's port, Gary-CF/minimal-bandit-platform
+    at commit 2c652ec, in its form with the factor t.
     """
 
     delta: float = fields.probability("delta", 0.05)

@@ -1,26 +1,18 @@
 """Filippi, Cappé, Garivier and Szepesvári (2010)."""
 
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from glbjax.core import scope
-from glbjax.core.history import History
-from glbjax.core.matrices import Gram
 from glbjax.core.policy import Policy
 from glbjax.core.problem import Problem
 from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.core.sets import Ellipsoid
 from glbjax.policies.parts import fields
 from glbjax.policies.parts.constants import Constants, check_bounds, noise_scale
-from glbjax.solvers.estimate import Estimate
-
-
-class State(NamedTuple):
-    fit: Estimate
-    history: History
-    gram: Gram
+from glbjax.policies.parts.widened import Widened
 
 
 class GLMUCB(Policy):
@@ -45,12 +37,12 @@ class GLMUCB(Policy):
     def check(self, problem: Problem) -> None:
         check_bounds(type(self).__name__, problem, uses_kappa=True)
 
-    def init(self, problem: Problem, key: PRNGKeyArray) -> State:
-        return State(Estimate.zeros(problem.dim), problem.history(), Gram.empty(problem.dim))
+    def init(self, problem: Problem, key: PRNGKeyArray) -> Widened:
+        return Widened.start(problem)
 
     def select(
-        self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray
-    ) -> tuple[State, Decision]:
+        self, problem: Problem, state: Widened, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[Widened, Decision]:
         constants = Constants.of(problem)
         # The paper's loss has g = 1.
         ridge = constants.paper_ridge(self.ridge, 1.0) * constants.unit / problem.family.dispersion
@@ -60,10 +52,10 @@ class GLMUCB(Policy):
         scores = problem.family.mean(rows @ state.fit.theta) + bonus
         return state, Decision(arm=observation.arms.argmax(scores, key))
 
-    def update(self, problem: Problem, state: State, feedback: Feedback, key: PRNGKeyArray) -> State:
-        return State(state.fit, state.history.add(feedback), state.gram.add(feedback.arm.features))
+    def update(self, problem: Problem, state: Widened, feedback: Feedback, key: PRNGKeyArray) -> Widened:
+        return state.add(feedback)
 
-    def confidence_set(self, problem: Problem, state: State) -> Ellipsoid:
+    def confidence_set(self, problem: Problem, state: Widened) -> Ellipsoid:
         constants = Constants.of(problem)
         kappa = constants.kappa
         ridge = constants.paper_ridge(self.ridge, 1.0)

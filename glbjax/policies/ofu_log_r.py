@@ -3,7 +3,6 @@
 from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
-from jax.scipy.special import gammainc
 from jaxtyping import Array, PRNGKeyArray
 
 from glbjax.core import scope
@@ -14,9 +13,8 @@ from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.core.sets import SublevelSet
 from glbjax.policies.parts import fields
 from glbjax.policies.parts.constants import Constants, check_bounds
-from glbjax.policies.parts.faury import ridge_and_radius
+from glbjax.policies.parts.faury import observed_volume, ridge_and_radius
 from glbjax.solvers.estimate import Estimate
-from glbjax.solvers.kernels.linalg import log_determinant, raised
 
 
 class State(NamedTuple):
@@ -83,8 +81,7 @@ class OFULogR(Policy):
         if self.variant == "paper":
             return (gamma + gamma**2 / root) ** 2
         hessian = state.history.hessian(problem, state.fit.theta, ridge=state.ridge)
-        truncation = gammainc(problem.dim / 2, ridge) / gammainc(problem.dim / 2, ridge / 2)
-        log = log_determinant(raised(hessian / state.ridge)) / 2 + jnp.log(truncation / self.delta)
+        log = observed_volume(problem, hessian, ridge, self.delta)
         bound = Constants.of(problem).bound
         gamma = jnp.minimum(root * (bound + 0.5) + 2 * log / root, root * bound + log)
         return (gamma + gamma**2 / ridge) ** 2

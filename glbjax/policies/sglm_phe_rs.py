@@ -1,7 +1,6 @@
 """Liu (2023), Algorithm 8."""
 
 import dataclasses
-import math
 import warnings
 from typing import ClassVar, NamedTuple
 
@@ -19,9 +18,10 @@ from glbjax.core.problem import Problem
 from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.policies.parts import fields
 from glbjax.policies.parts.fitted import Fits, check_first_fit, usual_warmup
+from glbjax.policies.parts.switching import has_grown, kept_arm, most_switches, pulls_until_grown
 from glbjax.policies.parts.warmup import DESIGNS, Warmup
 from glbjax.solvers.estimate import Estimate, Status
-from glbjax.solvers.kernels.linalg import log_determinant, whitened
+from glbjax.solvers.kernels.linalg import whitened
 from glbjax.validation import is_traced
 
 DEFAULT_SCALE = 5.0
@@ -47,15 +47,6 @@ class Epoch(NamedTuple):
         # After a singular Hessian, which counts as a failure, try again once the rounds have grown by the same share.
         blind = jnp.eye(problem.dim)[0] / jnp.sqrt(self.start)
         return jnp.where(jnp.isfinite(self.whitener).all(), jnp.sqrt(weight) * (x @ self.whitener), blind)
-
-    def has_grown(self, growth: float) -> Array:
-        """Whether det(I + gain) > 1 + growth. It lies between 1 + trace and exp(trace), which mostly decides."""
-        gain = self.gain.value
-        trace = jnp.trace(gain)
-        limit = jnp.log1p(growth)
-        surely = ~(trace <= growth)
-        unsure = ~surely & (trace > limit)
-        return when(unsure, lambda: log_determinant(jnp.eye(len(gain)) + gain) > limit, surely)
 
 
 class State(NamedTuple):
@@ -131,14 +122,10 @@ class SGLMPHERS(Policy):
             return Epoch(jnp.asarray(observation.t, float), fits, arm, whitener, RunningSum.zeros(whitener.shape))
 
         warming = observation.t <= state.warmup.rounds
-        due = (state.epoch.start == 0) | state.epoch.has_grown(self.growth)
+        due = (state.epoch.start == 0) | has_grown(state.epoch.gain.value, self.growth)
         epoch = when(due & ~warming, switch, state.epoch)
 
-        arm = epoch.arm
-        if problem.arms is None:
-            arm = arms.best(epoch.fits[1].theta, tie_key)
-        elif arms.restricted:
-            arm = when(~arms.offers(arm), lambda: arms.best(epoch.fits[1].theta, tie_key), arm)
+        arm = kept_arm(problem, arms, epoch.arm, lambda: arms.best(epoch.fits[1].theta, tie_key))
         warmup = state.warmup
         if warmup.rounds > 0:
             warmup, arm = when(warming, lambda: state.warmup.select(arms, key), (warmup, arm))
@@ -153,12 +140,8 @@ class SGLMPHERS(Policy):
         return State(state.history.add(feedback), state.epoch._replace(gain=gain), state.warmup)
 
     def repeats(self, problem: Problem, state: State, decision: Decision) -> Array:
-        # With one arm the gain has rank one, so the determinant is 1 + its trace. A NaN or an overflow gives 1.
         vector = state.epoch.information(problem, decision.arm.features)
-        room = self.growth - jnp.trace(state.epoch.gain.value)
-        pulls = jnp.floor(room / (vector @ vector)) + 1
-        return jnp.where((state.epoch.start > 0) & (pulls >= 1), pulls, 1)
+        return jnp.where(state.epoch.start > 0, pulls_until_grown(state.epoch.gain.value, vector, self.growth), 1)
 
     def expected_decisions(self, problem: Problem) -> float:
-        switches = problem.dim * (10 + math.log(problem.horizon)) / math.log1p(self.growth)
-        return usual_warmup(problem, self.warmup) + switches
+        return usual_warmup(problem, self.warmup) + most_switches(problem, self.growth)

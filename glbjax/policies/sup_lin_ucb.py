@@ -1,11 +1,10 @@
 """Chu, Li, Reyzin and Schapire (2011)."""
 
 import math
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
 from glbjax.core import scope
@@ -13,26 +12,13 @@ from glbjax.core.matrices import widths
 from glbjax.core.policy import Policy
 from glbjax.core.problem import Problem
 from glbjax.core.records import Decision, Feedback, Observation
-from glbjax.policies.parts import fields
+from glbjax.policies.parts import fields, levels
 from glbjax.policies.parts.constants import check_bounds, noise_scale
 from glbjax.policies.parts.regression import Regression
 
 
 def _levels(problem: Problem) -> Array:
-    """The numbers of the levels, from 1."""
-    count = max(1, math.ceil(math.log(problem.horizon)))
-    return jnp.arange(1, count + 1, dtype=jnp.int32)
-
-
-class _Descent(NamedTuple):
-    """How far the choice has got, on its way down the levels."""
-
-    active: Array
-    """The arms that are left."""
-    scores: Array
-    store: Array
-    """The level that will store the reward; 0 for none."""
-    decided: Array
+    return levels.numbered(math.ceil(math.log(problem.horizon)))
 
 
 class SupLinUCB(Policy):
@@ -73,29 +59,11 @@ class SupLinUCB(Policy):
         noise = noise_scale(problem) * jnp.sqrt(2 * jnp.log(2.0 * problem.horizon * len(rows) / self.delta))
         alpha = self.scale * (noise + jnp.where(as_printed, 0, bias))
 
-        def bounds(level: Regression) -> tuple[Array, Array]:
-            width = alpha * widths(level.gram.matrix(ridge), rows)
-            return width, rows @ level.theta(ridge) + width
+        def level(number: Array, own: Regression) -> levels.Level:
+            width = alpha * widths(own.gram.matrix(ridge), rows)
+            return levels.Level(number, width, rows @ own.theta(ridge) + width, jnp.asarray(problem.horizon**-0.5))
 
-        def descend(so_far: _Descent, level: tuple[Array, Array, Array]) -> tuple[_Descent, None]:
-            number, width, upper = level
-            width = jnp.where(so_far.active, width, -jnp.inf)
-            upper = jnp.where(so_far.active, upper, -jnp.inf)
-            exploit = width.max() <= problem.horizon**-0.5
-            explore = ~exploit & ~(width.max() <= 2.0**-number)
-            after = _Descent(
-                active=upper >= upper.max() - 2.0 ** (1 - number),
-                scores=jnp.where(so_far.decided, so_far.scores, jnp.where(exploit, upper, width)),
-                store=jnp.where(explore & ~so_far.decided, number, so_far.store),
-                decided=so_far.decided | exploit | explore,
-            )
-            return after, None
-
-        first = _Descent(
-            observation.arms.available, jnp.zeros(len(rows)), jnp.zeros((), jnp.int32), jnp.zeros((), bool)
-        )
-        last, _ = lax.scan(descend, first, (_levels(problem), *jax.vmap(bounds)(state)))
-        return state, Decision(arm=observation.arms.argmax(last.scores, key), memo=last.store)
+        return state, levels.decide(jax.vmap(level)(_levels(problem), state), observation.arms, key)
 
     def update(self, problem: Problem, state: Regression, feedback: Feedback, key: PRNGKeyArray) -> Regression:
         weights = _levels(problem) == feedback.memo

@@ -84,10 +84,12 @@ def _in_one(runs: xr.Dataset) -> list[str]:
     shared = shared_seeds(row)
     if not shared.any():
         return ["The policies have no seed in common yet, so they are not ranked."]
-    runs = runs.isel(seed=shared)
+    is_partial = not shared.all() and "spared" not in runs
+    if is_partial:
+        runs = runs.isel(seed=shared)
     rows = summary(runs).droplevel(0)
     found = ranking(rows, differences(runs).droplevel(0))
-    if not shared.all():
+    if is_partial:
         found.insert(0, f"This is on the {shared.sum():,} seeds that the policies share.")
     stuck = rows.stuck[rows.stuck >= 0.01].sort_values(ascending=False)
     if len(stuck):

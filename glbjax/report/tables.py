@@ -85,10 +85,10 @@ def exact(runs: xr.Dataset) -> dict[str, pd.DataFrame]:
             "environment": choice["environment"],
             "policy": choice["policy"],
             "values": settings_text(point["values"]),
-            "seeds": choice["seeds"],
+            "seeds": point.get("seeds", choice["seeds"]),
             "mean": point["mean"],
             "failed_fits": point["failed_fits"],
-            "chosen": point["values"] == choice["chosen"],
+            "chosen": point.get("chosen", point["values"] == choice["chosen"]),
         }
         for choice in tunings(runs)
         for point in choice["points"]
@@ -140,7 +140,7 @@ def rounded_tuning(runs: xr.Dataset) -> pd.DataFrame:
         {
             "environment": choice["environment"],
             "policy": choice["policy"],
-            "chosen": settings_text(choice["chosen"]),
+            "chosen": "the default" if choice.get("kept_default") else settings_text(choice["chosen"]),
             "points": len(choice["points"]),
             "seeds": choice["seeds"],
             "failed fits": sum(point["failed_fits"] for point in choice["points"]),

@@ -46,6 +46,8 @@ class PairingLayout(TypedDict):
     """Where its portions are stored; None until it has been tuned."""
     width: int
     """The seeds in each portion."""
+    seeds: NotRequired[int]
+    """How many it plays, where a study's focus decides that."""
     tuning: NotRequired[dict[str, Any]]
     """How it is tuned, so that a refused rerun can say what changed."""
 
@@ -84,7 +86,8 @@ def pairings_of(layout: Layout) -> dict[tuple[str, str], PairingLayout]:
 
 def dimensions_of(variable: str) -> tuple[str, ...]:
     """Those that a variable has before any selection. One that a user added is taken to be a curve."""
-    known = {"missing": _RUN, "skipped": _PAIR} | {name: dimensions for name, (dimensions, _) in _VARIABLES.items()}
+    known = {"missing": _RUN, "spared": _RUN, "skipped": _PAIR}
+    known |= {name: dimensions for name, (dimensions, _) in _VARIABLES.items()}
     return known.get(variable, known["regret"])
 
 
@@ -105,14 +108,19 @@ class Place(NamedTuple):
     number: int
 
 
+def _seeds_of(pairing: PairingLayout | None, layout: Layout) -> int:
+    return layout["seeds"] if pairing is None else pairing.get("seeds", layout["seeds"])
+
+
 def places(layout: Layout) -> Iterator[Place]:
     """Those of all the portions."""
     for i, row in enumerate(layout["pairings"]):
         for j, pairing in enumerate(row):
             if pairing is None:
                 continue
-            for number, first in enumerate(range(0, layout["seeds"], pairing["width"])):
-                seeds = slice(first, min(first + pairing["width"], layout["seeds"]))
+            count = _seeds_of(pairing, layout)
+            for number, first in enumerate(range(0, count, pairing["width"])):
+                seeds = slice(first, min(first + pairing["width"], count))
                 yield Place((i, j), seeds, pairing["key"], number)
 
 
@@ -152,11 +160,16 @@ def _blank(layout: Layout) -> xr.Dataset:
 
 
 def assemble(layout: Layout, store: Store) -> xr.Dataset:
-    """The Dataset. If portions are absent or damaged, the variable `missing` marks their seeds."""
+    """The Dataset. If portions are absent or damaged, the variable `missing` marks their seeds.
+
+    The variable `spared` marks the seeds that a study's focus did not ask for.
+    """
     runs = _blank(layout)
     whole = {name: variable.values for name, variable in runs.data_vars.items()}
     skipped = np.array([[pairing is None for pairing in row] for row in layout["pairings"]])
-    missing = np.ones(whole["refits"].shape, bool) & ~skipped[..., None]
+    counts = [[_seeds_of(pairing, layout) for pairing in row] for row in layout["pairings"]]
+    spared = np.arange(layout["seeds"]) >= np.array(counts)[..., None]
+    missing = ~spared & ~skipped[..., None]
     for pairing, seeds, key, number in places(layout):
         portion = None if key is None else store.read(key, number)
         if portion is None:
@@ -174,6 +187,8 @@ def assemble(layout: Layout, store: Store) -> xr.Dataset:
 
     if skipped.any():
         runs["skipped"] = (_PAIR, skipped)
+    if spared.any():
+        runs["spared"] = (_RUN, spared)
     if missing.any():
         runs["missing"] = (_RUN, missing)
     return runs

@@ -33,6 +33,9 @@ def lost(old: Layout, new: Layout) -> str | None:
             if kind in before["inputs"] and before["inputs"][kind] != pairings[env, policy]["inputs"][kind]:
                 change = _named_changes(old, new, (env, policy)) or f"{meaning} has changed"
                 return f"for {policy!r} on {env!r}, {change}"
+    before, after = (json.loads(layout["attributes"]["configuration"]).get("focus") for layout in (old, new))
+    if before != after:
+        return "; ".join(_differences("focus", before, after))
     if old["seeds"] > new["seeds"]:
         return f"they hold {old['seeds']:,} seeds, and this run has fewer"
     return None
@@ -69,7 +72,7 @@ def _settings(layout: Layout, labels: tuple[str, str]) -> dict[str, Any]:
     described = configuration["policies"][policy]
     if tuning := pairings_of(layout)[labels].get("tuning"):
         found["the tuning's"] = tuning["grid"]
-        found["tune_seeds"] = tuning["seeds"]
+        found |= {f"tune_{rule}": tuning.get(rule, False) for rule in ("seeds", "keep_default", "widen")}
         found["the policy's"] = tuning["fixed"]
     elif "kind" in described:
         found["the policy's"] = described

@@ -22,7 +22,7 @@ from glbjax.solvers.kernels.factors import Dense
 from glbjax.solvers.kernels.layout import norm
 from glbjax.solvers.kernels.linalg import add_diagonal, rounding
 from glbjax.solvers.kernels.rows import Rows
-from glbjax.solvers.kernels.spectrum import smallest_eigenvalue
+from glbjax.solvers.kernels.spectrum import eigenvalues
 from glbjax.solvers.likelihood import damped_length
 
 # The fourth derivative has about dim⁴/4 entries, and the third dim³/2.
@@ -140,7 +140,7 @@ def _next_anchor(summary: Summary) -> Array:
 def _floor(matrices: Array) -> Array:
     """A lower bound on the eigenvalues of each seed's matrix. More rows can only raise them."""
     blur = rounding(matrices.transpose(1, 2, 0)).max(axis=0)
-    return jnp.maximum(jax.vmap(smallest_eigenvalue)(matrices) - blur, 0)
+    return jnp.maximum(jax.vmap(eigenvalues)(matrices)[:, 0] - blur, 0)
 
 
 def _summed_again(summary: Summary, buffer: Buffer) -> Summary:

@@ -172,7 +172,11 @@ class Entry:
         if not self.grids["tune"]:
             return self.build(point)
         tried = points(str(label), self.grids["tune"])
-        return Candidates({name: self.build(point | own) for name, own in tried.items()})
+        policies = {name: self.build(point | own) for name, own in tried.items()}
+        try:
+            return Candidates(policies, self.build(point))
+        except InputError:  # a tuned keyword has no default
+            return Candidates(policies)
 
 
 def policy_entries(table: dict[str, Any], envs: Iterable[str], folder: Path) -> dict[str, Entry]:

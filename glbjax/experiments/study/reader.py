@@ -63,8 +63,9 @@ def read(path: Path, **overrides: Any) -> dict[str, Any]:
         study = parse(path)
         folder = path.parent
         arguments = study.settings()
-        # The table of a block size names platforms, and any other names a file.
-        arguments |= {key: values.plain(value, folder) for key, value in arguments.items() if key != "block_size"}
+        # Any table but these two names a file.
+        tables = ("block_size", "focus")
+        arguments |= {key: values.plain(value, folder) for key, value in arguments.items() if key not in tables}
         arguments |= {key: value for key, value in overrides.items() if value is not None}
         arguments["env"] = _environments(study.environments, folder)
         arguments["policy"] = _policies(study.policies, list(arguments["env"]), folder)

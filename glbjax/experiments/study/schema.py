@@ -32,6 +32,9 @@ class Settings(msgspec.Struct, kw_only=True):
     share_batch: Any = UNSET
     skip_refused: Any = UNSET
     tune_seeds: Any = UNSET
+    tune_keep_default: Any = UNSET
+    tune_widen: Any = UNSET
+    focus: Any = UNSET
 
 
 class Study(Settings, kw_only=True):

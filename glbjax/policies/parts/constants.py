@@ -37,10 +37,11 @@ class Constants(NamedTuple):
     """1 / the least psi'' within that bound."""
 
     @staticmethod
-    def of(problem: Problem) -> "Constants":
+    def of(problem: Problem, margin: float = 0.0) -> "Constants":
+        """With a `margin`, kappa is taken over a bound that is so much wider."""
         longest = jnp.asarray(problem.arm_bound, float)
         bound = longest * problem.norm_bound
-        least = problem.family.curvature(bound * np.linspace(-1, 1, 17, dtype=bound.dtype)).min()
+        least = problem.family.curvature((bound + margin) * np.linspace(-1, 1, 17, dtype=bound.dtype)).min()
         return Constants(bound, longest**2, problem.family.largest_curvature(bound), 1 / least)
 
     def paper_ridge(self, ridge: ArrayLike | None, default: ArrayLike) -> Array:

@@ -1,4 +1,4 @@
-"""What the two policies of Faury, Abeille, Jun and Calauzènes (2022) share, chiefly the method of their code."""
+"""What the policies of Faury, Abeille, Jun and Calauzènes (2022) share, chiefly the method of their code."""
 
 from typing import NamedTuple
 

@@ -6,7 +6,7 @@ With L Lᵀ = A for each seed, each kind has `pivots()`, the diagonal of L; `for
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,8 @@ from jaxtyping import Array, Float
 from glbjax._backend import machine
 from glbjax._backend.barriers import settled
 from glbjax.solvers.kernels.layout import Matrices, Scalars, Vectors, dot
+
+T = TypeVar("T")
 
 
 def _eliminated(matrices: Float[Array, "dim columns seeds"]) -> list[Array]:
@@ -135,7 +137,7 @@ class Looped(NamedTuple):
         return solved
 
 
-def for_each_seed(fn: Callable[..., Array], *arrays: Array) -> Array:
+def for_each_seed(fn: Callable[..., T], *arrays: Array) -> T:
     """`fn` of each seed's arrays, with the seeds on the first axis.
 
     On a CPU, a batched LAPACK call spreads over XLA's threads and waits for them, so a few such calls at once can

@@ -15,8 +15,8 @@ from glbjax.solvers.kernels.rows import Rows
 T = TypeVar("T")
 
 
-def sum_chunks(fn: Callable[[Rows], T], rows: Rows, size: Array) -> T:
-    """The sum of `fn(chunk)` over the first `size` rows of a buffer.
+def sum_chunks(fn: Callable[[Rows, Array], T], rows: Rows, size: Array) -> T:
+    """The sum of `fn(chunk, number of its first row)` over the first `size` rows of a buffer.
 
     `jax.grad` cannot reverse a loop of unknown length, so this one visits every chunk and skips the empty ones.
     """
@@ -27,7 +27,7 @@ def sum_chunks(fn: Callable[[Rows], T], rows: Rows, size: Array) -> T:
             return lax.dynamic_slice_in_dim(array, first, length, -1, allow_negative_indices=False)
 
         chunk = Rows(cut(rows.x), cut(rows.count), cut(rows.total))
-        return settled(fn(settled(chunk)))
+        return settled(fn(settled(chunk), first))
 
     firsts = jnp.arange(0, len(rows.count), length, dtype=jnp.int32)
     zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, firsts[0]))

@@ -1,0 +1,66 @@
+"""The rarely switching policy of Abbasi-Yadkori, Pál and Szepesvári (2011)."""
+
+from typing import ClassVar
+
+from jaxtyping import Array, PRNGKeyArray
+
+from glbjax.core import scope
+from glbjax.core.arms import Arm, ArmSet
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.core.records import Decision, Feedback, Observation
+from glbjax.core.sets import Ellipsoid
+from glbjax.policies.parts import fields
+from glbjax.policies.parts.constants import check_bounds
+from glbjax.policies.parts.regression import Regression
+from glbjax.policies.parts.switching import Frozen, Switching, most_switches
+
+
+class OFULRS(Policy):
+    """`OFUL` that solves again only when its information has grown (Abbasi-Yadkori, Pál and Szepesvári 2011).
+
+    It freezes `OFUL`'s ellipsoid in round 1, and again whenever det V has grown by more than a factor 1 + growth. In
+    between it keeps its arm, so a run on constant arms jumps. Where the arms change, it plays by the frozen ellipsoid.
+    The rule and the radius are unconfirmed: they were not checked against the paper.
+    """
+
+    delta: float = fields.probability("delta", 0.05)
+    scale: float = fields.nonnegative("scale", 1.0)
+    ridge: float | None = fields.positive("ridge", None)
+    growth: float = fields.positive("growth", 0.5)
+    proven_settings: ClassVar = {"scale": 1}
+    paper_scope: ClassVar = scope.Scope(
+        "Abbasi-Yadkori, Pál and Szepesvári (2011)",
+        "d²; rarely K·d² + d³",
+        arms=scope.FINITE,
+        proven_families=scope.LINEAR,
+    )
+
+    def check(self, problem: Problem) -> None:
+        check_bounds(type(self).__name__, problem)
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> Switching:
+        return Switching.start(problem.dim)
+
+    def select(
+        self, problem: Problem, state: Switching, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[Switching, Decision]:
+        def ellipsoid_of(regression: Regression) -> Ellipsoid:
+            return regression.ellipsoid(problem, self.ridge, self.delta, self.scale)
+
+        def choose(frozen: Frozen, arms: ArmSet, tie_key: PRNGKeyArray) -> Arm:
+            return frozen.ellipsoid.best(arms, tie_key)
+
+        return state.select(problem, observation.arms, self.growth, ellipsoid_of, choose, key)
+
+    def update(self, problem: Problem, state: Switching, feedback: Feedback, key: PRNGKeyArray) -> Switching:
+        return state.add(feedback)
+
+    def confidence_set(self, problem: Problem, state: Switching) -> Ellipsoid:
+        return state.frozen.ellipsoid
+
+    def repeats(self, problem: Problem, state: Switching, decision: Decision) -> Array:
+        return state.repeats(decision, self.growth)
+
+    def expected_decisions(self, problem: Problem) -> float:
+        return most_switches(problem, self.growth)
