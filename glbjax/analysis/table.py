@@ -107,7 +107,7 @@ def _entry(pairing: PairingRuns, values: np.ndarray, bold: bool) -> _Entry | Non
     marks = ""
     if pairing.values("failed_fits").any():
         marks += "†"
-    if not pairing.played.all():
+    if "missing" in pairing.runs and pairing.runs.variables["missing"].values[pairing.place].any():
         marks += "‡"
     with np.errstate(invalid="ignore"):
         error = values.std(ddof=1) / math.sqrt(len(values)) if len(values) > 1 else math.nan

@@ -18,6 +18,7 @@ from glbjax.engine import fingerprint
 from glbjax.engine.cluster import Cluster
 from glbjax.engine.local import Local
 from glbjax.engine.pairing import Pairing
+from glbjax.engine.programs import KEPT
 from glbjax.engine.schedule import progress_bar
 from glbjax.engine.settings import Settings
 from glbjax.engine.work import Portion, pack, portions_of, stored
@@ -294,46 +295,56 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         number, count = shard
         for turn in range(count):
             self._play(pairings, ((number + turn) % count, count), progress)
+        if self.missing(pairings):
+            raise OSError("a block was damaged as it was written; run the study again")
 
-    def settle(self) -> None:
-        """Takes each tuning as far as its stored trials allow, and gives each pairing that has a winner that policy."""
-        for (env, label), tuning in self.tunings.items():
+    def settle(self, tuned: Iterable[Labels]) -> None:
+        """Takes these tunings as far as the stored trials allow, and gives a pairing its winner if there is one."""
+        for labels in tuned:
+            tuning = self.tunings[labels]
             while tuning.choice is None and not self.missing(tuning.trials()):
                 winner = tuning.advance(self.store)
                 if winner is not None:
-                    self.pairings[env, label], _ = self._pairing(env, label, winner)
+                    self.pairings[labels], _ = self._pairing(*labels, winner)
 
     def _tune(self, shard: Shard, progress: bool | None) -> None:
-        self.settle()
-        while racing := [tuning for tuning in self.tunings.values() if tuning.choice is None]:
-            trials = [trial for tuning in racing for trial in tuning.trials()]
-            self._play_all(trials, shard, progress)
-            if self.missing(trials):
-                raise OSError("a block of the tuning was damaged as it was written; run the study again")
-            self.settle()
+        """Races a few programs' tunings at a time, so that their code stays compiled from one stage to the next."""
+        signatures = list(dict.fromkeys(self.pairings[labels].signature for labels in self.tunings))
+        for first in range(0, len(signatures), KEPT):
+            chosen = set(signatures[first : first + KEPT])
+            group = [labels for labels, pairing in self.pairings.items() if pairing.signature in chosen]
+            tuned = [labels for labels in group if labels in self.tunings]
+            self.settle(tuned)
+            while racing := [self.tunings[labels] for labels in tuned if not self.is_settled(labels)]:
+                self._play_all([trial for tuning in racing for trial in tuning.trials()], shard, progress)
+                self.settle(tuned)
+            if shard == WHOLE and len(signatures) > KEPT:
+                self._play([self.pairings[labels] for labels in group], shard, progress)
 
-    def refocus(self) -> bool:
-        """Gives more seeds to the pairings that the focus picks from those stored. Returns whether any got more."""
+    def _pairings_on(self, env: str) -> dict[Labels, Pairing]:
+        return {labels: pairing for labels, pairing in self.pairings.items() if labels[0] == env}
+
+    def refocus(self, env: str) -> bool:
+        """Gives an environment's pairings the seeds that their stored ones call for. Returns whether it has ended."""
         assert self.focus is not None
-        before = sum(pairing.seeds for pairing in self.pairings.values())
-        for env in self.envs:
-            own = {labels: pairing for labels, pairing in self.pairings.items() if labels[0] == env}
+        while not self.missing((own := self._pairings_on(env)).values()):
             regrets = [stored(pairing, self.store, "regret", pairing.seeds)[:, -1] for pairing in own.values()]
-            for (labels, pairing), seeds in zip(own.items(), self.focus.next_seeds(regrets, self.seeds), strict=True):
+            wanted = self.focus.next_seeds(regrets, self.seeds)
+            if wanted == [pairing.seeds for pairing in own.values()]:
+                return True
+            for (labels, pairing), seeds in zip(own.items(), wanted, strict=True):
                 self.pairings[labels] = pairing.ordered(pairing.rounds, seeds, pairing.key)
-        return sum(pairing.seeds for pairing in self.pairings.values()) > before
+        return False
 
     def _announce(self) -> None:
         if self.workspace is not None:
             self.workspace.announce(self.layout())
 
     def _follow_focus(self, shard: Shard, progress: bool | None) -> None:
-        growing = True
-        while growing:
-            if self.missing(self.pairings.values()):
+        for env in [env for env in self.envs if not self.refocus(env)]:
+            while not self.refocus(env):
                 self._announce()
-                self._play_all(list(self.pairings.values()), shard, progress)
-            growing = self.refocus()
+                self._play_all(list(self._pairings_on(env).values()), shard, progress)
 
     def _claimed(self, shard: Shard) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext() if self.workspace is None else self.workspace.claimed(self.layout(), shard)

@@ -33,11 +33,11 @@ class Forecast(NamedTuple):
 
 def work(experiment: Experiment, shard: Shard) -> Work:
     """What is known of the work. A race or a focus that has not ended may add to it."""
-    experiment.settle()
+    experiment.settle(experiment.tunings)
     trials = experiment.trials()
-    growing = experiment.focus is not None and all(map(experiment.is_settled, experiment.pairings))
-    while growing and not experiment.missing(experiment.pairings.values()):
-        growing = experiment.refocus()
+    if experiment.focus is not None and all(map(experiment.is_settled, experiment.pairings)):
+        for env in experiment.envs:
+            experiment.refocus(env)
     final: list[Pairing] = []
     for labels, pairing in experiment.pairings.items():
         if not experiment.is_settled(labels):

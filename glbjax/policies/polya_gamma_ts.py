@@ -37,7 +37,8 @@ def polya_gamma(key: PRNGKeyArray, trials: Array, z: Array) -> Array:
 
 
 class State(NamedTuple):
-    drawn: Estimate
+    fit: Estimate
+    drawn: Array
     """Where the chain stands."""
     history: History
 
@@ -50,40 +51,41 @@ class PolyaGammaTS(Policy):
     each weight's series is cut at 20 terms. The chain is slow to move where clicks are very rare.
 
     Args:
-        scale: The target is the posterior raised to the power 1/scale².
+        scale: Multiplies the draw's distance from the posterior's mode. The chain itself does not depend on it.
         ridge: The precision of the normal prior.
         sweeps: The sweeps in each round. Each reads the whole history. The paper has 100, or 1 in its streaming form;
             those values are unconfirmed, since they were not checked against it.
     """
 
-    scale: float = fields.positive("scale", 1.0)
+    scale: float = fields.nonnegative("scale", 1.0)
     ridge: float = fields.positive("ridge", 1.0)
     sweeps: int = fields.whole("sweeps", 10, minimum=1, maximum=100_000)
     paper_scope: ClassVar = scope.Scope(
-        "Dumitrascu, Feng and Engelhardt (2018)", "sweeps·(rows·d² + d³)", scope.BERNOULLI
+        "Dumitrascu, Feng and Engelhardt (2018)", "fit + sweeps·(rows·d² + d³)", scope.BERNOULLI
     )
     draws_much: ClassVar[bool] = True
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> State:
-        return State(Estimate.zeros(problem.dim), problem.history())
+        return State(Estimate.zeros(problem.dim), jnp.zeros(problem.dim), problem.history())
 
     def select(
         self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray
     ) -> tuple[State, Decision]:
         chain_key, tie_key = jax.random.split(key)
-        power = self.scale**-2
-        surplus = power * state.history.sum(problem, lambda x, count, total: (total - count / 2) * x)
+        surplus = state.history.sum(problem, lambda x, count, total: (total - count / 2) * x)
 
         def sweep(theta: Array, sweep_key: PRNGKeyArray) -> tuple[Array, None]:
             def term(x: Array, count: Array, total: Array, row_key: PRNGKeyArray) -> Array:
-                return polya_gamma(row_key, power * count, (x * theta).sum()) * jnp.outer(x, x)
+                return polya_gamma(row_key, count, (x * theta).sum()) * jnp.outer(x, x)
 
             weight_key, noise_key = keys.pair(sweep_key)
-            precision = state.history.sum(problem, term, weight_key) + power * self.ridge * jnp.eye(problem.dim)
+            precision = state.history.sum(problem, term, weight_key) + self.ridge * jnp.eye(problem.dim)
             return Ellipsoid(solve(precision, surplus), precision, 1.0).draw(noise_key), None
 
-        theta, _ = lax.scan(sweep, state.drawn.theta, jax.random.split(chain_key, self.sweeps))
-        return State(Estimate(theta=theta), state.history), Decision(arm=observation.arms.best(theta, tie_key))
+        drawn, _ = lax.scan(sweep, state.drawn, jax.random.split(chain_key, self.sweeps))
+        fit = state.history.fit(problem, state.fit, ridge=self.ridge)
+        arm = observation.arms.best(fit.theta + self.scale * (drawn - fit.theta), tie_key)
+        return State(fit, drawn, state.history), Decision(arm=arm)
 
     def update(self, problem: Problem, state: State, feedback: Feedback, key: PRNGKeyArray) -> State:
-        return State(state.drawn, state.history.add(feedback))
+        return state._replace(history=state.history.add(feedback))
