@@ -16,6 +16,7 @@ from .applied.compare import compare as compare
 from .applied.replay import replay as replay
 from .core.scope import GuaranteeWarning as GuaranteeWarning
 from .experiments.cautions import FailedFitWarning as FailedFitWarning
+from .experiments.identify import identify as identify
 from .experiments.simulate import simulate as simulate
 from .experiments.simulate import tune as tune
 from .experiments.sweeps import sweep as sweep

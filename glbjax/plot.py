@@ -4,6 +4,18 @@ from glbjax.analysis.curves import curve, radius, refits, regret
 from glbjax.analysis.heatmap import heatmap
 from glbjax.analysis.outcomes import cost, distribution
 from glbjax.analysis.sets import confidence_set
+from glbjax.analysis.stopping import stopping
 from glbjax.analysis.swept import sweep
 
-__all__ = ["confidence_set", "cost", "curve", "distribution", "heatmap", "radius", "refits", "regret", "sweep"]
+__all__ = [
+    "confidence_set",
+    "cost",
+    "curve",
+    "distribution",
+    "heatmap",
+    "radius",
+    "refits",
+    "regret",
+    "stopping",
+    "sweep",
+]

@@ -6,6 +6,7 @@ from glbjax.core.environment import Environment, Instance, Movable, Wrapper
 from glbjax.core.history import History
 from glbjax.core.matrices import Gram, solve, widths
 from glbjax.core.metric import Metric, Step
+from glbjax.core.pairs import Pairs
 from glbjax.core.policy import Policy
 from glbjax.core.problem import Problem
 from glbjax.core.records import Decision, Feedback, Observation
@@ -36,6 +37,7 @@ __all__ = [
     "Metric",
     "Movable",
     "Observation",
+    "Pairs",
     "Policy",
     "Problem",
     "Rows",

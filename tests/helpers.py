@@ -5,7 +5,11 @@ import pytest
 import xarray as xr
 from jax import lax
 
+import glbjax as gb
 from glbjax.protocol import Arm, Decision, Feedback, FiniteArms, Policy, Problem
+
+FOR_ARMS = [kind for kind in gb.policies.__all__ if "arms" in getattr(gb.policies, kind)().plays]
+"""The policies that choose single arms. Those for pairs are in test_duels."""
 
 
 def problem_of(family, arms, horizon, fixed, norm_bound=5.0, arm_bound=2.0):

@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
+from helpers import FOR_ARMS
 from pages import ROOT
 
 import glbjax as gb
@@ -14,7 +15,7 @@ CHANGING = gb.envs.ChangingArms(dim=2, n_arms=4, theta_norm=1.5, norm_bound=2.0,
 
 def cases():
     usual = [("SGLMPHE", FIXED, 0), ("SupLinUCB", CHANGING, 3)]
-    for kind, env, delay in usual + [(kind, FIXED, 2) for kind in gb.policies.__all__]:
+    for kind, env, delay in usual + [(kind, FIXED, 2) for kind in FOR_ARMS]:
         marks = [] if (kind, delay) in {one[::2] for one in usual} else pytest.mark.slow
         yield pytest.param(kind, env, delay, marks=marks, id=f"{kind}-{delay}")
 

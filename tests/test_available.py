@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import Leaning, many_keys, slow
+from helpers import FOR_ARMS, Leaning, many_keys, slow
 from scipy import integrate, stats
 from scipy.special import expit
 
@@ -66,7 +66,7 @@ QUICK = ("SGLMPHERS",)
 
 
 @pytest.mark.unoptimised
-@pytest.mark.parametrize("kind", [kind if kind in QUICK else slow(kind) for kind in gb.policies.__all__])
+@pytest.mark.parametrize("kind", [kind if kind in QUICK else slow(kind) for kind in FOR_ARMS])
 def test_every_policy_respects_the_mask(kind):
     rng = np.random.default_rng(0)
     agent = new(getattr(gb.policies, kind)())

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from helpers import FOR_ARMS
 
 import glbjax as gb
 from glbjax._backend.batching import block_max
@@ -18,10 +19,11 @@ EXAMPLES = example_environments(40)
 
 NEEDS = {
     "Bernoulli": "AdaOFUECOLog BetaTS Giro LinPHE LogUCB1 LogUCB2 OFUECOLog OFULog OFULogPlus OFULogR OL2M PHE "
-    "PolyaGammaTS RSGLinCB TSECOLog",
-    "fixed": "BetaTS Giro LinPHE PHE UCB",
+    "PolyaGammaTS RSGLinCB TSECOLog DOMDGLB RAGEGLM ReTSGLB SCBWeightUCB SCDGLUCB",
+    "fixed": "BetaTS Giro LinPHE PHE UCB GOptimal RAGEGLM ReTSGLB",
     "finite": "AdaOFUECOLog AMMUCB Boltzmann CMMUCB EMK GLBOMD GLMUCB GLOC IDS LogUCB1 LogUCB2 OFUECOLog OFUGLB "
-    "OFUGLBe OFUL OFULog OFULogPlus OFULogR OFULRS OL2M QGLOC RSGLinCB SquareCB SupCBGLM SupLinUCB UCBGLM",
+    "OFUGLBe OFUL OFULog OFULogPlus OFULogR OFULRS OL2M QGLOC RSGLinCB SquareCB SupCBGLM SupLinUCB UCBGLM "
+    "DOMDGLB GLBWeightUCB SCBWeightUCB SCDGLUCB",
 }
 
 
@@ -35,7 +37,7 @@ QUICK = {"SGLMPHE", "OFUGLB", "LinTS", "UCB", "Uniform"}
 
 def contract_cases():
     """A few policies on fixed arms and one other kind of environment; in the long run, all of them on all."""
-    for number, kind in enumerate(gb.policies.__all__):
+    for number, kind in enumerate(FOR_ARMS):
         labels = np.reshape(list(EXAMPLES), (3, 5))
         families = 0 if kind in NEEDS["Bernoulli"].split() else (number + np.arange(2)) % 3
         if kind in QUICK:
@@ -50,7 +52,7 @@ def test_every_policy_keeps_the_contract(kind, labels):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", gb.policies.__all__)
+@pytest.mark.parametrize("kind", FOR_ARMS)
 def test_every_policy_traces_in_float64(kind):
     labels = ("RandomArms/Poisson", "ChangingArms/Bernoulli", "UnitBall/Gaussian")
     for label in [label for label in labels if suits(kind, label)] or ["RandomArms/Bernoulli"]:
@@ -72,12 +74,12 @@ def learning_cases():
     Two kinds have fixed arms and two have changing ones, and the policy's code is the same on both. They take turns.
     """
     labels = np.reshape(list(EXAMPLES), (3, 5))
-    for number, kind in enumerate(gb.policies.__all__):
+    for number, kind in enumerate(FOR_ARMS):
         left_out = set()
         for family in (1, 2):
             twins = [("FixedArms", "ChangingArms"), ("RandomArms", "ArmSequence")][(number + family) % 2]
             left_out |= {label for label in labels[family] if label.startswith(twins)}
-        if kind != "Uniform":
+        if kind not in ("Uniform", "GOptimal", "RAGEGLM", "ReTSGLB"):  # the last three do not seek rewards
             yield from ((kind, label) for label in EXAMPLES if label not in left_out and suits(kind, label))
 
 

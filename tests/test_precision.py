@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 import pytest
-from helpers import final, slow
+from helpers import FOR_ARMS, final, slow
 
 import glbjax as gb
 from glbjax.cli import main
@@ -184,7 +184,7 @@ def hardest_in_float32(family_name, dim, changing):
 
 
 def cases():
-    for kind in gb.policies.__all__:
+    for kind in FOR_ARMS:
         families = ["Bernoulli", "Gaussian", "Poisson"]
         if kind == "EnsembleSampling":
             families.remove("Poisson")  # its noise grows as exp(S·X), and its fits fail and say so in both precisions

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import Leaning, slow
+from helpers import FOR_ARMS, Leaning, slow
 
 import glbjax as gb
 from glbjax.rounds import rollout
@@ -36,7 +36,7 @@ def test_it_is_a_seed_of_simulate(env, policy, horizon):
 
 
 def every_policy():
-    for kind in gb.policies.__all__:
+    for kind in FOR_ARMS:
         yield kind if kind in ("OFUL",) else slow(kind)
 
 

@@ -122,7 +122,7 @@ def test_polya_gamma_draws_match_quadrature(fixed, scale):
 
     grid = np.stack(np.meshgrid(*[np.linspace(-12, 12, 801)] * 2), axis=-1).reshape(-1, 2)
     z = grid @ FIXED[played].T
-    density = np.exp(((rewards * z - np.logaddexp(0, z)).sum(axis=1) - (grid**2).sum(axis=1) / 8))
+    density = np.exp((rewards * z - np.logaddexp(0, z)).sum(axis=1) - (grid**2).sum(axis=1) / 8)
     mode = grid[density.argmax()]
     grid = mode + scale * (grid - mode)
     for arm, own in zip(FIXED, scores.reshape(count, 5).T, strict=True):

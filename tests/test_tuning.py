@@ -123,3 +123,14 @@ def test_a_focus_spends_the_seeds_on_the_best_and_resumes(tmp_path, capsys):
     ]:
         study.write_text(STUDY.replace(old, new))
         assert main(command) == 2 and message in capsys.readouterr().err
+
+
+def test_whole_numbers_in_a_real_grid_are_widened_as_reals_and_late_failures_are_reported():
+    class Fragile(Leaning):
+        def select(self, problem, state, observation, key):
+            scores = jnp.where(self.scale < 1, jnp.nan, jnp.array([self.scale < 2, 0.5]))
+            return None, Decision(arm=observation.arms.argmax(scores, key))
+
+    with pytest.warns(gb.FailedFitWarning, match="later stages"):
+        _, table = gb.tune(ENV, Fragile(), scale=[1, 2], widen=True, **SIZE)
+    assert table.scale.tolist() == [1, 2, 0.5] and table.failed_fits.tolist() == [0, 0, 16 * 60]

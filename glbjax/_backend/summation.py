@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 
 class RunningSum(NamedTuple):
@@ -15,6 +15,9 @@ class RunningSum(NamedTuple):
     @staticmethod
     def zeros(shape: tuple[int, ...] = ()) -> "RunningSum":
         return RunningSum(jnp.zeros(shape), jnp.zeros(shape))
+
+    def scaled(self, factor: ArrayLike) -> "RunningSum":
+        return RunningSum(self.value * factor, self.excess * factor)
 
     def add(self, term: Array) -> "RunningSum":
         corrected = term - self.excess

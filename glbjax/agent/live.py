@@ -22,6 +22,7 @@ from glbjax._backend.precision import numerics
 from glbjax.agent import lessons, offers, steps
 from glbjax.core.arms import Arm, Ball, FiniteArms
 from glbjax.core.buffer import RowBuffer
+from glbjax.core.pairs import in_pairs
 from glbjax.core.policy import Policy, check_suited
 from glbjax.core.problem import Problem
 from glbjax.core.records import Feedback
@@ -42,11 +43,15 @@ from glbjax.rounds.steps import Learner
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Choice:
-    """The arm that was chosen in round `t`: its row `index` (-1 on the ball), and its `features`."""
+    """The arm that was chosen in round `t`: its row `index` (-1 on the ball), and its `features`.
+
+    In a duel, `pair` has the rows of the two items, and the features are the first's less the second's.
+    """
 
     t: int
     index: int
     features: np.ndarray
+    pair: tuple[int, int] | None = None
 
 
 _compiled = functools.cache(program)
@@ -67,6 +72,8 @@ class Agent:
         index: With `seed`, it picks the keys of that run of `gb.simulate`.
         capacity: Where the arms change, the observations that the history has room for, both those that `learn` takes
             in and the rounds; by default `horizon`.
+        dueling: Whether each round chooses a pair of the arms. The reward is then 1 if the first won, and else 0. A
+            duel keeps every observation, as changing arms do.
 
     Attributes:
         t: The choices so far.
@@ -86,6 +93,7 @@ class Agent:
         seed: int = 0,
         index: int = 0,
         capacity: int | None = None,
+        dueling: bool = False,
     ) -> None:
         labelled("policy", {"policy": policy}, Policy)
         if (arms is None) == (dim is None):
@@ -114,6 +122,8 @@ class Agent:
                 arms=arms if rows is None else FiniteArms(rows),
                 rank=dim if rows is None else validation.rank(rows),
             )
+            if validation.flag("dueling", dueling):
+                problem = in_pairs(problem)
             check_suited(policy, problem)
             self._learner = Learner(cast(policy, "float64"), problem, streams(np.uint32(seed), np.uint32(index)))
             shapes = jax.tree.leaves(jax.eval_shape(Learner.start, self._learner))
@@ -128,6 +138,8 @@ class Agent:
         }
         if capacity > horizon:
             self._settings["capacity"] = capacity
+        if dueling:
+            self._settings["dueling"] = True
         self.t = 0
         self.failed_fits = 0
         self._state = self._run(Learner.start)
@@ -157,12 +169,18 @@ class Agent:
                 f"{self.t:,}, so {more:,} more do not fit; make it with a larger capacity"
             )
 
+    def _members(self, index: Any, offer: steps.Offer) -> tuple[Any, Any] | None:
+        """The rows of a pair's two items; None if this is no duel."""
+        problem = self._learner.problem
+        return divmod(index, offer.n_items(problem)) if problem.dueling else None
+
     def _check_chosen(self, arm: Arm, offer: steps.Offer) -> None:
         """Refuses a policy that cannot choose here. `arm` may hold several choices."""
         name = type(self._learner.policy).__name__
         if not np.all(arm.valid) and math.isnan(self._learner.problem.norm_bound):  # type: ignore[arg-type]
             raise InputError(f"{name} has no finite scores; it may need a norm_bound")
-        if offer.available is not None and not np.asarray(offer.available)[np.asarray(arm.index)].all():
+        rows = self._members(arm.index, offer) or (arm.index,)
+        if offer.available is not None and not np.asarray(offer.available)[np.asarray(rows)].all():
             raise InputError(f"{name} chose an arm that is not available; it must choose by arms.best or arms.argmax")
 
     def choose(self, arms: Any = None, *, available: Any = None) -> Choice:
@@ -180,20 +198,24 @@ class Agent:
         self.t += 1
         self._owed[self.t] = owed
         self._accept(after.state, max(int(after.failed), 0 if owed.arm.valid else 1))
-        return Choice(t=self.t, index=int(owed.arm.index), features=owed.arm.features)
+        index = int(owed.arm.index)
+        return Choice(t=self.t, index=index, features=owed.arm.features, pair=self._members(index, offer))
 
     def chances(self, arms: Any = None, draws: int = 1000, *, available: Any = None) -> np.ndarray:
         """Each arm's chance of being chosen now, of shape (arms,). It changes nothing in the agent.
 
         It repeats the choice `draws` times. One of them is the choice that `choose` will make from the same arguments,
-        so that arm's chance is never 0, and can be logged as its propensity for `gb.replay`.
+        so that arm's chance is never 0, and can be logged as its propensity for `gb.replay`. In a duel the shape
+        is (items, items), with the first of the pair on the first axis.
         """
         draws = validation.integer("draws", draws, minimum=1, maximum=10**7)
         fixed = self._learner.problem.arms
         if isinstance(fixed, Ball):
             raise InputError("chances needs a finite set of arms, and the ball is not one")
         offer = offers.checked(self._learner.problem, self.t, arms, available)
-        counts = np.zeros(len(offer.rows if fixed is None else fixed.rows))
+        problem = self._learner.problem
+        shape = (offer.n_items(problem),) * (2 if problem.dueling else 1)
+        counts = np.zeros(math.prod(shape))
         any_failed = False
         for first in range(0, draws, steps.DRAWS_AT_ONCE):
             numbers = np.arange(first, first + steps.DRAWS_AT_ONCE, dtype=np.int32)
@@ -204,13 +226,14 @@ class Agent:
             any_failed |= failed.any() or not chosen.valid.all()
         if any_failed:
             warnings.warn("a fit failed in some of the draws; they count as they fell", FailedFitWarning, 2)
-        return counts / draws
+        return counts.reshape(shape) / draws
 
     def learn(self, arm: Any, reward: Any) -> None:
         """Takes in earlier observations that the agent did not choose. `t` and the warm-up do not advance.
 
         Args:
             arm: The index of a fixed arm, or an arm's features; or an array with one of those for each observation.
+                In a duel, it is the first item's features less the second's.
             reward: Its reward, or an array of them.
         """
         given = lessons.checked(self._learner.problem, arm, reward)

@@ -22,7 +22,8 @@ def checked_arm_bound(arm_bound: float | None, rows: np.ndarray | None) -> float
 def warn_of_length(problem: Problem, rows: np.ndarray, stacklevel: int = 3) -> None:
     bound = float(np.asarray(problem.arm_bound))
     if np.linalg.norm(rows, axis=1).max() > bound * (1 + 1e-5):
-        warnings.warn(f"an arm is longer than arm_bound={bound:g}, which some policies rely on", stacklevel=stacklevel)
+        given = bound / 2 if problem.dueling else bound
+        warnings.warn(f"an arm is longer than arm_bound={given:g}, which some policies rely on", stacklevel=stacklevel)
 
 
 def checked(problem: Problem, played: int, arms: Any, available: Any) -> Offer:
@@ -41,8 +42,8 @@ def checked(problem: Problem, played: int, arms: Any, available: Any) -> Offer:
         rows = validation.array("arms", arms, ("arm", "feature"))
         if rows.shape[1] != problem.dim:
             raise InputError(f"the arms have {rows.shape[1]} features, but dim is {problem.dim}")
-        warn_of_length(problem, rows, stacklevel=4)
-        n_arms = len(rows)
-    else:
-        n_arms = len(fixed.rows)
-    return Offer(rows, None if available is None else validation.mask("available", available, n_arms))
+        # Two items that are within half the bound have a difference that is within it.
+        warn_of_length(problem, 2 * rows if problem.dueling else rows, stacklevel=4)
+    if available is None:
+        return Offer(rows)
+    return Offer(rows, validation.mask("available", available, Offer(rows).n_items(problem)))

@@ -9,6 +9,8 @@ from jaxtyping import Array
 
 from glbjax._backend import keys
 from glbjax.core.arms import Arm, ArmSet, FiniteArms
+from glbjax.core.pairs import Pairs
+from glbjax.core.problem import Problem
 from glbjax.core.records import Feedback, Observation
 from glbjax.rounds.bandit import METRICS, SELECT
 from glbjax.rounds.states import firm
@@ -23,13 +25,19 @@ class Offer(NamedTuple):
     rows: Any = None
     available: Any = None
 
+    def _fixed_items(self, problem: Problem) -> ArmSet:
+        assert problem.arms is not None
+        return problem.arms.items or problem.arms
+
+    def n_items(self, problem: Problem) -> int:
+        return len(self.rows if problem.arms is None else self._fixed_items(problem).rows)
+
     def arms(self, learner: Learner) -> ArmSet:
-        fixed = learner.problem.arms
-        if fixed is None:
-            return FiniteArms(self.rows, self.available)
-        if self.available is None:
-            return fixed
-        return FiniteArms(fixed.rows, self.available)
+        problem = learner.problem
+        if problem.arms is not None and self.available is None:
+            return problem.arms
+        items = FiniteArms(self.rows if problem.arms is None else self._fixed_items(problem).rows, self.available)
+        return Pairs(items) if problem.dueling else items
 
 
 def select(learner: Learner, state: Any, offer: Offer, t: Array) -> tuple[Counted, Feedback]:

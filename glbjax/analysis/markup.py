@@ -40,6 +40,7 @@ _LATEX |= {
     "\N{EN DASH}": r"\textendash{}",
     "†": r"\dag{}",
     "‡": r"\ddag{}",
+    "§": r"\S{}",
 }
 _MARKDOWN = {character: f"\\{character}" for character in "\\`*_[]|$~#"}
 _MARKDOWN |= {"&": "&amp;", "<": "&lt;", ">": "&gt;"}

@@ -129,6 +129,10 @@ def _summary_row(pairing: PairingRuns, level: float, quantile: float) -> dict[st
     }
     if "escaped" in pairing.runs:
         row["escaped"] = values("escaped").mean()
+    if "stopped" in pairing.runs:
+        row["stopped"] = values("stopped").mean()
+        row["stopping_time"], row["stopping_low"], row["stopping_high"] = mean_interval(values("stopping_time"), level)
+        row["wrong"] = row["stopped"] - values("correct").mean()
     return row
 
 
@@ -156,6 +160,9 @@ def summary(runs: xr.Dataset, *, level: float = 0.95, quantile: float = 0.95) ->
         `quantile`), `tail_mean` (of the seeds past it), `stuck` (the share of seeds that end on a wrong arm), `slope`
         (of log mean regret against log rounds, over the last factor of ten) and `failed_fits` (summed over the seeds).
         Runs with `coverage` add `escaped`, the share of seeds in which theta* ever left the confidence set.
+
+        Runs of `gb.identify` add the shares of all seeds that `stopped`, and that named a `wrong` arm. Their mean
+        `stopping_time`, with `stopping_low` and `stopping_high`, counts a seed that did not stop as the horizon.
     """
     level = validation.probability("level", level)
     quantile = validation.probability("quantile", quantile)

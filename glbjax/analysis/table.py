@@ -16,9 +16,10 @@ from glbjax.analysis.variables import why_no_mean
 from glbjax.errors import InputError
 
 _FOOTNOTES = {"†": "† A fit failed in some seeds.", "‡": "‡ Some seeds are still missing."}
+_FOOTNOTES["§"] = "§ Some seeds did not stop. They count as the horizon, and as not correct."
 _NOT_PLAYED = Cell("\N{EN DASH}")
 _STANDARD_BEST = dict.fromkeys(["regret", "refits", "refits_so_far", "failed_fits", "radius", "escaped"], "least")
-_STANDARD_BEST["best_arm_share"] = "greatest"
+_STANDARD_BEST |= {"best_arm_share": "greatest", "stopping_time": "least", "stopped": "greatest", "correct": "greatest"}
 
 
 class _Entry(NamedTuple):
@@ -109,6 +110,8 @@ def _entry(pairing: PairingRuns, values: np.ndarray, bold: bool) -> _Entry | Non
         marks += "†"
     if "missing" in pairing.runs and pairing.runs.variables["missing"].values[pairing.place].any():
         marks += "‡"
+    if "stopped" in pairing.runs and not pairing.values("stopped").all():
+        marks += "§"
     with np.errstate(invalid="ignore"):
         error = values.std(ddof=1) / math.sqrt(len(values)) if len(values) > 1 else math.nan
         return _Entry(float(values.mean()), float(error), bold, marks)

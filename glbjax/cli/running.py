@@ -99,6 +99,9 @@ def table(runs: xr.Dataset) -> str:
         f"Regret after {runs.t.values[-1]:,} rounds, over {seeds}",
         tables.rounded_summary(tables.unskipped(runs, summary(runs)), brief=True).to_string(index=False),
     ]
+    if "stopped" in runs:
+        rows = tables.rounded_stopping(tables.unskipped(runs, summary(runs)))
+        parts = [f"Stopping within {runs.t.values[-1]:,} rounds, over {seeds}", rows.to_string(index=False)]
     if tables.tunings(runs):
         parts += ["Tuned on other seeds", tables.rounded_tuning(runs).to_string(index=False)]
     return "\n\n".join(parts)

@@ -42,6 +42,8 @@ class Standard(NamedTuple):
         check_whole_line(family, "the thesis's theory")
         if family.dominating_family is not family:
             raise InputError(f"the thesis's theory needs a natural exponential family, which {name} is not")
+        if math.isinf(family.self_concordance):
+            raise InputError(f"the thesis's theory needs one self-concordance constant for every z, which {name} lacks")
         if sigma is None:
             sigma = family.subgaussian_scale
         if sigma is None:

@@ -59,6 +59,11 @@ class ArmSet(eqx.Module):
         """The features of a finite set."""
 
     @property
+    def items(self) -> "ArmSet | None":
+        """The finite set that these arms are made from: itself if it is finite, and None if there is none."""
+        return self if self.finite else None
+
+    @property
     def restricted(self) -> bool:
         """Whether the set has a mask, so that some of its rows may not be on offer."""
         return False

@@ -7,9 +7,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
+from glbjax._backend.jaxprs import every_row
 from glbjax.core.history import AnyProblem, History, Variance
 from glbjax.core.records import Feedback
 from glbjax.core.sets import SublevelSet
+from glbjax.core.windows import RowWindow
 from glbjax.families.base import Family
 from glbjax.solvers.estimate import Estimate
 from glbjax.solvers.kernels.rows import CHUNK, Rows
@@ -93,6 +95,14 @@ class RowBuffer(History):
 
     def rows(self, problem: AnyProblem) -> Rows:
         return Rows(self._x, self._count, self._total, self.size)
+
+    def discounted(self, factor: ArrayLike) -> "RowBuffer":
+        summary = None if self.summary is None else self.summary.scaled(factor)
+        # Every row is touched, so such a run has the limit of one that reads them all.
+        return RowBuffer(self._x, self._count * factor, self._total * factor, every_row(self.size), summary)
+
+    def windowed(self, size: int) -> History:
+        return RowWindow.empty(len(self._x), size)
 
     # The rest are the methods of `History` that the summary can answer.
 

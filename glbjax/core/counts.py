@@ -6,6 +6,7 @@ from jaxtyping import Array, ArrayLike, Float
 from glbjax._backend.summation import RunningSum
 from glbjax.core.history import AnyProblem, History
 from glbjax.core.records import Feedback
+from glbjax.core.windows import CountWindow
 from glbjax.solvers.kernels.rows import Rows
 
 
@@ -29,3 +30,9 @@ class Counts(History):
     def rows(self, problem: AnyProblem) -> Rows:
         assert problem.arms is not None
         return Rows(problem.arms.rows.T, self.sums[:, 0], self.sums[:, 1])
+
+    def discounted(self, factor: ArrayLike) -> "Counts":
+        return Counts(self.sums * factor)
+
+    def windowed(self, size: int) -> History:
+        return CountWindow.empty(self, len(self.sums), size)

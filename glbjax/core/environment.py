@@ -56,6 +56,10 @@ class Instance(Environment):
     def arms(self, state: Any, t: Array, key: PRNGKeyArray) -> ArmSet:
         """The arms on offer in round t. Unless `problem.arms` is None, they must be those, with or without a mask."""
 
+    def for_horizon(self, horizon: int) -> "Instance":
+        """The instance for a run of this many rounds. The loop calls it first, for one that must know them."""
+        return self
+
     def init(self, key: PRNGKeyArray) -> Any:
         """The state before round 1: any pytree of arrays."""
         return None
@@ -89,6 +93,11 @@ class Instance(Environment):
     def follows_fixed_model(self) -> bool:
         """Whether the rewards follow the problem's family at a theta* that never changes, as the theorems assume."""
         return False
+
+    @property
+    def follows_model(self) -> bool:
+        """Whether the rewards follow the problem's family at `theta`, which may move. `Dueling` needs that."""
+        return self.follows_fixed_model or type(self).pull is Instance.pull
 
     def movable(self) -> "Movable | None":
         """The instance whose theta* `Drifting` turns; None, the default, if it cannot be turned."""
@@ -159,6 +168,10 @@ class Wrapper(Instance):
     def arms(self, state: Any, t: Array, key: PRNGKeyArray) -> ArmSet:
         return self.base.arms(state, t, key)
 
+    def for_horizon(self, horizon: int) -> "Instance":
+        base = self.base.for_horizon(horizon)
+        return self if base is self.base else eqx.tree_at(lambda wrapper: wrapper.base, self, base)
+
     def init(self, key: PRNGKeyArray) -> Any:
         return self.base.init(key)
 
@@ -174,3 +187,7 @@ class Wrapper(Instance):
     @property
     def has_true_theta(self) -> bool:
         return self.base.has_true_theta
+
+    @property
+    def follows_model(self) -> bool:
+        return super().follows_model if self._overrides("pull") else self.base.follows_model

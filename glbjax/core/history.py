@@ -15,6 +15,7 @@ from glbjax._backend.jaxprs import every_row
 from glbjax.core.arms import ArmSet
 from glbjax.core.records import Feedback
 from glbjax.core.sets import SublevelSet
+from glbjax.errors import Refusal
 from glbjax.families.base import Family
 from glbjax.solvers.estimate import Estimate
 from glbjax.solvers.kernels.chunks import fold_chunks
@@ -62,6 +63,14 @@ class History(eqx.Module):
     def capacity(self) -> int | None:
         """The feedbacks that it has room for, if it keeps a row for each; None if its size does not depend on them."""
         return None
+
+    def discounted(self, factor: ArrayLike) -> "History":
+        """The history with every row's count and reward sum multiplied by `factor`, for `Forgetting`."""
+        raise Refusal(f"its {type(self).__name__} does not define discounted")
+
+    def windowed(self, size: int) -> "History":
+        """In place of this empty history, one that holds only the last `size` feedbacks, for `Forgetting`."""
+        raise Refusal(f"its {type(self).__name__} does not define windowed")
 
     def sum(self, problem: AnyProblem, fn: Callable[..., T], key: PRNGKeyArray | None = None) -> T:
         """The sum over the rows of `fn(x, count, reward_sum)`, which may return any pytree of arrays.

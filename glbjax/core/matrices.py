@@ -27,6 +27,10 @@ class Gram(NamedTuple):
         """The sum with the term weight·x xᵀ added."""
         return Gram(self.total.add(jnp.outer(x, x) * weight), self.pulls + 1)
 
+    def scaled(self, factor: ArrayLike) -> "Gram":
+        """The sum with every term multiplied by `factor`."""
+        return Gram(self.total.scaled(factor), self.pulls)
+
     def matrix(self, ridge: ArrayLike = 0.0) -> Float[Array, "dim dim"]:
         """The sum plus ridge·I."""
         return self.total.value + ridge * jnp.eye(len(self.total.value))

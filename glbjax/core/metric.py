@@ -65,6 +65,11 @@ class Step:
         return self._policy.diagnostics(self.state)
 
     @property
+    def answer(self) -> ArrayLike | None:
+        """The arm that the policy's own stopping rule names, or -1 until it stops; None if it has no such rule."""
+        return self._policy.answer(self.state)
+
+    @property
     def confidence_set(self) -> Any:
         """The set that the choice was based on. A metric that reads it is NaN for a policy that keeps none."""
         found = self._policy.confidence_set(self.problem, self.state)
@@ -125,6 +130,24 @@ class Metric(eqx.Module):
     def measure(self, total: Any, step: Step) -> ArrayLike:
         """The value to record, given also the step that holds the recorded round; by default `read(total)`."""
         return self.read(total)
+
+    def ends_run(self, total: Any) -> ArrayLike:
+        """Whether the seed needs no more rounds. It is asked after each `update`.
+
+        Once it is true, that step and all later ones count in no other total, and a value that needs the step is NaN.
+        A block ends when all its seeds have.
+        """
+        return False
+
+    def obstacle_to_jumps(self, policy: Policy) -> str | None:
+        """Why a run of this policy must not jump; None if it may."""
+        if self.tests_sets and policy.keeps_set:
+            return "the confidence set is tested in every round"
+        return None
+
+
+def can_end_run(metric: Metric) -> bool:
+    return type(metric).ends_run is not Metric.ends_run
 
 
 def measures(metric: Metric) -> bool:

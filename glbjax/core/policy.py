@@ -43,6 +43,8 @@ class Policy(eqx.Module):
     such values exist. A report says which policies ran with them."""
     reads_features: ClassVar[bool] = True
     """Whether its choices depend on the arms' features. If not, a replay need not ask it again for each context."""
+    plays: ClassVar[tuple[str, ...]] = ("arms",)
+    """What it can choose: single "arms", the "pairs" of a duel, or both."""
     uneven_work: ClassVar[bool] = False
     """Whether the work of a round varies so much between seeds that smaller blocks pay."""
     draws_much: ClassVar[bool] = False
@@ -89,6 +91,25 @@ class Policy(eqx.Module):
         """A generous guess, from the problem's sizes, at the number of decisions in a run that jumps."""
         return USUAL_DECISIONS
 
+    def answer(self, state: Any) -> ArrayLike | None:
+        """The index of the arm that its own stopping rule names, or -1 until that stops; None if it has no such rule.
+
+        `gb.identify` reads it after each choice. The policy must go on choosing arms after it has an answer.
+        """
+        return None
+
+    @property
+    def has_answer(self) -> bool:
+        """Whether `answer` may give one; by default, whether the class overrides that method."""
+        return type(self).answer is not Policy.answer
+
+    def faded(self, state: Any, share: Array) -> Any:
+        """The state once `Forgetting` has left its histories this share of their pulls.
+
+        A policy needs it only if `update` changes something besides its histories, such as a count of the rewards.
+        """
+        return state
+
     def diagnostics(self, state: Any) -> dict[str, Array]:
         """Arrays for `gb.trace` and metrics to read after each choice; by default theta of the first Estimate."""
         found = estimates(state)
@@ -117,8 +138,16 @@ def _check_no_unused_hook(kind: type[Policy]) -> None:
 def check_suited(policy: Policy, problem: Problem) -> None:
     """Raises the reason why a policy cannot run on a problem, if there is one."""
     _check_no_unused_hook(type(policy))
+    name = type(policy).__name__
+    if problem.dueling and "pairs" not in policy.plays:
+        raise InputError(
+            f"{name} is not for duels: it looks for the greatest reward, which on pairs means the best item against "
+            'the worst. A policy for pairs declares plays = ("pairs",)'
+        )
+    if not problem.dueling and "arms" not in policy.plays:
+        raise InputError(f"{name} chooses pairs, so it needs a duel, such as gb.envs.Dueling gives")
     if policy.paper_scope is not None:
-        reason = policy.paper_scope.refusal(type(policy).__name__, problem)
+        reason = policy.paper_scope.refusal(name, problem)
         if reason is not None:
             raise InputError(reason)
     policy.check(problem)

@@ -30,6 +30,10 @@ class Problem(eqx.Module):
         rank: The dimension of the span of all the arms; by default `dim`.
         delay: The further choices that are made before a reward is known.
         batch: The known rewards are handed over only after every this many rounds.
+        dueling: Whether each arm is a pair of items, as `Pairs` has them, and the reward says whether the first won.
+        path_length: The distance that theta* travels in the run, or its mean if that is random; None if not told.
+        n_changes: How often theta* jumps, if it moves only by jumps; else None.
+        forgetting: Set by `Forgetting`: "discount" or "window", if the policy's histories fade in that way.
         jumps: Set by the loop: whether it plays a repeated decision as one step.
         sets_tested: Set by the loop: False if nothing will ask the policy's confidence set what it contains.
     """
@@ -46,6 +50,10 @@ class Problem(eqx.Module):
     rank: int = eqx.field(static=True, default=-1)
     delay: int = eqx.field(static=True, default=0)
     batch: int = eqx.field(static=True, default=1)
+    dueling: bool = eqx.field(static=True, default=False)
+    path_length: ArrayLike | None = None
+    n_changes: ArrayLike | None = None
+    forgetting: str | None = eqx.field(static=True, default=None)
     jumps: bool = eqx.field(static=True, default=False)
     sets_tested: bool = eqx.field(static=True, default=True)
 

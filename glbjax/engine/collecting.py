@@ -10,6 +10,7 @@ import numpy as np
 from glbjax.core.metric import jump_rule
 from glbjax.engine.pairing import Pairing
 from glbjax.engine.segments import Segment
+from glbjax.metrics import stopping
 from glbjax.metrics.standard import final_rounds
 from glbjax.results.store import Arrays
 from glbjax.rounds.jumps import at_rounds
@@ -75,13 +76,17 @@ def play(pairing: Pairing, indices: np.ndarray, device: Any, weight: int) -> Gen
 
 
 def _under_dataset_names(pairing: Pairing, results: Arrays) -> Arrays:
-    """Two of the standard metrics appear in the Dataset in another form."""
+    """Some of the standard metrics appear in the Dataset in another form."""
     results = dict(results)
     refits = results.pop("refits")
     results["refits"] = refits[:, -1].astype(np.int64)
     if pairing.settings.record_refits:
         results["refits_so_far"] = refits
     best_rounds = results.pop("best_rounds")
-    if pairing.survey.arms.finite:
+    if stopping.NAME in results:
+        # A run that stops has no last tenth of its horizon.
+        outcome = dict(zip(stopping.VARIABLES, results.pop(stopping.NAME).T, strict=True))
+        return results | outcome
+    if pairing.survey.arms.items is not None:
         results["best_arm_share"] = best_rounds / final_rounds(pairing.plan.horizon)
     return results

@@ -97,8 +97,9 @@ class Pairing:
 
     @property
     def n_arms(self) -> int:
-        """The number of arms, or 1 if they cannot be listed."""
-        return self.survey.arms.rows.shape[0] if self.survey.arms.finite else 1
+        """The number of arms, or of a duel's items; 1 if they cannot be listed."""
+        items = self.survey.arms.items
+        return 1 if items is None else items.rows.shape[0]
 
     @property
     def caveat(self) -> str | None:
@@ -126,6 +127,8 @@ class Pairing:
         # Beside two copies of what is carried, XLA holds a few of the solver's operands.
         copies = 16 if self.policy.uneven_work else 6
         operands = copies * self.n_arms * (dim + 2) + 8 * dim**2
+        if self.survey.problem.dueling:
+            operands += 4 * self.n_arms**2
         self.block_bytes = self.block_size * (carried_bytes + operands * np.dtype(self.precision).itemsize)
         if self.hardware.is_accelerator:
             self.block_bytes += 3 * self._largest_intermediate()

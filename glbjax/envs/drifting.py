@@ -1,32 +1,32 @@
 """A theta* that moves."""
 
-from typing import Any
+import dataclasses
+import math
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from glbjax import validation
 from glbjax._backend import keys
-from glbjax.core.arms import Arm, ArmSet
-from glbjax.core.environment import Environment, Instance, Movable, checked_environment
+from glbjax.core.environment import Environment, Instance, checked_environment
 from glbjax.core.problem import Problem
-from glbjax.core.records import Feedback, Observation
+from glbjax.core.records import Feedback
 from glbjax.envs.checks import check_natural
+from glbjax.envs.moving import Moving, movable
 from glbjax.errors import InputError
 
 _NEVER = 2**31 - 1
 
 
-class _Moving(Instance):
+class _Wandering(Moving):
     """Its state is a standard normal vector, whose direction the moving part of theta* takes."""
 
-    source: Instance
-    """The instance as it was drawn, which may wrap `base` and have a problem of its own."""
-    base: Movable
     key: PRNGKeyArray
     rate: ArrayLike
     jump_every: ArrayLike
+    wanders: bool = eqx.field(static=True)
 
     def _moving(self, vector: Array) -> Array:
         return jnp.where(self.base.constant, 0, vector)
@@ -35,7 +35,14 @@ class _Moving(Instance):
         return vector * length / jnp.maximum(jnp.linalg.norm(vector), jnp.finfo(vector.dtype).tiny ** 0.25)
 
     def problem(self, horizon: int) -> Problem:
-        return self.source.problem(horizon)
+        """The path length is near its mean: each step is taken at its root mean square."""
+        length = jnp.linalg.norm(self._moving(self.base.truth))
+        free = 1 - 1 / jnp.maximum(jnp.sum(~jnp.asarray(self.base.constant)), 1)
+        step = jnp.sqrt(-2 * jnp.expm1(-jnp.asarray(self.rate)) * free)
+        n_jumps = jnp.floor((horizon - 1.0) / self.jump_every)
+        path_length = length * ((horizon - 1.0 - n_jumps) * step + n_jumps * math.sqrt(2))
+        n_changes = None if self.wanders else n_jumps
+        return dataclasses.replace(self.source.problem(horizon), path_length=path_length, n_changes=n_changes)
 
     def init(self, key: PRNGKeyArray) -> Array:
         moving_features = jnp.sum(~jnp.asarray(self.base.constant))
@@ -50,15 +57,6 @@ class _Moving(Instance):
         white = self.base.whitened()
         turned = self._along(state, jnp.linalg.norm(self._moving(white)))
         return self.base.coloured(jnp.where(self.base.constant, white, turned))
-
-    def arms(self, state: Array, t: Array, key: PRNGKeyArray) -> ArmSet:
-        return self.base.arms(None, t, key)
-
-    def pull(self, problem: Problem, state: Any, observation: Observation, arm: Arm, key: PRNGKeyArray) -> Array:
-        return self.base.moved(self.theta(state, observation.t)).pull(problem, None, observation, arm, key)
-
-    def regret(self, problem: Problem, state: Any, observation: Observation, arm: Arm) -> Array:
-        return self.base.moved(self.theta(state, observation.t)).regret(problem, None, observation, arm)
 
 
 class Drifting(Environment):
@@ -86,25 +84,20 @@ class Drifting(Environment):
         self.drift_rounds = drift_rounds
         self.jump_every = None if jump_every is None else validation.integer("jump_every", jump_every, minimum=1)
 
-    def _movable(self, source: Instance) -> Movable:
-        base = source.movable()
-        if base is None:
-            raise InputError(f"Drifting cannot move the theta* of a {type(self.env).__name__}")
-        return base
-
     def check(self, horizon: int) -> None:
         self.env.check(horizon)
-        base = self._movable(self.env.instance(jax.random.key(0)))
+        base = movable(self, self.env, self.env.instance(jax.random.key(0)))
         family = base.problem(horizon).family
         if family.half_line or family.largest_natural < float("inf"):
             check_natural(family, base.highest(), "as theta* turns, an arm could have")
 
     def instance(self, key: PRNGKeyArray) -> Instance:
         source = self.env.instance(key)
-        return _Moving(
+        return _Wandering(
             source=source,
-            base=self._movable(source),
+            base=movable(self, self.env, source),
             key=jax.random.fold_in(key, 2),
             rate=0.0 if self.drift_rounds is None else 1 / self.drift_rounds,
             jump_every=_NEVER if self.jump_every is None else self.jump_every,
+            wanders=self.drift_rounds is not None,
         )

@@ -1,13 +1,18 @@
 """The forms that environments and policies may be given in."""
 
+import inspect
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
+from glbjax import validation
 from glbjax.core.environment import Environment
 from glbjax.core.policy import Policy
 from glbjax.errors import InputError
 from glbjax.experiments.choosing import Candidates
-from glbjax.experiments.sweeps import PerEnvironment, name_of
+from glbjax.experiments.sweeps import PerEnvironment, changed, keywords, name_of
+from glbjax.metrics.stopping import Stopping
+
+T = TypeVar("T")
 
 
 def _check_label(role: str, label: Any) -> None:
@@ -54,3 +59,21 @@ def policy_table(given: Any, envs: dict[str, Environment]) -> dict[str, dict[str
             if not isinstance(version, Candidates):
                 _check_kind("policy", version, Policy)
     return found
+
+
+def from_table(name: str, given: Any, kind: type[T]) -> T:
+    """An object from a study's table of its keywords."""
+    accepted = inspect.signature(kind).parameters
+    if not isinstance(given, dict):
+        raise InputError(f"{name} must be a table with some of the keys {', '.join(accepted)}; got {given!r}")
+    for key in given:
+        validation.choice(f"{name} key", key, accepted)
+    return kind(**given)
+
+
+def under_rule(policy: Policy, rule: Stopping) -> Policy:
+    """The policy, with the rule's `delta` and `epsilon` if it is to stop by a rule of its own."""
+    if not rule.defers_to(policy):
+        return policy
+    accepted = keywords(type(policy))
+    return changed(policy, {name: getattr(rule, name) for name in ("delta", "epsilon") if name in accepted})

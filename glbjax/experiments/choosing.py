@@ -13,7 +13,7 @@ from glbjax.engine.work import stored
 from glbjax.errors import InputError
 from glbjax.experiments import race
 from glbjax.experiments.race import Point, Rules
-from glbjax.experiments.sweeps import changed, own_value, settings_of
+from glbjax.experiments.sweeps import changed, keywords, own_value, owner_of, settings_of, takes_whole_numbers
 from glbjax.results.provenance import describe
 from glbjax.results.store import Store
 
@@ -44,13 +44,14 @@ class Tuning:
 
     Attributes:
         grid: The pairings of the points that were given.
-        choice: The record of the outcome, once there is one.
+        winner: The chosen policy, once there is one. `choice` is then the record of the race.
     """
 
     def __init__(
         self, subject: str, candidates: Candidates, rules: Rules, trial_of: Callable[[str, Policy], Pairing]
     ) -> None:
         self.choice: dict[str, Any] | None = None
+        self.winner: Policy | None = None
         self._subject = subject
         self._rules = rules
         self._trial_of = trial_of
@@ -93,8 +94,8 @@ class Tuning:
         """Each point's pairing, with the seeds that it needs so far."""
         return [trial.filled(point.seeds, race.GROWTH * self._rules.seeds) for point, trial in self._trials.items()]
 
-    def advance(self, store: Store) -> Policy | None:
-        """Reads the trials, which must be stored. Returns the winner, or None if the trials now need more seeds."""
+    def advance(self, store: Store) -> None:
+        """Reads the trials, which must be stored. Then there is a winner, or the trials need more seeds."""
         for point, trial in self._trials.items():
             if len(point.regret) < point.seeds:
                 point.regret = stored(trial, store, "regret", point.seeds)[:, -1]
@@ -105,13 +106,13 @@ class Tuning:
 
         if all(point.seeds == self._level for point in racing):
             if self._widened():
-                return None
+                return
             if self._level == race.GROWTH * self._rules.seeds:
-                return self._choose(leader, store)
+                self._choose(leader, store)
+                return
             self._level *= 2
         for point in racing:
             point.seeds = self._level
-        return None
 
     def _widened(self) -> bool:
         """On request, adds a point past each edge at which the grid's best lies. Returns whether it added any."""
@@ -123,7 +124,7 @@ class Tuning:
         for keyword in race.edges(leader, points)[: _MOST_ADDED - self._added]:
             value = race.beyond(leader, points, keyword)
             policy = self._trials[leader].policy
-            if isinstance(getattr(policy, keyword, None), int):
+            if takes_whole_numbers(keywords(type(owner_of(policy, keyword))).get(keyword)):
                 value = round(value)
             try:
                 policy = changed(policy, {keyword: value})
@@ -138,7 +139,7 @@ class Tuning:
                 known.in_grid = True
         return self._added > before
 
-    def _choose(self, leader: Point, store: Store) -> Policy:
+    def _choose(self, leader: Point, store: Store) -> None:
         winner = leader
         if self._default is not None and not race.is_clearly_worse(self._default, leader):
             winner = self._default
@@ -163,4 +164,4 @@ class Tuning:
         ]
         self.choice = {"chosen": winner.settings, "edges": edges, "seeds": winner.seeds, "points": table}
         self.choice["kept_default"] = winner is self._default
-        return self._trials[winner].policy
+        self.winner = self._trials[winner].policy

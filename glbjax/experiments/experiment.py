@@ -1,6 +1,7 @@
 """Every pairing of some environments and policies: checked, tuned, and played as far as it is not yet stored."""
 
 import contextlib
+import functools
 import itertools
 import json
 from collections.abc import Iterable
@@ -24,12 +25,13 @@ from glbjax.engine.settings import Settings
 from glbjax.engine.work import Portion, pack, portions_of, stored
 from glbjax.errors import InputError, Refusal
 from glbjax.experiments import cautions, choosing, sweeps
-from glbjax.experiments.arguments import labelled, policy_table
+from glbjax.experiments.arguments import from_table, labelled, policy_table, under_rule
 from glbjax.experiments.checking import Checker, with_alternatives
 from glbjax.experiments.choosing import Candidates, Tuning
 from glbjax.experiments.focus import Focus
 from glbjax.experiments.race import SEEDS, Rules
 from glbjax.experiments.variables import metric_layouts
+from glbjax.metrics import stopping
 from glbjax.metrics.given import Metrics, checked_metrics
 from glbjax.results import assembly
 from glbjax.results.assembly import Layout, MetricLayout, PairingLayout
@@ -67,6 +69,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         tune_keep_default: bool = False,
         tune_widen: bool = False,
         focus: Any = None,
+        identify: Any = None,
         skip_refused: bool = False,
         out: Folder | None = None,
         supersede: bool = False,
@@ -80,7 +83,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         self.settings = Settings.checked(**settings)
         self.seeds = validation.integer("seeds", seeds, minimum=1)
         self.rules = Rules(tune_seeds, tune_keep_default, tune_widen).checked("tune_")
-        self.focus = None if focus is None else Focus.checked(focus)
+        self.focus = None if focus is None else from_table("focus", focus, Focus).checked()
         self.workers = None if workers is None else validation.integer("workers", workers, minimum=1, maximum=4096)
         if workers is not None and scheduler is not None:
             raise InputError("workers counts the threads on this machine, and a scheduler has workers of its own")
@@ -93,6 +96,12 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
             self.variables += ["radius", "escaped"]
         if self.settings.record_refits:
             self.variables += ["refits_so_far"]
+        self._rule = None
+        every_metric = dict(self.metrics)
+        if identify is not None:
+            self._rule = every_metric[stopping.NAME] = from_table("identify", identify, stopping.Stopping)
+            self.variables += stopping.VARIABLES
+            self._obey_rule(self._rule)
         versions = [version for row in self.policies.values() for version in row.values()]
         check_pairings(sum(len(one.policies) if isinstance(one, Candidates) else 1 for one in versions))
         self._require_memory({})
@@ -102,7 +111,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         self.played = 0
         self._inputs: dict[Labels, dict[str, str]] = {}
         self._numbers = itertools.count()
-        self.checker = Checker(self.metrics)
+        self.checker = Checker(every_metric)
         self.executor = Local(self.workers) if scheduler is None else Cluster(scheduler)
         try:
             self._prepare()
@@ -112,6 +121,14 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
 
     def __exit__(self, *_: Any) -> None:
         self.executor.close()
+
+    def _obey_rule(self, rule: stopping.Stopping) -> None:
+        versions = [version for row in self.policies.values() for version in row.values()]
+        if self.focus is not None or any(isinstance(version, Candidates) for version in versions):
+            raise InputError("tuning and a focus go by regret, so a study with identify cannot have them; use sweep")
+        obeying = {id(version): under_rule(version, rule) for version in versions}  # type: ignore[arg-type]
+        for row in self.policies.values():
+            row.update({env: obeying[id(version)] for env, version in row.items()})
 
     def _require_memory(self, metrics: dict[str, MetricLayout]) -> None:
         runs = len(self.envs) * len(self.policies) * self.seeds
@@ -246,6 +263,8 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         settings["proven_widths"] = [
             [one is not None and has_proven_width(one.policy) for one in row] for row in pairings
         ]
+        if self._rule is not None:
+            settings["identify"] = describe(self._rule)
         if self.metrics:
             settings["metrics"] = describe(self.metrics)
         described = {label: self._described(label) for label in self.policies}
@@ -303,9 +322,9 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         for labels in tuned:
             tuning = self.tunings[labels]
             while tuning.choice is None and not self.missing(tuning.trials()):
-                winner = tuning.advance(self.store)
-                if winner is not None:
-                    self.pairings[labels], _ = self._pairing(*labels, winner)
+                tuning.advance(self.store)
+                if tuning.winner is not None:
+                    self.pairings[labels], _ = self._pairing(*labels, tuning.winner)
 
     def _tune(self, shard: Shard, progress: bool | None) -> None:
         """Races a few programs' tunings at a time, so that their code stays compiled from one stage to the next."""
@@ -319,7 +338,11 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
                 self._play_all([trial for tuning in racing for trial in tuning.trials()], shard, progress)
                 self.settle(tuned)
             if shard == WHOLE and len(signatures) > KEPT:
-                self._play([self.pairings[labels] for labels in group], shard, progress)
+                self._play(self._filled(self.pairings[labels] for labels in group), shard, progress)
+
+    def _filled(self, pairings: Iterable[Pairing]) -> list[Pairing]:
+        """A focus plays whole portions, so that none is played twice, or replaced by a slower shard's shorter one."""
+        return [pairing.filled(pairing.seeds, self.seeds) for pairing in pairings]
 
     def _pairings_on(self, env: str) -> dict[Labels, Pairing]:
         return {labels: pairing for labels, pairing in self.pairings.items() if labels[0] == env}
@@ -344,7 +367,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         for env in [env for env in self.envs if not self.refocus(env)]:
             while not self.refocus(env):
                 self._announce()
-                self._play_all(list(self._pairings_on(env).values()), shard, progress)
+                self._play_all(self._filled(self._pairings_on(env).values()), shard, progress)
 
     def _claimed(self, shard: Shard) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext() if self.workspace is None else self.workspace.claimed(self.layout(), shard)
@@ -366,20 +389,22 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
             cautions.warn_of_failures(runs, self.pairings)
         return runs
 
-    def race(self, env: str, rules: Rules, default: Policy | None, progress: bool | None) -> tuple[Policy, Any]:
-        """Races the policies of one environment, as the points of a grid. Returns the winner and the record."""
+    def race(self, rules: Rules, defaults: dict[str, Any], progress: bool | None) -> dict[str, Tuning]:
+        """Races the policies as the points of one grid, and gives each environment's finished tuning."""
 
-        def trial_of(label: str, policy: Policy) -> Pairing:
+        def trial_of(env: str, label: str, policy: Policy) -> Pairing:
             return self.pairings.get((env, label)) or self._pairing(env, label, policy)[0]
 
-        points = {label: self.pairings[env, label].policy for label in self.policies}
-        tuning = Tuning(f"on {env!r}", Candidates(points, default), rules, trial_of)
-        winner = None
+        tunings = {}
+        for env in self.envs:
+            points = Candidates({label: self.pairings[env, label].policy for label in self.policies}, defaults.get(env))
+            tunings[env] = Tuning(f"on {env!r}", points, rules, functools.partial(trial_of, env))
         with self._claimed(WHOLE):
-            while winner is None:
-                self._play(tuning.trials(), WHOLE, progress)
-                winner = tuning.advance(self.store)
-        return winner, tuning.choice
+            while racing := [tuning for tuning in tunings.values() if tuning.choice is None]:
+                self._play_all([trial for tuning in racing for trial in tuning.trials()], WHOLE, progress)
+                for tuning in racing:
+                    tuning.advance(self.store)
+        return tunings
 
 
 def check_pairings(count: int) -> None:

@@ -1,12 +1,11 @@
 """Spends a study's seeds on the policies that may be among the best."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from glbjax import validation
-from glbjax.errors import InputError
 from glbjax.experiments.race import GROWTH, half_width
 
 
@@ -23,17 +22,11 @@ class Focus(NamedTuple):
     best: int = 10
     within: float = 0.08
 
-    @staticmethod
-    def checked(given: Any) -> "Focus":
-        if not isinstance(given, dict):
-            raise InputError(f"focus must be a table such as {{ first = 64, best = 10, within = 0.08 }}, got {given!r}")
-        for key in given:
-            validation.choice("focus key", key, Focus._fields)
-        focus = Focus(**given)
+    def checked(self) -> "Focus":
         return Focus(
-            validation.integer("focus.first", focus.first, minimum=2),
-            validation.integer("focus.best", focus.best, minimum=1),
-            validation.probability("focus.within", focus.within),
+            validation.integer("focus.first", self.first, minimum=2),
+            validation.integer("focus.best", self.best, minimum=1),
+            validation.probability("focus.within", self.within),
         )
 
     def next_seeds(self, regrets: list[np.ndarray], most: int) -> list[int]:

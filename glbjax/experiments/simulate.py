@@ -1,5 +1,6 @@
 """`gb.simulate` and `gb.tune`."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from glbjax.engine.settings import BlockSize
 from glbjax.errors import InputError
 from glbjax.experiments import choosing
 from glbjax.experiments.arguments import policy_table
+from glbjax.experiments.cautions import FailedFitWarning
 from glbjax.experiments.experiment import Experiment
 from glbjax.experiments.race import SEEDS, Rules
 from glbjax.experiments.sweeps import PerEnvironment, name_of, sweep
@@ -144,8 +146,8 @@ def tune(
     Returns:
         The best policy. For a mapping of environments, a mapping from their labels to their best policies, which
         `gb.simulate` takes as one policy. With `return_table`, a pair of that and a DataFrame. It has a row for each
-        environment and point, with the point's values, and its `seeds`, `mean` regret and `failed_fits`. The columns
-        `default` and `chosen` mark those points.
+        environment and point, with the point's `label` and values, and its `seeds`, `mean` regret and `failed_fits`.
+        The columns `default` and `chosen` mark those points.
     """
     rules = Rules(seeds, keep_default, widen).checked()
     validation.flag("return_table", return_table)
@@ -159,24 +161,31 @@ def tune(
         raise InputError("keep_default needs one policy, which is the default, and the grid as keywords")
 
     options |= {"horizon": horizon, "seed": seed, "first_seed": choosing.FIRST_SEED, "record": [horizon]}
-    winners = PerEnvironment()
-    rows = []
     with Experiment(env, candidates, seeds=seeds, **options) as experiment:
-        experiment.run(progress)
         defaults: dict[str, Any] = {}
         if keep_default:
             (defaults,) = policy_table(policy, experiment.envs).values()
-        for name in experiment.envs:
-            winners[name], choice = experiment.race(name, rules, defaults.get(name), progress)
-            rows += [_row(name, point) for point in choice["points"]]
+        tunings = experiment.race(rules, defaults, progress)
+        # This plays nothing. It warns of the failures in the seeds that all points share, and saves those seeds.
+        runs = experiment.run(progress)
+    assert runs is not None
+    winners = PerEnvironment()
+    rows = []
+    for name, tuning in tunings.items():
+        assert tuning.winner is not None and tuning.choice is not None
+        winners[name] = tuning.winner
+        rows += [_row(name, point) for point in tuning.choice["points"]]
+    if later := sum(row["failed_fits"] for row in rows) - int(runs.failed_fits.sum()):
+        message = f"{later:,} rounds failed in the later stages of the tuning; return_table=True shows for which points"
+        warnings.warn(message, FailedFitWarning, stacklevel=2)
     best = winners if isinstance(env, Mapping) else next(iter(winners.values()))
     return (best, pd.DataFrame(rows)) if return_table else best
 
 
 def _row(env: str, point: dict[str, Any]) -> dict[str, Any]:
-    """A point's record, as a row of the table. A point that was given with no values is known by its label."""
+    """A point's record, as a row of the table."""
     results = {name: point[name] for name in ("seeds", "mean", "failed_fits", "default", "chosen")}
-    return {"environment": str(env), **(point["values"] or {"label": point["label"]}), **results}
+    return {"environment": str(env), "label": point["label"], **point["values"], **results}
 
 
 def _has_versions_for(env: Any, policy: Any) -> bool:

@@ -52,15 +52,23 @@ def keywords(kind: type) -> dict[str, inspect.Parameter]:
     return {slot.name: slot for slot in slots if slot.kind not in (slot.VAR_POSITIONAL, slot.VAR_KEYWORD)}
 
 
+def takes_whole_numbers(parameter: inspect.Parameter | None) -> bool:
+    if parameter is None:
+        return False
+    declared = str(parameter.annotation)
+    return "int" in declared and "float" not in declared
+
+
 def changed(thing: Any, changes: Mapping[str, Any]) -> Any:
-    """The object as its constructor makes it with some other keywords. An environment's include those of its parts."""
+    """The object as its constructor makes it with some other keywords. They include those of what it wraps."""
     kind = type(thing)
     own = keywords(kind)
     own_changes = {keyword: value for keyword, value in changes.items() if keyword in own}
     inner_changes = {keyword: value for keyword, value in changes.items() if keyword not in own}
-    if "env" in own and inner_changes:
-        wrapped = changed(own_changes.get("env", thing.env), inner_changes)
-        return changed(thing, own_changes | {"env": wrapped})
+    for part in ("env", "policy"):
+        if part in own and inner_changes:
+            wrapped = changed(own_changes.get(part, getattr(thing, part)), inner_changes)
+            return changed(thing, own_changes | {part: wrapped})
 
     of_family = keywords(type(changes.get("family", thing.family))) if "family" in own else {}
     for keyword in changes:
@@ -145,9 +153,15 @@ def sweep(base: Any, /, **grid: Any) -> dict[str, Any]:
     return {label: at(one, changes) for name, one in named.items() for label, changes in points(name, grid).items()}
 
 
+def owner_of(thing: Any, keyword: str) -> Any:
+    """Whichever has the keyword: the object, its family or the policy that it wraps. It is None if none has."""
+    parts = (thing, getattr(thing, "family", None), getattr(thing, "policy", None))
+    return next((part for part in parts if hasattr(part, keyword)), None)
+
+
 def own_value(things: list[Any], keyword: str) -> Any:
     """The value that objects which were not swept have for a keyword, if they agree on one."""
-    values = [getattr(thing, keyword, getattr(getattr(thing, "family", None), keyword, None)) for thing in things]
+    values = [getattr(owner_of(thing, keyword), keyword, None) for thing in things]
     found = {value if value is None or is_number(value) else _text(value) for value in values}
     return found.pop() if len(found) == 1 else None
 

@@ -178,7 +178,7 @@ def _rebuild(
     arms = bandit.problem.arms
     if arms is None:
         arms = jax.vmap(bandit.arms)(states, rounds)
-    return theta, arms.rows if arms.finite else None
+    return theta, None if arms.items is None else arms.items.rows
 
 
 def _surroundings(pairing: Pairing, index: int, records: Record) -> Variables:

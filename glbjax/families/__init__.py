@@ -10,6 +10,7 @@ from glbjax.families.gaussian import Gaussian
 from glbjax.families.geometric import Geometric
 from glbjax.families.inverse_gaussian import InverseGaussian
 from glbjax.families.poisson import Poisson
+from glbjax.families.probit import Probit
 
 __all__ = [
     "Bernoulli",
@@ -22,4 +23,5 @@ __all__ = [
     "Geometric",
     "InverseGaussian",
     "Poisson",
+    "Probit",
 ]

@@ -39,7 +39,10 @@ class Family(eqx.Module):
     """
 
     self_concordance: ClassVar[float] = 1.0
-    """M, such that |psi'''| <= M·psi'' for every z. On a half-line there is none: see `concordance`."""
+    """M, such that |psi'''| <= M·psi'' for every z. On a half-line there is none: see `concordance`.
+
+    A family on the whole line that has none sets it to infinity, and overrides `concordance_within`.
+    """
     higher_concordance: ClassVar[float | None] = None
     """C, such that the third, fourth and fifth derivatives of psi are at most C·psi'' in size, for every z.
 
@@ -87,6 +90,10 @@ class Family(eqx.Module):
         if self.half_line:
             return jnp.abs(derivative(self.curvature, z)) / self.curvature(z)
         return jnp.full(jnp.shape(z), self.self_concordance)
+
+    def concordance_within(self, bound: ArrayLike) -> ArrayLike:
+        """M for the z within ±bound; by default `self_concordance`."""
+        return self.self_concordance
 
     def _before_overflow(self, z: Array) -> Array:
         """z, moved in along a straight tail on which the formula of psi overflows, as log(cosh(z)) does.
@@ -167,7 +174,7 @@ class Family(eqx.Module):
 
         The default follows from self-concordance. A smaller one lets the optimistic solve rule arms out sooner.
         """
-        return 1 + self.self_concordance * bound
+        return 1 + self.concordance_within(bound) * bound
 
     def residual(self, z: Array, count: Array, total: Array) -> Array:
         """count·mean(z) - total. A family overrides this where the difference would cancel."""
@@ -198,12 +205,12 @@ class Family(eqx.Module):
         remainder = (weights * self.curvature(z + share * move)).sum(axis=0)
         short = self.residual(z, count, total) * move + count * remainder * move**2
         long = count * (self.log_partition(z + move) - self.log_partition(z)) - total * move
-        return jnp.where(self.self_concordance * jnp.abs(move) <= 1, short, long)
+        return jnp.where(self.concordance_within(jnp.abs(z) + jnp.abs(move)) * jnp.abs(move) <= 1, short, long)
 
     def largest_curvature(self, bound: Array) -> Array:
         """L, a bound on psi'' over [-bound, bound]. Between the points of the grid, M limits its growth."""
         steepest = self.curvature(jnp.linspace(-1, 1, 1025) * bound).max()
-        return steepest * jnp.exp(self.self_concordance * bound / 1024)
+        return steepest * jnp.exp(self.concordance_within(bound) * bound / 1024)
 
     def check_rewards(self, name: str, rewards: np.ndarray) -> None:
         """Refuses observed rewards outside the family's range."""

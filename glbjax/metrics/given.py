@@ -18,6 +18,7 @@ RESERVED = {
     # The Dataset's other variables, and its dimensions.
     *("failed_fits", "first_failure", "failure_cause", "best_arm_share", "refits_so_far"),
     *("seconds", "compile_seconds", "missing", "spared", "skipped"),
+    *("stopping", "stopping_time", "stopped", "named", "correct"),
     *("environment", "policy", "seed", "t", "arm", "feature"),
     # A block's file uses these itself.
     *("label", "file", "allow_pickle"),

@@ -12,6 +12,7 @@ from glbjax.core.history import History
 from glbjax.core.policy import Policy
 from glbjax.core.problem import Problem
 from glbjax.core.records import Decision, Feedback, Observation
+from glbjax.errors import InputError
 from glbjax.families import samplers
 from glbjax.policies.parts import fields
 
@@ -29,6 +30,10 @@ class Giro(Policy):
     reads_features: ClassVar[bool] = False
     paper_scope: ClassVar = scope.Scope("Kveton et al. (2019)", "K", scope.BOUNDED, scope.SAME_ITEMS, scope.BERNOULLI)
     draws_much: ClassVar[bool] = True
+
+    def check(self, problem: Problem) -> None:
+        if problem.forgetting == "discount":
+            raise InputError("Giro resamples whole rewards, so it cannot discount them; give it a window or restarts")
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> History:
         return problem.by_item().history()

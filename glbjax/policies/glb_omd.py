@@ -13,7 +13,6 @@ from glbjax.core.sets import Ellipsoid
 from glbjax.policies.parts import fields
 from glbjax.policies.parts.constants import Constants, check_bounds
 from glbjax.policies.parts.online import OnlineNewton
-from glbjax.solvers.online import projected_step
 
 
 class GLBOMD(Policy):
@@ -47,16 +46,8 @@ class GLBOMD(Policy):
 
     def update(self, problem: Problem, state: OnlineNewton, feedback: Feedback, key: PRNGKeyArray) -> OnlineNewton:
         problem = problem.for_sets()
-        family = problem.family
         eta, ridge = self._eta_and_ridge(problem)
-        rate = eta / family.dispersion
-        x = feedback.arm.features
-        z = x @ state.estimate.theta
-
-        gradient = rate * family.residual(z, feedback.count, feedback.reward) * x
-        matrix = state.gram.matrix(ridge * Constants.of(problem).unit) + rate * family.curvature(z) * jnp.outer(x, x)
-        moved = projected_step(state.estimate.theta, gradient, matrix, jnp.asarray(problem.norm_bound))
-        return OnlineNewton(moved, state.gram.add(x, family.curvature(x @ moved.theta) / family.dispersion))
+        return state.mirrored(problem, feedback, eta, ridge * Constants.of(problem).unit)
 
     def confidence_set(self, problem: Problem, state: OnlineNewton) -> Ellipsoid:
         problem = problem.for_sets()
@@ -69,7 +60,7 @@ class GLBOMD(Policy):
     def _eta_and_ridge(self, problem: Problem) -> tuple[Array, Array]:
         """The step size, and lambda in the paper's units."""
         constants = Constants.of(problem)
-        concordance = problem.family.self_concordance
+        concordance = problem.family.concordance_within(constants.bound)
         eta = 1 + concordance * constants.bound
         if self.variant == "code":
             return eta, constants.paper_ridge(self.ridge, problem.dim)

@@ -12,7 +12,7 @@ from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.core.sets import Ellipsoid
 from glbjax.policies.parts import fields
 from glbjax.policies.parts.constants import Constants, check_bounds, noise_scale
-from glbjax.policies.parts.widened import Widened
+from glbjax.policies.parts.widened import Widened, most_promising
 
 
 class GLMUCB(Policy):
@@ -47,10 +47,7 @@ class GLMUCB(Policy):
         # The paper's loss has g = 1.
         ridge = constants.paper_ridge(self.ridge, 1.0) * constants.unit / problem.family.dispersion
         state = state._replace(fit=state.history.fit(problem, state.fit, ridge=ridge, norm_bound=problem.norm_bound))
-        rows = observation.arms.rows
-        bonus = constants.curvature * self.confidence_set(problem, state).widths(rows)
-        scores = problem.family.mean(rows @ state.fit.theta) + bonus
-        return state, Decision(arm=observation.arms.argmax(scores, key))
+        return state, Decision(arm=most_promising(problem, self.confidence_set(problem, state), observation.arms, key))
 
     def update(self, problem: Problem, state: Widened, feedback: Feedback, key: PRNGKeyArray) -> Widened:
         return state.add(feedback)

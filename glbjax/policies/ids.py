@@ -88,6 +88,7 @@ class IDS(Policy):
         best = jnp.where(arms.available, scores, -jnp.inf).argmax(axis=1)
         means = jnp.where(arms.available, problem.family.mean(scores), 0)
         # The unit of the means does not change the choice, and their squares must not overflow.
+        means = jnp.minimum(means, jnp.finfo(means.dtype).max / 8)
         means /= jnp.abs(means).max(initial=jnp.finfo(means.dtype).tiny)
         weights, ratios = best_mixtures(*regret_and_variance(means, jax.nn.one_hot(best, len(arms.rows))))
         ratios = jnp.where(arms.available, ratios, jnp.inf)

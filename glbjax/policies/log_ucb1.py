@@ -14,7 +14,7 @@ from glbjax.policies.parts import fields
 from glbjax.policies.parts.constants import Constants, check_bounds
 from glbjax.policies.parts.faury import observed_volume, ridge_and_radius
 from glbjax.policies.parts.projection import projected
-from glbjax.policies.parts.widened import Widened
+from glbjax.policies.parts.widened import Widened, most_promising
 
 
 class LogUCB1(Policy):
@@ -50,9 +50,7 @@ class LogUCB1(Policy):
         if self.variant == "paper":
             fit = projected(problem, state.history, ridge, fit)
         state = state._replace(fit=fit)
-        rows = observation.arms.rows
-        bonus = constants.curvature * self.confidence_set(problem, state).widths(rows)
-        return state, Decision(arm=observation.arms.argmax(problem.family.mean(rows @ fit.theta) + bonus, key))
+        return state, Decision(arm=most_promising(problem, self.confidence_set(problem, state), observation.arms, key))
 
     def update(self, problem: Problem, state: Widened, feedback: Feedback, key: PRNGKeyArray) -> Widened:
         return state.add(feedback)

@@ -12,7 +12,7 @@ from glbjax.core.problem import Problem
 from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.core.sets import SublevelSet
 from glbjax.policies.parts import fields
-from glbjax.policies.parts.optimism import Centered, check_norm_bound
+from glbjax.policies.parts.optimism import Centered, check_centered
 
 
 class OFULogPlus(Policy):
@@ -31,7 +31,7 @@ class OFULogPlus(Policy):
     uneven_work: ClassVar[bool] = True
 
     def check(self, problem: Problem) -> None:
-        check_norm_bound(type(self).__name__, problem)
+        check_centered(type(self).__name__, problem)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Centered:
         return Centered.start(problem)
@@ -53,3 +53,6 @@ class OFULogPlus(Policy):
         reach = problem.norm_bound * problem.arm_bound
         growth = 10 * problem.dim * jnp.log(math.e + pulls * reach / (2 * problem.dim))
         return growth - jnp.log(self.delta) * 2 * (math.e - 2 + reach)
+
+    def faded(self, state: Centered, share: Array) -> Centered:
+        return state.faded(share)

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from glbjax.confidence import radii
 from glbjax.core import scope
@@ -11,7 +11,7 @@ from glbjax.core.problem import Problem
 from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.core.sets import SublevelSet
 from glbjax.policies.parts import fields
-from glbjax.policies.parts.optimism import Centered, check_norm_bound
+from glbjax.policies.parts.optimism import Centered, check_centered
 
 
 class OFUGLB(Policy):
@@ -34,7 +34,7 @@ class OFUGLB(Policy):
     uneven_work: ClassVar[bool] = True
 
     def check(self, problem: Problem) -> None:
-        check_norm_bound(type(self).__name__, problem)
+        check_centered(type(self).__name__, problem, self.radius)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Centered:
         return Centered.start(problem, self.radius)
@@ -51,3 +51,6 @@ class OFUGLB(Policy):
 
     def confidence_set(self, problem: Problem, state: Centered) -> SublevelSet:
         return state.history.sublevel_set(problem, state.center, self.scale**2 * state.threshold)
+
+    def faded(self, state: Centered, share: Array) -> Centered:
+        return state.faded(share)

@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 import jax.numpy as jnp
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from glbjax.confidence import radii
 from glbjax.core import scope
@@ -12,7 +12,7 @@ from glbjax.core.problem import Problem
 from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.core.sets import Ellipsoid
 from glbjax.policies.parts import fields
-from glbjax.policies.parts.optimism import Centered, check_norm_bound
+from glbjax.policies.parts.optimism import Centered, check_centered
 
 
 class OFUGLBe(Policy):
@@ -30,7 +30,7 @@ class OFUGLBe(Policy):
     paper_scope: ClassVar = scope.Scope("Lee, Yun and Jun (2024)", "fit", scope.WHOLE_LINE, scope.FINITE)
 
     def check(self, problem: Problem) -> None:
-        check_norm_bound(type(self).__name__, problem)
+        check_centered(type(self).__name__, problem, self.radius)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Centered:
         return Centered.start(problem, self.radius)
@@ -47,6 +47,10 @@ class OFUGLBe(Policy):
 
     def confidence_set(self, problem: Problem, state: Centered) -> Ellipsoid:
         problem = problem.for_sets()
-        k = 1 + problem.family.self_concordance * problem.norm_bound * problem.arm_bound
+        concordance = problem.family.concordance_within(problem.norm_bound * problem.arm_bound)
+        k = 1 + concordance * problem.norm_bound * problem.arm_bound
         hessian = state.history.hessian(problem, state.center.theta, ridge=k / (2 * problem.norm_bound**2))
         return Ellipsoid(state.center.theta, hessian, self.scale * jnp.sqrt((1 + state.threshold) * 2 * k))
+
+    def faded(self, state: Centered, share: Array) -> Centered:
+        return state.faded(share)

@@ -30,5 +30,11 @@ def suited(problem: Problem) -> list[str]:
 
 def rows() -> list[tuple[str, ...]]:
     """A row of `COLUMNS` for each policy."""
-    scopes = {name: getattr(policies, name).paper_scope or Scope() for name in _names()}
-    return [(name, one.paper, one.families.name, one.arms.name, one.cost) for name, one in scopes.items()]
+    found: list[tuple[str, ...]] = []
+    for name in _names():
+        policy = getattr(policies, name)()
+        one = policy.paper_scope or Scope()
+        found.append(
+            (name, one.paper, one.families.name, one.arms.name if "arms" in policy.plays else "pairs", one.cost)
+        )
+    return found

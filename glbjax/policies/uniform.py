@@ -11,8 +11,9 @@ from glbjax.core.records import Decision, Feedback, Observation
 
 
 class Uniform(Policy):
-    """Plays a uniformly random arm; on the unit ball, a uniformly random unit vector."""
+    """Plays a uniformly random arm; on the unit ball, a uniformly random unit vector; in a duel, a random pair."""
 
+    plays: ClassVar = ("arms", "pairs")
     reads_features: ClassVar[bool] = False
     paper_scope: ClassVar = scope.Scope(cost="1")
 

@@ -82,3 +82,16 @@ def timing_table(runs: xr.Dataset, timing: pd.DataFrame) -> str:
         f"± half their range. Each policy ran alone on {runs.attrs['device']}, in a block of "
         f"{counted(first.block_size, 'seed')}, and compiling is left out. {NOT_THE_PAPERS}"
     )
+
+
+def stopping(runs: xr.Dataset) -> str:
+    return (
+        f"The share of {seeds(runs)} that has named an arm by each round. A curve that ends below 1 has seeds that did "
+        f"not stop within {rounds(runs)}. A shaded area is the share that has named a wrong arm."
+    )
+
+
+def stopping_table(runs: xr.Dataset) -> str:
+    return (
+        f"Rounds until an arm is named, as the mean ± standard error of {seeds(runs)}. The horizon is {rounds(runs)}."
+    )

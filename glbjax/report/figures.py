@@ -14,6 +14,7 @@ from glbjax.analysis import costs, curves, grids, notation, outcomes, variables
 from glbjax.analysis.drawing.canvas import PaperFigure
 from glbjax.analysis.heatmap import heatmap, is_setting
 from glbjax.analysis.statistics import summary
+from glbjax.analysis.stopping import stopping
 from glbjax.analysis.swept import sweep
 from glbjax.report import captions
 
@@ -85,6 +86,8 @@ def _regret_axes(runs: xr.Dataset) -> tuple[bool | str, str]:
 def over_rounds(runs: xr.Dataset) -> Iterator[Drawing]:
     """The curves that `glbjax run` saves."""
     runs, note = _legible(runs)
+    if "stopped" in runs:
+        yield Drawing("stopping", captions.stopping(runs) + note, functools.partial(stopping, runs))
     log, axes = _regret_axes(runs)
     caption = captions.mean_curve(runs, "Cumulative regret") + axes + note
     yield Drawing("regret", caption, functools.partial(curves.regret, runs, log=log))
@@ -164,7 +167,7 @@ def _over_sweeps(runs: xr.Dataset) -> Iterator[Drawing]:
 
 
 def standard(runs: xr.Dataset) -> Iterator[Drawing]:
-    """The figures of the report, apart from those of the metrics. The first is the regret's."""
+    """The figures of the report, apart from those of the metrics. The first is the one that the runs are for."""
     yield from over_rounds(runs)
     part, note = _legible(runs)
     log, axes = _regret_axes(part)

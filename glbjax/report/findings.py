@@ -78,6 +78,23 @@ def ranking(rows: pd.DataFrame, gaps: pd.DataFrame) -> list[str]:
     ]
 
 
+def _earliest(rows: pd.DataFrame) -> list[str]:
+    """Who names the best arm soonest, in one environment."""
+    found = []
+    always = rows[rows.stopped == 1].sort_values("stopping_time")
+    if len(always):
+        first = always.iloc[0]
+        found.append(
+            f"Of the policies that always stopped, {first.name} took the fewest rounds, {number(first.stopping_time)} "
+            f"on average, and was wrong in {share(first.wrong)} of the seeds."
+        )
+    if len(unfinished := rows.stopped[rows.stopped < 1]):
+        found.append(
+            f"Did not always stop: {_some(f'{name} stopped in {share(one)}' for name, one in unfinished.items())}."
+        )
+    return found
+
+
 def _in_one(runs: xr.Dataset) -> list[str]:
     """The findings for runs with one environment. A partial folder is ranked on the seeds that its policies share."""
     row = list(pairings(runs, 0))
@@ -88,7 +105,7 @@ def _in_one(runs: xr.Dataset) -> list[str]:
     if is_partial:
         runs = runs.isel(seed=shared)
     rows = summary(runs).droplevel(0)
-    found = ranking(rows, differences(runs).droplevel(0))
+    found = _earliest(rows) if "stopped" in runs else ranking(rows, differences(runs).droplevel(0))
     if is_partial:
         found.insert(0, f"This is on the {shared.sum():,} seeds that the policies share.")
     stuck = rows.stuck[rows.stuck >= 0.01].sort_values(ascending=False)

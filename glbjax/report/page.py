@@ -24,7 +24,7 @@ USUAL_WIDTH = 6.75
 """The inches across both columns of a usual conference paper."""
 PAGE = "index.html"
 _OWN = re.compile(
-    r"(regret|radius|refits|quantiles|distribution|cost|(sweep|heatmap|metric)(-\d+)+)\.pdf|[\w-]+\.(csv|tex|md)"
+    r"(regret|stopping|radius|refits|quantiles|distribution|cost|(sweep|heatmap|metric)(-\d+)+)\.pdf|[\w-]+\.(csv|tex|md)"
 )
 """The names of the files that a report writes beside its page, and that the next report may remove."""
 
@@ -68,7 +68,7 @@ def _figure(drawing: Drawing, width: float | None) -> _Figure:
 
 
 def _figures(runs: xr.Dataset, width: float | None) -> tuple[list[_Figure], list[str]]:
-    """The figures, and why any others are not drawn. The regret's comes first, and must fit."""
+    """The figures, and why any others are not drawn. The first must fit."""
     of_metrics, not_drawn = figures.of_metrics(runs)
     regret, *others = [*figures.standard(runs), *of_metrics]
     drawn = [_figure(regret, width)]
@@ -84,6 +84,8 @@ def _figures(runs: xr.Dataset, width: float | None) -> tuple[list[_Figure], list
 def _compact_tables(runs: xr.Dataset) -> list[_Table]:
     """The tables for a paper: of the regret, of the running times, and of each metric that says what is best."""
     found = [_Table("regret", captions.means_table(runs, "Cumulative regret"), table.of_means(runs))]
+    if "stopped" in runs:
+        found.insert(0, _Table("stopping_time", captions.stopping_table(runs), table.of_means(runs, "stopping_time")))
     if (timing := costs.stored_timing(runs)) is not None:
         found.append(_Table("timing", captions.timing_table(runs, timing), table.of_timing(runs, timing)))
     for number, name in enumerate(figures.metric_names(runs), 1):
@@ -108,6 +110,8 @@ def write(runs: xr.Dataset, folder: Path, title: str, account: str = "", width: 
     rounded = {"summary": tables.rounded_summary(exact["summary"])}
     if "differences" in exact:
         rounded["differences"] = tables.rounded_differences(exact["differences"])
+    if "stopped" in runs:
+        rounded["stopping"] = tables.rounded_stopping(exact["summary"])
     if "tuning" in exact:
         rounded["tuning"] = tables.rounded_tuning(runs)
     if "timing" in exact:

@@ -123,6 +123,19 @@ def rounded_summary(rows: pd.DataFrame, brief: bool = False) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
+def rounded_stopping(rows: pd.DataFrame) -> pd.DataFrame:
+    """The columns of `gb.summary` that `gb.identify` adds, rounded for reading."""
+    bounds = rows.assign(ci_low=rows.stopping_low, ci_high=rows.stopping_high)
+    columns = {
+        "stopped": rows.stopped.map(share),
+        "rounds": [("at least " if row.stopped < 1 else "") + number(row.stopping_time) for row in rows.itertuples()],
+        "95% interval": list(map(interval, bounds.itertuples())),
+        "wrong": rows.wrong.map(share),
+        "failed fits": rows.failed_fits.map("{:,}".format),
+    }
+    return rows[["environment", "policy"]].assign(**columns)
+
+
 def rounded_differences(rows: pd.DataFrame) -> pd.DataFrame:
     """The table of `gb.differences`, rounded for reading, without the baselines' own rows."""
     rows = rows[rows.policy != rows.baseline]

@@ -25,6 +25,10 @@ _VARIABLES: dict[str, tuple[tuple[str, ...], Any]] = {
     "radius": ((*_RUN, "t"), np.nan),
     "escaped": (_RUN, np.nan),
     "refits_so_far": ((*_RUN, "t"), np.nan),
+    "stopping_time": (_RUN, np.nan),
+    "stopped": (_RUN, False),
+    "named": (_RUN, -1),
+    "correct": (_RUN, False),
 }
 """The dimensions of each, and the value where there is none."""
 ALWAYS = (

@@ -20,7 +20,7 @@ Shard = tuple[int, int]
 """A number from 0, and how many there are."""
 WHOLE = (0, 1)
 
-FIGURES = ("regret.png", "radius.png", "refits.png")
+FIGURES = ("regret.png", "radius.png", "refits.png", "stopping.png")
 """What `glbjax run` draws. They belong to the results."""
 REPORT = "report"
 """The folder that `glbjax report` writes."""

@@ -29,7 +29,7 @@ class Bandit:
 
     def __init__(self, env: Environment, horizon: int, seed: ArrayLike = 0, index: ArrayLike = 0) -> None:
         self.streams = streams(seed, index)
-        self.instance = env.instance(self.streams[INSTANCE])
+        self.instance = env.instance(self.streams[INSTANCE]).for_horizon(horizon)
         self.problem = self.instance.problem(horizon)
 
     def key(self, stream: int, step: Array) -> Array:

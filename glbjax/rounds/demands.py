@@ -69,7 +69,7 @@ def _round(bandit: Bandit, t: Array) -> tuple[Array, Array]:
     """The arms and theta* of a round, in the environment's first state."""
     state = bandit.first_state()
     arms = bandit.arms(state, t)
-    rows = arms.rows if arms.finite else jnp.concatenate([jnp.eye(arms.dim), -jnp.eye(arms.dim)])
+    rows = jnp.concatenate([jnp.eye(arms.dim), -jnp.eye(arms.dim)]) if arms.items is None else arms.items.rows
     theta = bandit.instance.theta(state, t) if bandit.instance.has_true_theta else jnp.full(arms.dim, jnp.nan)
     stride = math.ceil(len(rows) / _MOST_ARMS)
     return rows[::stride], jnp.asarray(theta, float)
@@ -161,7 +161,7 @@ def demand_of(prepared: Prepared, seed: int) -> Demand:
     """That of the middle one of the first few seeds, so that one odd instance does not decide."""
     horizon = prepared.plan.horizon
     arms = prepared.survey.arms
-    n_arms = min(arms.rows.shape[0], _MOST_ARMS) if arms.finite else 2 * arms.dim
+    n_arms = 2 * arms.dim if arms.items is None else min(arms.items.rows.shape[0], _MOST_ARMS)
     n_rounds = 1
     if prepared.survey.problem.arms is None:
         n_rounds = max(_LEAST_ROUNDS, math.ceil(4 * arms.dim / n_arms))

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import optax
+from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from glbjax.core.metric import jump_rule
@@ -41,8 +42,13 @@ class JumpingRun(Run):
         assert reward is not None
         return reward, count
 
+    def _steps(self, carry: Carry, done: Array, last: Array) -> Carry:
+        return lax.fori_loop(done + 1, last + 1, self._step, carry)
+
     def _step(self, number: Array, carry: Carry) -> Carry:
         after = super()._step(number, carry)
+        if self._enders(carry):
+            after = after._replace(played=jnp.where(self._has_ended(after), self.last_round, after.played))
         counts = carry.played < self.last_round
         return after._replace(
             played=jnp.where(counts, after.played, carry.played),

@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
+from glbjax._backend.batching import block_max
 from glbjax.core.arms import Arm, ArmSet
 from glbjax.core.environment import Environment
-from glbjax.core.metric import Metric, Step, measures
+from glbjax.core.metric import Metric, Step, can_end_run, measures
 from glbjax.core.policy import Policy
 from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.rounds import totals
@@ -135,7 +137,7 @@ class Run:
 
     def _stretch(self, carry: Carry, ends: tuple[Array, Array]) -> tuple[Carry, Record]:
         done, last = ends
-        carry = lax.fori_loop(done + 1, last + 1, self._step, carry)
+        carry = self._steps(carry, done, last)
         readings = lax.cond(last > done, lambda: self._readings(carry, last), lambda: self.blank_readings(carry))
         record = Record(
             played=carry.played,
@@ -148,7 +150,43 @@ class Run:
         )
         return carry, record
 
+    def _enders(self, carry: Carry) -> list[str]:
+        """The metrics that can end a seed's run before the horizon."""
+        return [name for name in carry.totals if can_end_run(self.metrics[name])]
+
+    def _has_ended(self, carry: Carry) -> Array:
+        return jnp.array([self.metrics[name].ends_run(carry.totals[name]) for name in self._enders(carry)], bool).any()
+
+    def _steps(self, carry: Carry, done: Array, last: Array) -> Carry:
+        """Plays the steps after `done`, up to `last`, or until every seed of the block has ended."""
+        if not self._enders(carry):
+            return lax.fori_loop(done + 1, last + 1, self._step, carry)
+
+        def unfinished(state: tuple[Array, Carry]) -> Array:
+            number, own = state
+            return (number <= last) & block_max(~self._has_ended(own))
+
+        def step(state: tuple[Array, Carry]) -> tuple[Array, Carry]:
+            number, own = state
+            return number + 1, self._step(number, own)
+
+        _, carry = lax.while_loop(unfinished, step, (done + 1, carry))
+        return carry._replace(played=last.astype(int))
+
     def _step(self, number: Array, carry: Carry) -> Carry:
+        """A seed that has ended plays on while its block does, since masking its state would copy its history."""
+        after = self._played_step(number, carry)
+        if not self._enders(carry):
+            return after
+        had_ended = self._has_ended(carry)
+        has_ended = had_ended | self._has_ended(after)
+        kept = {}
+        for name, total in after.totals.items():
+            is_frozen = had_ended if name in self._enders(carry) else has_ended
+            kept[name] = optax.tree.where(is_frozen, carry.totals[name], total)
+        return after._replace(totals=kept, failures=optax.tree.where(had_ended, carry.failures, after.failures))
+
+    def _played_step(self, number: Array, carry: Carry) -> Carry:
         updated = self._deliver(number, carry)
         t = self._round(number, carry.played)
         observation = Observation(t=t, arms=self.bandit.arms(carry.env_state, t))
@@ -232,7 +270,11 @@ class Run:
         if carry.circumstances is not None:
             arms = self.bandit.arms(carry.circumstances.earlier_env_state, carry.pending.t)
             step = self._as_step(carry, number, arms)
-        return {name: totals.reading(name, self.metrics[name], total, step) for name, total in carry.totals.items()}
+        readings = {name: totals.reading(name, self.metrics[name], total, step) for name, total in carry.totals.items()}
+        if self._enders(carry):
+            for name in filter(lambda name: measures(self.metrics[name]), carry.totals):
+                readings[name] = jnp.where(self._has_ended(carry), jnp.nan, readings[name].astype(float))
+        return readings
 
     def blank_readings(self, carry: Carry) -> dict[str, Array]:
         """Zeros in the shape of each metric's value."""

@@ -148,8 +148,9 @@ class Prepared:
         """Why one draw for all the rounds of a decision would not be exact; None if it would."""
         if not policy.repeats_decisions:
             return "the policy does not say how long it repeats a decision, as SGLMPHERS does"
-        if policy.keeps_set and any(metric.tests_sets for metric in metrics.values()):
-            return "the confidence set is tested in every round"
+        for metric in metrics.values():
+            if obstacle := metric.obstacle_to_jumps(policy):
+                return obstacle
         if self.survey.problem.arms is None:
             return "the arms change"
         if self.survey.arms.restricted:

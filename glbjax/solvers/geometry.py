@@ -61,7 +61,7 @@ class Geometry:
         self.bound = bound
         self.eps = jnp.finfo(center.dtype).eps
         self.longest = loss.longest_row()
-        self.tilt = loss.family.self_concordance * self.longest
+        self.tilt = loss.family.concordance_within(bound * self.longest) * self.longest
         gradient, hessian, self.center_errors = loss.derivatives(center, jnp.ones(bound.shape, bool), _CENTER_ERROR)
         self.gradient = gradient / threshold
         self.hessian = hessian / threshold

@@ -1,6 +1,7 @@
 """The derivatives of the loss from the rows, for a block of seeds."""
 
 import copy
+import math
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -108,6 +109,15 @@ class Likelihood:
             return self.data.fold(local, largest=True)
         if self.family.self_concordance == 0:
             return jnp.zeros_like(step[0])
+        if math.isinf(self.family.self_concordance):
+
+            def within_step(part: Part) -> Array:
+                z = _natural(part, theta)
+                move = _move(part, step)
+                farther_end = jnp.maximum(jnp.abs(z), jnp.abs(z + move))
+                return part.max(jnp.abs(move) * part.family.concordance_within(farther_end))
+
+            return self.data.fold(within_step, largest=True)
         farthest = self.data.fold(lambda part: part.max(jnp.abs(_move(part, step))), largest=True)
         return self.family.self_concordance * farthest
 
@@ -115,6 +125,8 @@ class Likelihood:
         """`reach`, with less weight on rows that lie far out on a flat tail. It guarantees nothing."""
         if self.family.self_concordance == 0:
             return jnp.zeros_like(step[0])
+        if math.isinf(self.family.self_concordance):
+            return self.reach(theta, step)
         low, high = self.family.curved_range
 
         def felt(part: Part) -> Array:

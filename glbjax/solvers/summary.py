@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 from glbjax._backend.batching import over_seeds, seed_count
 from glbjax._backend.derivatives import is_differentiated
@@ -73,6 +73,18 @@ class Summary(NamedTuple):
             gram_floor=jnp.zeros(()),
             sound=jnp.ones((), bool),
             due=jnp.full((), _LEAST_GROWTH, jnp.int32),
+        )
+
+    def scaled(self, factor: ArrayLike) -> "Summary":
+        """That of the rows with their counts and totals multiplied by `factor`. Every sum and floor is linear in it."""
+        return self._replace(
+            gradient=self.gradient.scaled(factor),
+            hessian=self.hessian.scaled(factor),
+            third=None if self.third is None else self.third * factor,
+            fourth=None if self.fourth is None else self.fourth * factor,
+            gram=self.gram.scaled(factor),
+            floor=self.floor * factor,
+            gram_floor=self.gram_floor * factor,
         )
 
     @property

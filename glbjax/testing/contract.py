@@ -21,7 +21,7 @@ from glbjax.errors import InputError, Refusal
 from glbjax.experiments.arguments import labelled
 from glbjax.rounds.failures import Failure
 from glbjax.rounds.loop import Setup
-from glbjax.testing.examples import example_environments
+from glbjax.testing.examples import example_duels, example_environments
 from glbjax.testing.probes import BreaksRepeats, CreditsLatestChoice, IgnoresCount
 
 _BLOCK_SIZE = 8
@@ -50,7 +50,8 @@ def check_policy(
 
     Args:
         policy: The policy.
-        env: An environment or a mapping from labels to them; by default one of each kind, in each family.
+        env: An environment or a mapping from labels to them; by default one of each kind, in each family, or duels
+            for a policy that plays only pairs.
         horizon: The rounds to run, which should reach past any warm-up.
 
     Returns:
@@ -58,7 +59,9 @@ def check_policy(
     """
     labelled("policy", policy, Policy)
     settings = Settings.checked(horizon, 0, "float32", _BLOCK_SIZE, jump=False)
-    candidates = example_environments(settings.horizon) if env is None else env
+    candidates = env
+    if env is None:
+        candidates = example_environments(settings.horizon) if "arms" in policy.plays else example_duels()
     accepted = []
     refused = {}
     for label, candidate in labelled("environment", candidates, Environment).items():

@@ -21,3 +21,12 @@ def example_environments(horizon: int) -> dict[str, Environment]:
         ):
             examples[f"{type(env).__name__}/{type(family).__name__}"] = env
     return examples
+
+
+def example_duels() -> dict[str, Environment]:
+    """Small duels, on fixed and on changing arms."""
+    kinds = (envs.RandomArms, envs.ChangingArms)
+    return {
+        f"Dueling/{kind.__name__}": envs.Dueling(kind(dim=2, n_arms=6, theta_norm=1.5, family=families.Bernoulli()))
+        for kind in kinds
+    }

@@ -97,5 +97,5 @@ def ofuglb_bound(env: Environment, *, horizon: Any, seed: int = 0, index: int = 
     per_round = 1 + reach / 2 if isinstance(family, Bernoulli) else (2 * reach * most + np.sqrt(g * most)) / g
     lipschitz = n * per_round
     logs = np.log(np.maximum(math.e, reach * lipschitz / d)) * np.log(np.maximum(math.e, most * reach * n / d))
-    transient = d**2 * family.self_concordance * most * np.sqrt(g) * found.kappa
+    transient = d**2 * family.concordance_within(reach) * most * np.sqrt(g) * found.kappa
     return d * np.sqrt(g * n / found.kappa_star * logs) + transient

@@ -33,8 +33,8 @@ def is_wrapper(kind: type) -> bool:
 
 
 def wrappers() -> list[type]:
-    """The built-in wrappers, innermost first: one that `glbjax.envs` lists earlier goes around a later one."""
-    return [kind for kind in reversed(KINDS["environment"].values()) if is_wrapper(kind)]
+    """The built-in wrappers, in the order in which they go around an environment whose table has their keys."""
+    return [envs.Piecewise, envs.Rotating, envs.Drifting, envs.Dueling, envs.Delayed]
 
 
 def bundled_studies() -> dict[str, Path]:

@@ -12,14 +12,14 @@ from glbjax.errors import InputError
 from glbjax.experiments.choosing import Candidates
 from glbjax.experiments.study import schema, values
 from glbjax.experiments.study.catalogue import KINDS, find_kind, imported, is_import_path, is_wrapper, wrappers
-from glbjax.experiments.sweeps import keywords, name_of, points
+from glbjax.experiments.sweeps import keywords, name_of, points, takes_whole_numbers
 
 
 def _kind_of(role: str, table: dict[str, Any], folder: Path) -> type:
     """The class that a table names."""
     if "kind" not in table:
         # TOML reads [policies.a0.5] as a table "5" within the table "a0".
-        if any(values.names_kind(value) for key, value in table.items() if key not in ("family", "env")):
+        if any(values.names_kind(value) for key, value in table.items() if key not in ("family", "env", "policy")):
             advice = 'A label that holds a dot needs quotes, as in "a0.5"'
         else:
             advice = validation.suggestion("", KINDS[role])
@@ -34,13 +34,6 @@ def _kind_of(role: str, table: dict[str, Any], folder: Path) -> type:
             'env = { kind = "...", ... }'
         )
     return kind
-
-
-def _takes_whole_numbers(parameter: inspect.Parameter | None) -> bool:
-    if parameter is None:
-        return False
-    declared = str(parameter.annotation)
-    return "int" in declared and "float" not in declared
 
 
 def _popped(arguments: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
@@ -105,12 +98,13 @@ class Entry:
     def _take(self, key: str, value: Any, parameter: inspect.Parameter | None) -> None:
         """Keeps a key's value as a grid, as a part or as a fixed keyword."""
         if grid := values.grid_kind(value):
-            listed = values.listed(key, value[grid], whole=_takes_whole_numbers(parameter))
+            listed = values.listed(key, value[grid], whole=takes_whole_numbers(parameter))
             self._add_grid(grid, key, [self._value(key, one) for one in listed])
         elif part := self._part(key, value):
             self._parts[key] = part
-            for own_key, listed in part.grids["sweep"].items():
-                self._add_grid("sweep", own_key, listed)
+            for grid, own in part.grids.items():
+                for own_key, listed in own.items():
+                    self._add_grid(grid, own_key, listed)
         else:
             self.fixed[key] = self._value(key, value)
 
@@ -120,31 +114,37 @@ class Entry:
         self.grids[grid][key] = listed
 
     def _part(self, key: str, value: Any) -> "Entry | None":
-        """The entry of a family or of a wrapped environment; None for any other keyword."""
+        """The entry of a family, or of a wrapped environment or policy; None for any other keyword."""
         if key == "family":
             table = value if isinstance(value, dict) else {"kind": value}
             return Entry("family", table, self._folder)
         if key == "env" and self._role == "environment" and is_wrapper(self.kind) and values.names_kind(value):
             return Entry("environment", value, self._folder)
+        if key == "policy" and self._role == "policy":
+            return Entry("policy", value if isinstance(value, dict) else {"kind": value}, self._folder)
         return None
 
     def _value(self, key: str, value: Any) -> Any:
         """What the constructor gets for one value in the file."""
         if part := self._part(key, value):
-            if part.grids["sweep"]:
-                plural = "families" if key == "family" else "environments"
+            if any(part.grids.values()):
+                plural = {"family": "families", "env": "environments", "policy": "policies"}[key]
                 raise InputError(f"a sweep over {plural} cannot hold another sweep; list each {part._role}")
             return part.build({})
         if key in ("sampler", "rewards") and is_import_path(value):
             return imported(value, self._folder)
         if key == "rewards" and self.kind is GivenMeans:
             return self._value("family", value)
+        if key == "changes" and isinstance(value, dict) and not values.names_file(value):
+            return {first: values.plain(theta, self._folder) for first, theta in value.items()}
         return values.plain(value, self._folder)
 
     def build(self, point: dict[str, Any]) -> Any:
         """The object, at one point of the grids."""
         arguments = dict(point)
-        parts = {key: part.build(_popped(arguments, part.grids["sweep"])) for key, part in self._parts.items()}
+        parts = {}
+        for key, part in self._parts.items():
+            parts[key] = part.build(_popped(arguments, [*part.grids["sweep"], *part.grids["tune"]]))
         arguments = self.fixed | arguments | parts
         wrapping = {wrapper: _popped(arguments, keys) for wrapper, keys in self._wrapper_keys.items()}
         try:

@@ -63,8 +63,8 @@ def read(path: Path, **overrides: Any) -> dict[str, Any]:
         study = parse(path)
         folder = path.parent
         arguments = study.settings()
-        # Any table but these two names a file.
-        tables = ("block_size", "focus")
+        # Any table but these names a file.
+        tables = ("block_size", "focus", "identify")
         arguments |= {key: values.plain(value, folder) for key, value in arguments.items() if key not in tables}
         arguments |= {key: value for key, value in overrides.items() if value is not None}
         arguments["env"] = _environments(study.environments, folder)

@@ -35,6 +35,7 @@ class Settings(msgspec.Struct, kw_only=True):
     tune_keep_default: Any = UNSET
     tune_widen: Any = UNSET
     focus: Any = UNSET
+    identify: Any = UNSET
 
 
 class Study(Settings, kw_only=True):

@@ -32,6 +32,11 @@ def probability(name: str, default: float) -> Any:
     return _field(default, functools.partial(validation.probability, name))
 
 
+def share(name: str, default: float | None) -> Any:
+    """A number above 0 and at most 1."""
+    return _field(default, functools.partial(validation.real, name, minimum=0, maximum=1, strict=True))
+
+
 def whole(name: str, default: int | None, **limits: int) -> Any:
     """A size. `limits` holds its `minimum`, and may hold its `maximum`."""
     return _field(default, functools.partial(validation.integer, name, **limits), static=True)

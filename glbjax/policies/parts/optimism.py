@@ -67,9 +67,15 @@ class Centered(NamedTuple):
             forecaster=forecaster,
         )
 
+    def faded(self, share: Array) -> "Centered":
+        """The state whose radius counts only this share of the pulls."""
+        return self._replace(pulls=self.pulls.scaled(share), lipschitz=self.lipschitz.scaled(share))
 
-def check_norm_bound(name: str, problem: Problem) -> None:
-    """Refuses a norm bound for which the radii cannot be computed."""
+
+def check_centered(name: str, problem: Problem, radius: str | None = None) -> None:
+    """Refuses a problem on which the radius cannot be computed."""
+    if radius == "mixing" and problem.forgetting is not None:
+        raise InputError(f'{name} with radius="mixing" scores forecasts of every past reward, so it can only restart')
     bound = float(jnp.asarray(problem.norm_bound))
     if not bound > 0:
         raise InputError(f"{name} needs a positive norm_bound, and the environment's is {bound:g}")

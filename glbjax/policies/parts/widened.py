@@ -2,12 +2,15 @@
 
 from typing import NamedTuple
 
-from jaxtyping import ArrayLike
+from jaxtyping import ArrayLike, PRNGKeyArray
 
+from glbjax.core.arms import Arm, ArmSet
 from glbjax.core.history import History
 from glbjax.core.matrices import Gram
 from glbjax.core.problem import Problem
 from glbjax.core.records import Feedback
+from glbjax.core.sets import Ellipsoid
+from glbjax.policies.parts.constants import Constants
 from glbjax.solvers.estimate import Estimate
 
 
@@ -23,3 +26,9 @@ class Widened(NamedTuple):
 
     def add(self, feedback: Feedback, weight: ArrayLike = 1.0) -> "Widened":
         return Widened(self.fit, self.history.add(feedback, weight), self.gram.add(feedback.arm.features, weight))
+
+
+def most_promising(problem: Problem, ellipsoid: Ellipsoid, arms: ArmSet, key: PRNGKeyArray) -> Arm:
+    """The arm with the greatest fitted mean plus L times its width in the ellipsoid."""
+    bonus = Constants.of(problem).curvature * ellipsoid.widths(arms.rows)
+    return arms.argmax(problem.family.mean(arms.rows @ ellipsoid.center) + bonus, key)

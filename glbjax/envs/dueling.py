@@ -1,0 +1,120 @@
+"""Learning from preferences between two arms."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
+
+from glbjax import validation
+from glbjax._backend import keys
+from glbjax.core.arms import Arm, ArmSet
+from glbjax.core.environment import Environment, Instance, Wrapper, checked_environment
+from glbjax.core.pairs import Pairs, in_pairs
+from glbjax.core.problem import Problem
+from glbjax.core.records import Feedback, Observation
+from glbjax.errors import InputError
+from glbjax.families import samplers
+from glbjax.families.bernoulli import Bernoulli
+
+_OWN_STREAM = 2**30 + 1
+"""A number that the wrapped environment is unlikely to fold into the same key."""
+
+
+class _State(NamedTuple):
+    inner: Any
+    flipped: Array
+
+
+class _Duels(Wrapper):
+    """A `Wrapper` whose arms are the pairs of its base's. It has keys of its own, so `update` can tell a flip."""
+
+    key: PRNGKeyArray
+    flips: ArrayLike
+    flip_chance: ArrayLike
+    flip: str = eqx.field(static=True)
+    weak: bool = eqx.field(static=True)
+
+    def problem(self, horizon: int) -> Problem:
+        if not self.base.follows_model:
+            raise InputError("a duel is judged by x·theta*, and this environment's rewards do not follow that model")
+        return in_pairs(self.base.problem(horizon))
+
+    def init(self, key: PRNGKeyArray) -> _State:
+        return _State(self.base.init(key), jnp.zeros((), jnp.int32))
+
+    def theta(self, state: _State, t: Array) -> Array:
+        return self.base.theta(state.inner, t)
+
+    def arms(self, state: _State, t: Array, key: PRNGKeyArray) -> ArmSet:
+        items = self.base.arms(state.inner, t, key)
+        if not items.finite:
+            raise InputError("a duel needs a finite set of single arms")
+        return Pairs(items)
+
+    def _label(self, state: _State, t: Array, arm: Arm) -> tuple[Array, Array]:
+        """The true label of a duel, and whether it is flipped."""
+        label_key, flip_key = keys.pair(keys.for_round(self.key, t))
+        z = arm.features @ self.theta(state, t)
+        label = Bernoulli().sample(label_key, z)
+        flips = (state.flipped < self.flips) & (samplers.uniform(flip_key, ()) <= self.flip_chance)
+        if self.flip == "favouring":
+            flips &= (2 * label - 1) * z > 0
+        return label, flips
+
+    def pull(self, problem: Problem, state: _State, observation: Observation, arm: Arm, key: PRNGKeyArray) -> Array:
+        label, flips = self._label(state, observation.t, arm)
+        return jnp.where(flips, 1 - label, label)
+
+    def update(self, state: _State, feedback: Feedback) -> _State:
+        _, flips = self._label(state, feedback.t, feedback.arm)
+        return _State(self.base.update(state.inner, feedback), state.flipped + flips)
+
+    def regret(self, problem: Problem, state: _State, observation: Observation, arm: Arm) -> Array:
+        assert isinstance(observation.arms, Pairs)
+        gaps = observation.arms.gaps(self.theta(state, observation.t), arm)
+        return gaps.min() if self.weak else gaps.mean()
+
+
+class Dueling(Environment):
+    """Each round plays a pair (i, j) of another environment's arms, and learns only which of the two won.
+
+    The reward is 1, for a win of i, with the chance sigmoid((x_i - x_j)·theta*). An arm may meet itself. Regret is in
+    units of x·theta*, and ignores flipped labels.
+
+    Args:
+        env: An environment with Bernoulli rewards and finite arms, fixed or changing.
+        regret: "average" takes the mean of the two arms' gaps to the best, and "weak" the smaller.
+        flips: How many labels an adversary flips in all.
+        flip: Which it flips, until it has none left: those "favouring" the better arm, or "any".
+        flip_chance: The chance that it flips each such label.
+    """
+
+    env: Environment
+    regret: str = eqx.field(static=True)
+    flips: int
+    flip: str = eqx.field(static=True)
+    flip_chance: float
+
+    def __init__(
+        self,
+        env: Environment,
+        *,
+        regret: str = "average",
+        flips: int = 0,
+        flip: str = "favouring",
+        flip_chance: float = 1.0,
+    ) -> None:
+        self.env = checked_environment(env)
+        self.regret = validation.choice("regret", regret, ("average", "weak"))
+        self.flips = validation.integer("flips", flips, minimum=0)
+        self.flip = validation.choice("flip", flip, ("favouring", "any"))
+        self.flip_chance = validation.real("flip_chance", flip_chance, minimum=0, maximum=1)
+
+    def check(self, horizon: int) -> None:
+        self.env.check(horizon)
+
+    def instance(self, key: PRNGKeyArray) -> Instance:
+        own_key = jax.random.fold_in(key, _OWN_STREAM)
+        return _Duels(self.env.instance(key), own_key, self.flips, self.flip_chance, self.flip, self.regret == "weak")

@@ -1,0 +1,62 @@
+"""Bengs, Saha and Hüllermeier (2022)."""
+
+import math
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray
+
+from glbjax._backend import keys
+from glbjax.core import scope
+from glbjax.core.matrices import widths
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.core.records import Decision, Feedback, Observation
+from glbjax.core.sets import Ellipsoid
+from glbjax.families import samplers
+from glbjax.policies.parts import duels, fields
+from glbjax.policies.parts.widened import Widened
+
+
+class CoLSTIM(Policy):
+    """Plays a perturbed leader against its strongest rival (Bengs, Saha and Hüllermeier 2022).
+
+    The first item has the greatest x·theta + e·‖x‖, where e is a Gumbel draw that is clipped to ±√(d·ln T). The second
+    has the greatest x·theta + beta·‖x - x_first‖. The fit, the norm, beta and the keywords are those of `MaxInP`.
+
+    With the chance min(1, d·ln(dT)/√t), all items share one draw. That follows the code of Di et al. (2024). The paper
+    may have the reverse; that is unconfirmed.
+    """
+
+    scale: float = fields.nonnegative("scale", 1.0)
+    ridge: float = fields.positive("ridge", 1e-3)
+    plays: ClassVar = ("pairs",)
+    paper_scope: ClassVar = scope.Scope("Bengs, Saha and Hüllermeier (2022)", "fit + K·d²", scope.BERNOULLI)
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> Widened:
+        return Widened.start(problem)
+
+    def select(
+        self, problem: Problem, state: Widened, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[Widened, Decision]:
+        pairs = duels.pairs_of(observation)
+        state = duels.refitted(problem, state)
+        ellipsoid = self.confidence_set(problem, state)
+        rows = pairs.items.rows
+        noise_key, coin_key, first_key, second_key = jax.random.split(key, 4)
+        limit = math.sqrt(problem.dim * math.log(problem.horizon))
+        noise = jnp.clip(jax.random.gumbel(keys.fast(noise_key), (len(rows),)), -limit, limit)
+        chance = problem.dim * math.log(problem.dim * problem.horizon) / jnp.sqrt(observation.t)
+        noise = jnp.where(samplers.uniform(coin_key, ()) <= chance, noise[0], noise)
+
+        scores = rows @ ellipsoid.center
+        first = pairs.items.argmax(scores + self.scale * noise * widths(ellipsoid.matrix, rows), first_key)
+        second = pairs.items.argmax(scores + ellipsoid.widths(rows - first.features), second_key)
+        return state, Decision(arm=pairs.of(first, second))
+
+    def update(self, problem: Problem, state: Widened, feedback: Feedback, key: PRNGKeyArray) -> Widened:
+        return state.add(feedback)
+
+    def confidence_set(self, problem: Problem, state: Widened) -> Ellipsoid:
+        return duels.usual_ellipsoid(problem, state, self.ridge, self.scale)

@@ -1,0 +1,51 @@
+"""Saha (2021)."""
+
+from typing import ClassVar
+
+import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray
+
+from glbjax.core import scope
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.core.records import Decision, Feedback, Observation
+from glbjax.core.sets import Ellipsoid
+from glbjax.policies.parts import duels, fields
+from glbjax.policies.parts.widened import Widened
+
+
+class MaxInP(Policy):
+    """Plays the most informative pair among the items that may be the best (Saha 2021).
+
+    An item is kept if, against every other, its fitted lead plus beta·‖x_i - x_j‖ is at least 0. The norm is that of
+    the inverse of ridge·I + Σ z zᵀ, over the differences z that were played. It plays the widest pair of kept items.
+
+    The constants are those of the code of Di et al. (2024): beta = 2·√(d·ln T), no warm-up, and a ridge on the fit of
+    0.0002 for each duel. The paper's own are unconfirmed, and these carry no guarantee.
+    """
+
+    scale: float = fields.nonnegative("scale", 1.0)
+    ridge: float = fields.positive("ridge", 1e-3)
+    plays: ClassVar = ("pairs",)
+    paper_scope: ClassVar = scope.Scope("Saha (2021)", "fit + K²·d", scope.BERNOULLI)
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> Widened:
+        return Widened.start(problem)
+
+    def select(
+        self, problem: Problem, state: Widened, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[Widened, Decision]:
+        pairs = duels.pairs_of(observation)
+        state = duels.refitted(problem, state)
+        ellipsoid = self.confidence_set(problem, state)
+        scores = pairs.items.rows @ ellipsoid.center
+        pair_widths = pairs.widths(ellipsoid.matrix)
+        is_beaten = scores[:, None] - scores + ellipsoid.radius * pair_widths < 0
+        kept = ~(is_beaten & pairs.items.available).any(axis=1)
+        return state, Decision(arm=pairs.argmax(jnp.where(kept[:, None] & kept, pair_widths, -jnp.inf), key))
+
+    def update(self, problem: Problem, state: Widened, feedback: Feedback, key: PRNGKeyArray) -> Widened:
+        return state.add(feedback)
+
+    def confidence_set(self, problem: Problem, state: Widened) -> Ellipsoid:
+        return duels.usual_ellipsoid(problem, state, self.ridge, self.scale)

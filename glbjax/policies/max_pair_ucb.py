@@ -1,0 +1,42 @@
+"""Di et al. (2024)."""
+
+from typing import ClassVar
+
+from jaxtyping import PRNGKeyArray
+
+from glbjax.core import scope
+from glbjax.core.policy import Policy
+from glbjax.core.problem import Problem
+from glbjax.core.records import Decision, Feedback, Observation
+from glbjax.core.sets import Ellipsoid
+from glbjax.policies.parts import duels, fields
+from glbjax.policies.parts.widened import Widened
+
+
+class MaxPairUCB(Policy):
+    """Plays the pair with the greatest sum of its two fitted scores and beta·‖x_i - x_j‖ (Di et al. 2024).
+
+    The fit, the norm, beta and the keywords are those of `MaxInP`.
+    """
+
+    scale: float = fields.nonnegative("scale", 1.0)
+    ridge: float = fields.positive("ridge", 1e-3)
+    plays: ClassVar = ("pairs",)
+    paper_scope: ClassVar = scope.Scope("Di et al. (2024)", "fit + K²·d", scope.BERNOULLI)
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> Widened:
+        return Widened.start(problem)
+
+    def select(
+        self, problem: Problem, state: Widened, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[Widened, Decision]:
+        pairs = duels.pairs_of(observation)
+        state = duels.refitted(problem, state)
+        ellipsoid = self.confidence_set(problem, state)
+        return state, Decision(arm=duels.most_optimistic_pair(pairs, ellipsoid, key))
+
+    def update(self, problem: Problem, state: Widened, feedback: Feedback, key: PRNGKeyArray) -> Widened:
+        return state.add(feedback)
+
+    def confidence_set(self, problem: Problem, state: Widened) -> Ellipsoid:
+        return duels.usual_ellipsoid(problem, state, self.ridge, self.scale)
