@@ -36,7 +36,8 @@ def clocked(pairing, stops):
 
 if __name__ == "__main__":
     base = None
-    for kind in dict.fromkeys(["SGLMPHE", *gb.policies.__all__]):
+    for_arms = [kind for kind in gb.policies.__all__ if "arms" in getattr(gb.policies, kind)().plays]
+    for kind in dict.fromkeys(["SGLMPHE", *for_arms]):
         compiling, seconds = fixed(kind)
         base = base or seconds
         print(f"{kind:17} compiles in {compiling:.1f} s; {seconds / base:.2f} times SGLMPHE's time", flush=True)

@@ -24,6 +24,9 @@ LONG = [
     "docs/replay.md",
     "docs/for-a-paper.md",
     "docs/rollout.md",
+    "docs/duels.md",
+    "docs/best-arm.md",
+    "docs/drift.md",
 ]
 
 

@@ -64,3 +64,22 @@ def test_the_set_escapes_in_at_most_a_share_delta_and_saves_regret(family):
     assert ((escaped > 0.005) & (escaped <= 0.2)).all() and not runs.failed_fits.any()
     paper = gb.simulate(env, gb.policies.OFUGLB(delta=0.2), horizon=200, seeds=1024)
     assert final(runs.sel(environment="prompt")).mean() < 0.8 * final(paper).mean()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "family"),
+    [
+        ("OFUGLB", gb.families.Beta(3.0)),
+        ("OFUGLB", gb.families.Binomial(4)),
+        ("OFUGLBe", gb.families.ContinuousBernoulli()),
+    ],
+    ids=str,
+)
+def test_the_set_holds_for_the_other_families(kind, family):
+    env = gb.envs.Delayed(
+        gb.envs.RandomArms(dim=2, n_arms=10, theta_norm=2.0, norm_bound=BOUND, family=family), batch=5
+    )
+    policies = gb.sweep(getattr(gb.policies, kind)(radius="mixing", delta=0.2), scale=[1, 0.05])
+    proven, shrunken = gb.simulate(env, policies, horizon=200, seeds=256, coverage=True).escaped[0].mean("seed")
+    assert proven <= 0.2 and shrunken > 0.5

@@ -62,3 +62,12 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
         str(tmp_path / "site/glbjax/experiments/study/bundled" / f"{name}.toml") in found
         for name in reader.bundled_studies()
     )
+
+
+@pytest.mark.slow
+@pytest.mark.unoptimised
+@pytest.mark.filterwarnings("ignore:this run is mostly padding")
+@pytest.mark.parametrize("name", ["best-arm", "drift", "duels"])
+def test_a_short_run_of_each_other_problem_is_reported(name, tmp_path):
+    assert main(["run", name, "--out", str(tmp_path), "--seeds", "8", "--horizon", "300"]) == 0
+    assert not gb.load(tmp_path).failed_fits.any() and main(["report", str(tmp_path)]) == 0
