@@ -107,7 +107,7 @@ def dueling_ofuglb(rows, past, scale):
 @pytest.mark.parametrize(
     ("policy", "literal"),
     [
-        slow(gb.policies.MaxInP(scale=0.3), max_in_p),
+        slow(gb.policies.MaxInP(scale=0.8), max_in_p),
         (gb.policies.MaxPairUCB(scale=0.8), max_pair_ucb),
         slow(gb.policies.RCDB(scale=0.01, flips=12), rcdb),
         slow(gb.policies.DuelingOFUGLB(scale=0.4), dueling_ofuglb),
@@ -127,10 +127,10 @@ def literal_pairs(kind, past, t, rng, count):
     z, r = (np.array([row[place] for row in past]) for place in (0, 1))
     model = MODELS["Bernoulli"]
     if kind == "CoLSTIM":
-        u, w, beta, matrix = usual(ITEMS, past, 1.0)
+        u, w, beta, matrix = usual(ITEMS, past, 2.0)
         noise = np.clip(rng.gumbel(size=(count, 5)), -sqrt(2 * log(T)), sqrt(2 * log(T)))
         noise = np.where(rng.random((count, 1)) < 2 * log(2 * T) / sqrt(t), noise[:, :1], noise)
-        first = (u + noise * rivals.widths(ITEMS, matrix)).argmax(axis=1)
+        first = (u + 2 * noise * rivals.widths(ITEMS, matrix)).argmax(axis=1)
         return first, (u + beta * w[first]).argmax(axis=1)
     fit = reference.fit(model, z, r[None], 1.0)[0]
     if kind == "DoubleTS":
@@ -143,9 +143,9 @@ def literal_pairs(kind, past, t, rng, count):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["CoLSTIM", "DoubleTS", "DuelingPHE"])
 def test_a_random_pair_has_the_literal_chances(kind):
-    rng, policy = np.random.default_rng(0), getattr(gb.policies, kind)(scale=1.0 if kind == "CoLSTIM" else 2.0)
+    rng, policy = np.random.default_rng(0), getattr(gb.policies, kind)(scale=2.0)
     differences = ITEMS[rng.integers(5, size=12)] - ITEMS[rng.integers(5, size=12)]
-    past = [(z, float(rng.random() < expit(z @ THETA)), 1) for z in differences]
+    past = [(z, float(rng.random() < expit(z @ THETA / 4)), 1) for z in differences]
     problem = Problem(family=BERNOULLI, dim=2, horizon=T, norm_bound=1.5, arm_bound=1.0, arms=FiniteArms(ITEMS))
     problem = in_pairs(problem)
     state = policy.init(problem, jax.random.key(0))
