@@ -4,6 +4,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pinned
 import pytest
 from helpers import FOR_ARMS
 
@@ -63,6 +64,7 @@ def test_every_policy_traces_in_float64(kind):
 
 
 AT_DEFAULTS = {"SGLMPHE", "SGLMPHERS", "GLMFPL", "EVILL", "GLMTSL", "OFUGLB", "OFUGLBe", "OFULogPlus", "Greedy"}
+AT_DEFAULTS |= {"BootstrapTS", "Forgetting", "IDS", "LangevinTS", "PolyaGammaTS"}
 # These explore so widely that they need longer where the gaps are small. With Uniform's regret at 55 and 553 after 400
 # and 4,000 rounds, SGLMPHERS has 51 and 200, and OFULogPlus 76 and 293. Neither adds more than 30 in ten times as long.
 WIDE = {"SGLMPHERS", "OFULogPlus"}
@@ -79,6 +81,9 @@ def learning_cases():
         for family in (1, 2):
             twins = [("FixedArms", "ChangingArms"), ("RandomArms", "ArmSequence")][(number + family) % 2]
             left_out |= {label for label in labels[family] if label.startswith(twins)}
+        if kind not in pinned.KINDS:  # the others share their parts, so two problems do for each
+            suited = [label for label in labels[:, 1:4].ravel() if suits(kind, label)]
+            left_out = set(EXAMPLES) - {suited[0], suited[-1]}
         if kind not in ("Uniform", "GOptimal", "RAGEGLM", "ReTSGLB"):  # the last three do not seek rewards
             yield from ((kind, label) for label in EXAMPLES if label not in left_out and suits(kind, label))
 
@@ -87,7 +92,7 @@ def learning_cases():
 @pytest.mark.slow
 @pytest.mark.parametrize(("kind", "label"), list(learning_cases()))
 def test_every_pairing_runs_and_learns(kind, label):
-    policy = getattr(gb.policies, kind)()
+    policy = getattr(gb.policies, kind)(**{"sweeps": 1} if kind == "PolyaGammaTS" else {})
     policies = {kind: policy} if kind in AT_DEFAULTS else gb.sweep(policy, scale=[1, 0.1, 0.01, 0.001])
     policies["Uniform"] = gb.policies.Uniform()
     horizon = 4000 if kind in WIDE and label == "FixedArms/Bernoulli" else 400

@@ -127,10 +127,10 @@ def literal_pairs(kind, past, t, rng, count):
     z, r = (np.array([row[place] for row in past]) for place in (0, 1))
     model = MODELS["Bernoulli"]
     if kind == "CoLSTIM":
-        u, w, beta, matrix = usual(ITEMS, past, 2.0)
+        u, w, beta, matrix = usual(ITEMS, past, 8.0)
         noise = np.clip(rng.gumbel(size=(count, 5)), -sqrt(2 * log(T)), sqrt(2 * log(T)))
         noise = np.where(rng.random((count, 1)) < 2 * log(2 * T) / sqrt(t), noise[:, :1], noise)
-        first = (u + 2 * noise * rivals.widths(ITEMS, matrix)).argmax(axis=1)
+        first = (u + 8 * noise * rivals.widths(ITEMS, matrix)).argmax(axis=1)
         return first, (u + beta * w[first]).argmax(axis=1)
     fit = reference.fit(model, z, r[None], 1.0)[0]
     if kind == "DoubleTS":
@@ -143,7 +143,7 @@ def literal_pairs(kind, past, t, rng, count):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["CoLSTIM", "DoubleTS", "DuelingPHE"])
 def test_a_random_pair_has_the_literal_chances(kind):
-    rng, policy = np.random.default_rng(0), getattr(gb.policies, kind)(scale=2.0)
+    rng, policy = np.random.default_rng(0), getattr(gb.policies, kind)(scale=8.0 if kind == "CoLSTIM" else 2.0)
     differences = ITEMS[rng.integers(5, size=12)] - ITEMS[rng.integers(5, size=12)]
     past = [(z, float(rng.random() < expit(z @ THETA / 4)), 1) for z in differences]
     problem = Problem(family=BERNOULLI, dim=2, horizon=T, norm_bound=1.5, arm_bound=1.0, arms=FiniteArms(ITEMS))
@@ -194,6 +194,8 @@ def test_an_agent_duels_as_the_simulator_does(tmp_path):
             agent.save(tmp_path / "agent.npz")
             agent = new().restore(tmp_path / "agent.npz")
             assert agent.chances(draws=50)[first, second] > 0
+            with pytest.raises(ValueError, match="not from indices"):
+                agent.learn((0, 1), 1)
         assert agent.choose().pair == (first, second)
         agent.observe(t + 1, run.reward.values[t])
 
@@ -206,6 +208,13 @@ def test_every_policy_learns_with_an_intercept_a_delay_and_a_turning_theta():
     runs = gb.simulate(env, policies | {"Uniform": gb.policies.Uniform()}, horizon=400, seeds=16, block_size=16)
     means = final(runs).mean(axis=1)
     assert (means[:-1] < 0.5 * means[-1]).all()
+
+
+@pytest.mark.slow
+def test_colstim_settles_on_items_that_share_a_direction():
+    env = gb.envs.Dueling(gb.envs.FixedArms(np.eye(3), [1.0, 0.0, -0.5], BERNOULLI))
+    regret = gb.simulate(env, gb.policies.CoLSTIM(), horizon=4000, seeds=16, record=[2000, 4000]).regret.mean("seed")
+    assert regret[..., 1] < 1.5 * regret[..., 0]
 
 
 class Lazy(Policy):

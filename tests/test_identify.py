@@ -88,6 +88,18 @@ def test_tied_arms_never_stop_unless_a_tolerance_allows_it():
     assert strict.stopped.mean() <= 0.05 and loose.correct.all() and set(loose.named.values.ravel()) == {0, 1}
 
 
+@pytest.mark.slow
+def test_a_test_that_fails_is_counted():
+    env = gb.envs.FixedArms(ARMS, [1.2, -0.5], gb.families.Poisson(), norm_bound=100)
+    with pytest.warns(gb.FailedFitWarning):
+        assert gb.identify(env, gb.policies.Uniform(), horizon=50, seeds=4).failed_fits.all()
+
+
+def test_the_rules_own_keywords_cannot_be_swept():
+    with pytest.raises(ValueError, match="sweeps delta"):
+        gb.identify(ENV, gb.sweep(Hasty(), delta=[0.1, 0.2]), horizon=10, seeds=1)
+
+
 def hessian(weights, theta):
     return (ARMS.T * weights * P.model.slope(ARMS @ theta)) @ ARMS + 1e-6 * np.eye(2)
 

@@ -34,12 +34,26 @@ def checked(problem: Problem, arm: Any, reward: Any) -> Lessons:
         raise InputError(f"the arm has {arms.shape[1]} features, but dim is {problem.dim}")
 
     if problem.arms is None or not problem.arms.finite:
+        if problem.dueling and len(arms):
+            _check_differences(problem, arms)
         if are_indices and len(arms):
             raise InputError("these arms are not a fixed list, so an index names none; give the arm's features")
         return Lessons(arms, np.full(len(arms), -1, np.int32), rewards)
     rows = np.asarray(problem.arms.rows)
     index = _checked_indices(arms, len(rows)) if are_indices else _indices_of(arms, rows)
     return Lessons(rows[index], index, rewards)
+
+
+def _check_differences(problem: Problem, given: np.ndarray) -> None:
+    advice = "a duel is learned from the first item's features less the second's, and not from indices"
+    if given.ndim == 1:
+        raise InputError(advice)
+    if problem.arms is None:
+        return
+    differences = np.asarray(problem.arms.rows)
+    for vector in np.unique(given, axis=0):
+        if np.abs(differences - vector).sum(axis=1).min() > 1e-6 * float(np.asarray(problem.arm_bound)):
+            raise InputError(f"no two of the agent's items differ by {vector}; {advice}")
 
 
 def _checked_indices(given: np.ndarray, n_arms: int) -> np.ndarray:

@@ -139,6 +139,10 @@ class Metric(eqx.Module):
         """
         return False
 
+    def has_failed(self, total: Any) -> ArrayLike:
+        """Whether a solve failed in the last `update`. That counts in `failed_fits`."""
+        return False
+
     def obstacle_to_jumps(self, policy: Policy) -> str | None:
         """Why a run of this policy must not jump; None if it may."""
         if self.tests_sets and policy.keeps_set:

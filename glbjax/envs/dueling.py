@@ -25,12 +25,12 @@ _OWN_STREAM = 2**30 + 1
 class _State(NamedTuple):
     inner: Any
     flipped: Array
+    key: PRNGKeyArray
 
 
 class _Duels(Wrapper):
     """A `Wrapper` whose arms are the pairs of its base's. It has keys of its own, so `update` can tell a flip."""
 
-    key: PRNGKeyArray
     flips: ArrayLike
     flip_chance: ArrayLike
     flip: str = eqx.field(static=True)
@@ -42,7 +42,7 @@ class _Duels(Wrapper):
         return in_pairs(self.base.problem(horizon))
 
     def init(self, key: PRNGKeyArray) -> _State:
-        return _State(self.base.init(key), jnp.zeros((), jnp.int32))
+        return _State(self.base.init(key), jnp.zeros((), jnp.int32), jax.random.fold_in(key, _OWN_STREAM))
 
     def theta(self, state: _State, t: Array) -> Array:
         return self.base.theta(state.inner, t)
@@ -55,7 +55,7 @@ class _Duels(Wrapper):
 
     def _label(self, state: _State, t: Array, arm: Arm) -> tuple[Array, Array]:
         """The true label of a duel, and whether it is flipped."""
-        label_key, flip_key = keys.pair(keys.for_round(self.key, t))
+        label_key, flip_key = keys.pair(keys.for_round(state.key, t))
         z = arm.features @ self.theta(state, t)
         label = Bernoulli().sample(label_key, z)
         flips = (state.flipped < self.flips) & (samplers.uniform(flip_key, ()) <= self.flip_chance)
@@ -69,7 +69,7 @@ class _Duels(Wrapper):
 
     def update(self, state: _State, feedback: Feedback) -> _State:
         _, flips = self._label(state, feedback.t, feedback.arm)
-        return _State(self.base.update(state.inner, feedback), state.flipped + flips)
+        return _State(self.base.update(state.inner, feedback), state.flipped + flips, state.key)
 
     def regret(self, problem: Problem, state: _State, observation: Observation, arm: Arm) -> Array:
         assert isinstance(observation.arms, Pairs)
@@ -116,5 +116,4 @@ class Dueling(Environment):
         self.env.check(horizon)
 
     def instance(self, key: PRNGKeyArray) -> Instance:
-        own_key = jax.random.fold_in(key, _OWN_STREAM)
-        return _Duels(self.env.instance(key), own_key, self.flips, self.flip_chance, self.flip, self.regret == "weak")
+        return _Duels(self.env.instance(key), self.flips, self.flip_chance, self.flip, self.regret == "weak")

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 
 import equinox as eqx
 import jax
@@ -66,6 +67,8 @@ class Rotating(Environment):
         turning = self.instance(jax.random.key(0))
         if turning._plane().sum() < 2:
             raise InputError("Rotating needs two features that are not the same for every arm")
+        if not (turning._plane() @ turning.base.truth).any():
+            warnings.warn("theta* is 0 in the two features that Rotating turns, so it will not move", stacklevel=1)
         family = turning.problem(horizon).family
         if family.half_line or family.largest_natural < math.inf:
             check_natural(family, turning.base.highest(), "as theta* turns, an arm could have")

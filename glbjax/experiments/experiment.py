@@ -126,6 +126,12 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         versions = [version for row in self.policies.values() for version in row.values()]
         if self.focus is not None or any(isinstance(version, Candidates) for version in versions):
             raise InputError("tuning and a focus go by regret, so a study with identify cannot have them; use sweep")
+        for label, row in self.policies.items():
+            swept = {"delta", "epsilon"} & sweeps.settings_of(label).keys()
+            if swept and any(rule.defers_to(version) for version in row.values()):  # type: ignore[arg-type]
+                raise InputError(
+                    f"{label!r} sweeps {min(swept)}, which identify sets itself; make a run for each value"
+                )
         obeying = {id(version): under_rule(version, rule) for version in versions}  # type: ignore[arg-type]
         for row in self.policies.values():
             row.update({env: obeying[id(version)] for env, version in row.items()})

@@ -32,6 +32,8 @@ class _Total(NamedTuple):
     centered: Centered
     """The data for the confidence sequence. It stays empty where the policy's own rule decides."""
     next_test: Array
+    failed: Array
+    """Whether the test of the last step failed."""
 
 
 class Stopping(Metric):
@@ -66,7 +68,8 @@ class Stopping(Metric):
         if problem.family.half_line:
             raise InputError(f"the stopping rule is not for these rewards: {scope.WHOLE_LINE.reason}")
         zero = jnp.zeros((), int)
-        return _Total(zero, zero - 1, jnp.zeros((), bool), Centered.start(problem, self.radius), zero)
+        no = jnp.zeros((), bool)
+        return _Total(zero, zero - 1, no, Centered.start(problem, self.radius), zero, no)
 
     def update(self, total: _Total, step: Step) -> _Total:
         """It decides from the rewards before this step, as the policy did."""
@@ -83,6 +86,9 @@ class Stopping(Metric):
     def ends_run(self, total: _Total) -> Array:
         return total.named >= 0
 
+    def has_failed(self, total: _Total) -> Array:
+        return total.failed
+
     def read(self, total: _Total) -> Array:
         return jnp.stack([total.rounds, total.named >= 0, total.named, total.correct])
 
@@ -91,20 +97,20 @@ class Stopping(Metric):
         problem = step.problem
         rows = step.arms.rows
 
-        def test() -> tuple[Centered, Array]:
+        def test() -> tuple[Centered, Array, Array]:
             centered = total.centered.refitted(problem)
             threshold = centered.valid_threshold(problem, self.radius, self.delta)
             best = (rows @ centered.center.theta).argmax().astype(int)
             leads = centered.history.sublevel_set(problem, centered.center, threshold).upper(rows - rows[best])
-            # After a solve that failed, nothing is known to be beaten.
-            is_beaten = (leads < self.epsilon) & centered.center.converged
-            return centered, jnp.where((is_beaten | (jnp.arange(len(rows)) == best)).all(), best, -1)
+            failed = ~jnp.isfinite(leads + threshold).all() | jnp.logical_not(centered.center.converged)
+            is_beaten = (leads < self.epsilon) | (jnp.arange(len(rows)) == best)
+            return centered, jnp.where(is_beaten.all() & ~failed, best, -1), failed
 
         is_due = (total.rounds >= total.next_test) & (total.named < 0)
-        centered, named = when(is_due, test, (total.centered, total.named))
+        centered, named, failed = when(is_due, test, (total.centered, total.named, jnp.zeros((), bool)))
         feedback = Feedback(arm=step.arm, reward=step.reward, count=step.count, t=step.t)
         next_test = jnp.where(is_due, total.rounds + 1 + total.rounds // _GROWTH, total.next_test)
-        return total._replace(centered=centered.add(problem, feedback), next_test=next_test), named
+        return total._replace(centered=centered.add(problem, feedback), next_test=next_test, failed=failed), named
 
     def _is_right(self, step: Step, named: Array) -> Array:
         arm = step.arms.take(named)

@@ -5,11 +5,11 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from glbjax._backend import keys
 from glbjax.core import scope
-from glbjax.core.matrices import widths
+from glbjax.core.matrices import solve, widths
 from glbjax.core.policy import Policy
 from glbjax.core.problem import Problem
 from glbjax.core.records import Decision, Feedback, Observation
@@ -19,6 +19,14 @@ from glbjax.policies.parts import duels, fields
 from glbjax.policies.parts.widened import Widened
 
 
+def _informative(state: Widened, rows: Array) -> Array:
+    """The items, less the part that they all share in directions in which no two have ever differed."""
+    mean = rows.mean(axis=0)
+    spread = (rows - mean).T @ (rows - mean) / len(rows) + state.gram.matrix() / jnp.maximum(state.gram.pulls, 1)
+    tiny = 1e-5 * (jnp.trace(spread) + (jnp.trace(spread) == 0))
+    return rows - tiny * solve(spread + tiny * jnp.eye(len(mean)), mean)
+
+
 class CoLSTIM(Policy):
     """Plays a perturbed leader against its strongest rival (Bengs, Saha and Hüllermeier 2022).
 
@@ -26,7 +34,8 @@ class CoLSTIM(Policy):
     has the greatest x·theta + beta·‖x - x_first‖. The fit, the norm, beta and the keywords are those of `MaxInP`.
 
     With the chance min(1, d·ln(dT)/√t), all items share one draw. That follows the code of Di et al. (2024). The paper
-    may have the reverse; that is unconfirmed.
+    may have the reverse; that is unconfirmed. Unlike in the code, ‖x‖ leaves out an intercept, and anything else that
+    all items share. No duel can teach about that, so its noise would never fall.
     """
 
     scale: float = fields.nonnegative("scale", 1.0)
@@ -51,7 +60,9 @@ class CoLSTIM(Policy):
         noise = jnp.where(samplers.uniform(coin_key, ()) <= chance, noise[0], noise)
 
         scores = rows @ ellipsoid.center
-        first = pairs.items.argmax(scores + self.scale * noise * widths(ellipsoid.matrix, rows), first_key)
+        first = pairs.items.argmax(
+            scores + self.scale * noise * widths(ellipsoid.matrix, _informative(state, rows)), first_key
+        )
         second = pairs.items.argmax(scores + ellipsoid.widths(rows - first.features), second_key)
         return state, Decision(arm=pairs.of(first, second))
 

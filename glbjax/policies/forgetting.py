@@ -33,7 +33,7 @@ class State(NamedTuple):
 
 
 class Forgetting(Policy):
-    """Another policy, made to forget old rewards in one of three ways. No guarantee of that policy's still holds.
+    """Another policy, made to forget old rewards in one of three ways. That policy loses its guarantees.
 
     Restarts suit every policy. A discount or a window needs one that keeps its rewards in histories, and has a positive
     ridge. With none of the three, it has the default discount of `SCBWeightUCB`, which follows the path length.
@@ -41,7 +41,7 @@ class Forgetting(Policy):
     Args:
         policy: The policy; by default `GLMTSL()`.
         discount: In round t, round s has the weight discount^(t - 1 - s). It remembers about 1/(1 - discount) rounds.
-        window: Only this many of the latest rewards are kept.
+        window: Only this many of the latest rewards are kept, up to a million.
         restart: The policy starts afresh after every this many rounds, and is told that they are the horizon.
     """
 
@@ -67,7 +67,7 @@ class Forgetting(Policy):
         self.discount = (
             None if discount is None else validation.real("discount", discount, minimum=0, maximum=1, strict=True)
         )
-        self.window = None if window is None else validation.integer("window", window, minimum=1)
+        self.window = None if window is None else validation.integer("window", window, minimum=1, maximum=10**6)
         self.restart = None if restart is None else validation.integer("restart", restart, minimum=1)
 
     @property
@@ -99,7 +99,7 @@ class Forgetting(Policy):
         if learned := learned_elsewhere(self.policy, inner):
             raise InputError(
                 f"{name} keeps what it learns outside a history, in {learned[0]}, where a {inner.forgetting} cannot "
-                "reach it; use restart"
+                "reach it. Use restart, or give a policy of your own the method faded"
             )
         ridge = getattr(self.policy, "ridge", None)
         if ridge is not None and not validation.is_traced(ridge) and ridge == 0:

@@ -206,10 +206,12 @@ class Run:
         )
         # What the metrics make of the step never reaches the policy.
         step = self._as_step(after, number, observation.arms)
+        new_totals = totals.updated(self.metrics, carry.totals, step)
+        failed = counted.failed + sum(self.metrics[name].has_failed(total) for name, total in new_totals.items())
         return after._replace(
             circumstances=None if carry.circumstances is None else after.circumstances,
-            failures=carry.failures.after(step, number, counted.failed, after.played >= self.last_round),
-            totals=totals.updated(self.metrics, carry.totals, step),
+            failures=carry.failures.after(step, number, failed, after.played >= self.last_round),
+            totals=new_totals,
         )
 
     def _deliver(self, number: Array, carry: Carry) -> Counted:
