@@ -23,6 +23,8 @@ def cases():
 @pytest.mark.parametrize(("kind", "env", "delay"), list(cases()))
 def test_by_hand_makes_the_simulators_choices_across_a_restore(kind, env, delay, tmp_path):
     policy, where = getattr(gb.policies, kind)(), {"horizon": 80, "seed": 3, "index": 5}
+    if kind == "RAGEGLM":  # its burn-in would stay on one arm
+        policy = gb.policies.RAGEGLM(scale=0.05)
     run = gb.trace(gb.envs.Delayed(env, delay=delay), policy, precision="float64", jump=False, block_size=4, **where)
 
     def new():

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
 from glbjax._backend import keys
+from glbjax._backend.batching import when
 from glbjax.core import scope
 from glbjax.core.history import AnyProblem, History
 from glbjax.core.policy import Policy
@@ -75,7 +76,10 @@ class BootstrapTS(Policy):
             weights = sum((draws < chance).astype(float) for chance in _AT_LEAST.tolist())
             rows = rows._replace(count=weights * rows.count, total=weights * rows.total)
         shift = self.scale * jnp.sqrt(self.ridge) * jax.random.normal(keys.fast(shift_key), (problem.dim,))
-        fit = _Resample(rows).fit(problem, state.fit, ridge=self.ridge, shift=shift)
+        resample = _Resample(rows)
+        fit = resample.fit(problem, state.fit, ridge=self.ridge, shift=shift)
+        # The last fit can be a hopeless start, far out along a row that its own resample lacked.
+        fit = when(jnp.logical_not(fit.converged), lambda: resample.fit(problem, ridge=self.ridge, shift=shift), fit)
         return State(fit, state.history), Decision(arm=observation.arms.best(fit.theta, tie_key))
 
     def update(self, problem: Problem, state: State, feedback: Feedback, key: PRNGKeyArray) -> State:
