@@ -69,7 +69,7 @@ def draw(runs, default, tuned, micros):
         panel.hlines(rows, own.ci_low, own.ci_high, color=BLUE)
         panel.plot(own["mean"], rows, "o", color=BLUE, ms=4, label="mean when tuned, with its 95% interval")
         panel.plot(own.tail_mean, rows, "|", color=ORANGE, mew=1.5, label="mean of the worst 5% of seeds when tuned")
-        panel.set(title=env, xlabel="regret")
+        panel.set(title=env.replace(" ", "\n"), xlabel="regret")
     for (env, name), marker in zip(TIMED_ON.items(), "s^", strict=True):
         panels[-1].plot(
             micros[env].reindex(order), rows, marker, color="black", mfc="none", ms=4, label=f"cost on {name}"
@@ -77,6 +77,10 @@ def draw(runs, default, tuned, micros):
     panels[-1].set(title="cost", xlabel="µs per round")
     for panel in panels:
         panel.set_xscale("log")
+        low, high = panel.get_xlim()
+        steps = [1] if high > 60 * low else [1, 3]
+        panel.xaxis.set_major_locator(ticker.LogLocator(subs=steps, numticks=20))
+        panel.tick_params(labelsize=9)
         panel.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
         panel.xaxis.set_minor_formatter(ticker.NullFormatter())
         panel.grid(color="0.92")

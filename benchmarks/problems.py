@@ -4,6 +4,7 @@ Run it with one word: duels, stopping, errors, speed, or figures and then the fo
 bundled studies duels, best-arm and drift.
 """
 
+import functools
 import sys
 import time
 from pathlib import Path
@@ -94,10 +95,12 @@ def _against(name, micros, outcomes, loop, seeds):
 
 def speed():
     items = gb.envs.FixedArms(numpy_problems.CORNERS, numpy_problems.DUEL_THETA, BERNOULLI)
-    micros, runs = _ours(gb.simulate, gb.envs.Dueling(items), gb.policies.DoubleTS(), 4000, 256)
-    _against("duels", micros, runs.regret[..., -1], numpy_problems.double_ts, 6)
-    plain, _ = _ours(gb.simulate, items, gb.policies.GLMTSL(), 4000, 256)
-    print(f"DoubleTS takes {micros / plain:.1f} times as long as GLMTSL on the same 32 items")
+    for horizon in (4000, 16_000):  # NumPy's round grows with the history
+        micros, runs = _ours(gb.simulate, gb.envs.Dueling(items), gb.policies.DoubleTS(), horizon, 64)
+        loop = functools.partial(numpy_problems.double_ts, horizon=horizon)
+        _against(f"duels, {horizon:,} rounds", micros, runs.regret[..., -1], loop, 3)
+        plain, _ = _ours(gb.simulate, items, gb.policies.GLMTSL(), horizon, 256)
+        print(f"DoubleTS takes {micros / plain:.1f} times as long as GLMTSL on the same 32 items")
 
     env = gb.envs.FixedArms(numpy_problems.FEW_ARMS, numpy_problems.FEW_THETA, BERNOULLI, norm_bound=2.0)
     micros, runs = _ours(gb.identify, env, gb.policies.ReTSGLB(), 10**5, 256)

@@ -72,3 +72,20 @@ def test_an_unreachable_scheduler(monkeypatch):
         closed.bind(("127.0.0.1", 0))
         with pytest.raises(ConnectionError, match="cannot reach a Dask scheduler"):
             gb.simulate(ENV, POLICIES, **SIZE, scheduler=f"tcp://127.0.0.1:{closed.getsockname()[1]}")
+
+
+@pytest.mark.slow
+@pytest.mark.unoptimised
+def test_duels_drift_and_stopping_give_the_local_results():
+    items = gb.envs.FixedArms([[1, 0], [0, 1], [-1, 0]], [2.0, 0.0], gb.families.Bernoulli())
+    duel = gb.envs.Dueling(gb.envs.Piecewise(items, {20: [0, 2]}), flips=2)
+    calls = [
+        (gb.simulate, duel, gb.policies.Forgetting(gb.policies.DoubleTS(), window=9), 40),
+        (gb.identify, items, gb.policies.RAGEGLM(), 10**6),
+    ]
+    with scheduler() as server, worker(server.scheduler_address):
+        for function, env, policy, horizon in calls:
+            size = {"horizon": horizon, "seeds": 8, "block_size": 4}
+            there = function(env, policy, scheduler=server.scheduler_address, **size)
+            here = function(env, policy, **size)
+            xr.testing.assert_equal(*(runs.drop_vars(["seconds", "compile_seconds"]) for runs in (there, here)))

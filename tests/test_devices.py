@@ -72,6 +72,7 @@ def test_the_mean_regret_is_that_on_a_cpu(monkeypatch, kind, horizon):
     assert z_score(on_cpu, on_gpu) < 3
 
 
+@pytest.mark.slow
 def test_a_cpu_traces_the_code_that_a_gpu_worker_will(monkeypatch):
     def inputs(hardware):
         pairing = Pairing(CHANGING, gb.policies.Greedy(), Settings(50, 0, "float32", 8, hardware=hardware))

@@ -79,6 +79,7 @@ def assert_close(found, expected):
     np.testing.assert_allclose(np.asarray(found)[known], expected[known], atol=2e-5)
 
 
+@pytest.mark.slow
 def test_metrics_agree_with_a_trace_and_with_numpy_under_drift_and_delay():
     env = gb.envs.Delayed(gb.envs.Drifting(CHANGING, drift_rounds=10), delay=2)
     metrics = BUILT_IN | {"longest": Longest(), "truth": truth, "reward": lambda step: 2 * step.reward}
@@ -179,6 +180,7 @@ def test_with_sweeps_shards_and_resuming(tmp_path):
         gb.simulate(FIXED, policies, out=tmp_path, **size | {"metrics": metrics | {"n ‖x‖": FinalRounds(3.0)}})
 
 
+@pytest.mark.slow
 def test_a_function_whose_global_changes_is_traced_again():
     factor = [1.0]
     metrics = {"a": lambda step: factor[0] * step.t}

@@ -73,7 +73,7 @@ ENVIRONMENTS = {
 }
 
 
-@pytest.mark.parametrize("name", ENVIRONMENTS)
+@pytest.mark.parametrize("name", [name if name == "FixedArms" else slow(name) for name in ENVIRONMENTS])
 def test_every_real_field_of_an_environment_may_be_traced(name):
     def run(a):
         found = gb.rollout(ENVIRONMENTS[name](a), gb.policies.Uniform(), horizon=20, metrics={"r": gb.metrics.Reward()})
