@@ -20,7 +20,7 @@ test-all: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist worksteal -m ""
 
 test-sample: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist worksteal -m slow --sample
+	$(BIN)/pytest -n 2 --dist worksteal -m "slow or long" --sample
 
 test-newest: $(VENV)/.dev
 	$(BIN)/uv venv --quiet --clear --python "$(NEWEST)" $(VENV)/newest

@@ -88,6 +88,7 @@ def test_a_run_is_made_long_enough_for_rare_clicks():
     assert simulation_of(table, horizon=100).settings["horizon"] == 100
 
 
+@pytest.mark.long
 def test_the_answer_comes_first_and_a_cost_is_minimized():
     table = pd.DataFrame({"page": ["plain", "video"], "views": 9000, "bounces": [4500, 6300]})
     columns = {"item": "page", "reward": "bounces", "trials": "views", "family": "bernoulli"}

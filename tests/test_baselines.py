@@ -114,7 +114,6 @@ CASES = [
     ("LinTSRS", functools.partial(more_rivals.rarely_switching, sampling=True), "Gaussian", 0.7, {}),
 ]
 LONG = ["OFULogR", "EMK", "RSGLinCB", "UCBGLM", "SupCBGLM", "LogUCB1", "LogUCB2", "OFUECOLog"]
-LONG += ["QGLOC", "LinTSRS", "AMMUCB", "GLOCTS", "TSECOLog"]
 
 
 @pytest.mark.unoptimised

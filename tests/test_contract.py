@@ -237,6 +237,7 @@ class Miscounting(Fickle):
         (Growing(), r"update changed state from float32\[\] to float32\[2\]"),
     ],
 )
+@pytest.mark.long
 def test_the_contract_catches(policy, message):
     with pytest.raises(AssertionError, match=message):
         gb.testing.check_policy(policy, EXAMPLES["FixedArms/Bernoulli"])

@@ -72,7 +72,7 @@ def test_the_mean_regret_is_that_on_a_cpu(monkeypatch, kind, horizon):
     assert z_score(on_cpu, on_gpu) < 3
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_cpu_traces_the_code_that_a_gpu_worker_will(monkeypatch):
     def inputs(hardware):
         pairing = Pairing(CHANGING, gb.policies.Greedy(), Settings(50, 0, "float32", 8, hardware=hardware))
@@ -123,7 +123,7 @@ def test_a_block_size_for_one_platform_leaves_the_other_its_own():
         Pairing(FIXED, Leaning(), Settings.checked(10, block_size=size)._replace(hardware=hardware)).block_size
         for hardware in (Hardware("cpu", "a core"), GPU)
     ]
-    assert widths == [64, 4096]
+    assert widths == [32, 4096]
     with pytest.raises(ValueError, match="unknown platform in block_size 'tpu'"):
         Settings.checked(10, block_size={"tpu": 8})
 

@@ -168,6 +168,7 @@ kind = "Reward"
 
 
 @pytest.mark.filterwarnings("ignore:tuning")
+@pytest.mark.long
 def test_a_timed_run_and_its_report(tmp_path, capsys):
     (study := tmp_path / "s.toml").write_text(STUDY)
     command = ["run", str(study), "--out", str(out := tmp_path / "out")]
@@ -175,7 +176,7 @@ def test_a_timed_run_and_its_report(tmp_path, capsys):
     runs = gb.load(out)
     explorations = list(methods.policies(runs).exploration)
     assert explorations[:2] == ["its proof's width", "as given; not tuned in this run"]
-    assert explorations[2].startswith("tuned on 4 other seeds: scale = 0.")
+    assert explorations[2].startswith("tuned on 16 other seeds: scale = 0.")
 
     assert main(["report", str(out), "--width", "4"]) == 0
     timing = pd.read_csv(out / "report/timing.csv")

@@ -156,7 +156,7 @@ def test_a_copy_from_public_names_makes_the_same_choices(env, copy, built_in):
     assert mine.choice.values.tolist() == theirs.choice.values.tolist() and len(set(mine.choice.values[20:])) > 1
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_copy_of_the_rarely_switching_policy_takes_the_same_jumps():
     mine, theirs = (traced(FIXED, policy, 10**9) for policy in (MyPHERS(scale=3), gb.policies.SGLMPHERS(scale=3)))
     assert mine["count"].max() > 10**7 and len(set(mine.choice.values[10:])) > 1

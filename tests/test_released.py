@@ -17,7 +17,8 @@ ARMS = np.array([[1, 0], [0, 1], [0.6, 0.6], [-0.5, 0.5]])
 QUICK_AGENTS = ["SGLMPHERS", "OFUGLB", "OFULog", "TSECOLog", "SGLMPHE-changing"]
 
 
-@pytest.mark.parametrize("name", [name if name in pinned.KINDS[::2] else slow(name) for name in pinned.cases()])
+@pytest.mark.parametrize("name", [name if name in pinned.KINDS else slow(name) for name in pinned.cases()])
+@pytest.mark.long
 def test_each_policy_makes_the_pinned_choices(name):
     assert pinned.choices(name) == CHOICES[name]
 

@@ -24,6 +24,7 @@ METRICS = {"error": gb.metrics.EstimationError(), "pulls": gb.metrics.Pulls(), "
     ("env", "policy", "horizon"),
     [(gb.envs.Delayed(CHANGING, delay=2), gb.policies.GLMTSL(), 80), slow(FIXED, gb.policies.SGLMPHERS(), 10**9)],
 )
+@pytest.mark.long
 def test_it_is_a_seed_of_simulate(env, policy, horizon):
     size = {"horizon": horizon, "seed": 4, "metrics": METRICS}
     runs = gb.simulate(env, policy, seeds=3, block_size=3, precision="float64", **size).squeeze()
@@ -73,7 +74,8 @@ ENVIRONMENTS = {
 }
 
 
-@pytest.mark.parametrize("name", [name if name == "FixedArms" else slow(name) for name in ENVIRONMENTS])
+@pytest.mark.parametrize("name", ENVIRONMENTS)
+@pytest.mark.long
 def test_every_real_field_of_an_environment_may_be_traced(name):
     def run(a):
         found = gb.rollout(ENVIRONMENTS[name](a), gb.policies.Uniform(), horizon=20, metrics={"r": gb.metrics.Reward()})

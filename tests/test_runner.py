@@ -287,6 +287,7 @@ def run_python(code):
     return result.stdout
 
 
+@pytest.mark.long
 def test_importing_changes_nothing_and_several_devices_agree():
     output = run_python("""
         import os, threading, jax

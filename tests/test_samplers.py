@@ -176,7 +176,9 @@ def test_ids_finds_the_best_of_all_mixtures():
         for _ in range(30):
             means = rng.normal(size=(200, 6)) * rng.uniform(0.05, 1, 6) + rng.normal(size=6) / 2
             expected = literal_ids(means)
-            np.testing.assert_allclose(ids.regret_and_variance(means, np.eye(6)[means.argmax(axis=1)]), expected)
+            np.testing.assert_allclose(
+                ids.regret_and_variance(jnp.asarray(means), jnp.eye(6)[means.argmax(axis=1)]), expected
+            )
             weights, ratios = ids.best_mixtures(*map(jnp.asarray, expected))
             assert ratios.min() == pytest.approx(more_rivals.least_ratio(*expected)[0], rel=1e-5)
             mixed += 0 < weights.ravel()[ratios.argmin()] < 1

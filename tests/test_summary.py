@@ -124,7 +124,8 @@ def test_the_search_reads_the_rows_only_for_a_close_call():
         assert best(history, lead).index == (lead > 0) and not best(without_rows(history), lead).solved
 
 
-@pytest.mark.parametrize("kind", ["fitted", slow("constant")])
+@pytest.mark.parametrize("kind", ["fitted", "constant"])
+@pytest.mark.long
 def test_noise_has_the_same_covariance_from_the_summary_as_from_the_rows(kind):
     @jax.jit
     def draws(problem, history, theta):
@@ -195,7 +196,7 @@ class Signs(Family):
         return 2.0 * jax.random.bernoulli(key, jax.nn.sigmoid(2 * z)) - 1
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_family_of_ones_own_gets_a_summary_by_stating_a_bound_that_holds():
     class Silent(Signs):
         higher_concordance: ClassVar = None

@@ -26,7 +26,7 @@ def problem(name="Bernoulli"):
 
 @pytest.mark.parametrize("name", FAMILIES)
 @pytest.mark.optimised
-@pytest.mark.slow
+@pytest.mark.long
 def test_jumps_rounds_and_the_literal_algorithm_agree(name):
     rng = np.random.default_rng(0)
     literal = reference.rarely_switching(MODELS[name], ARMS, THETA, **KEYWORDS, horizon=HORIZON, seeds=2500, rng=rng)

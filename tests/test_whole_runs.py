@@ -63,6 +63,7 @@ def check_fits(model, run, precision, delay=0):
         slow("Gaussian", 44, "float32"),
     ],
 )
+@pytest.mark.long
 def test_every_fit_is_within_the_tolerance(name, dim, precision):
     hard = hard_run(name, dim)
     check_fits(hard.model, gb.trace(hard.env, Shown(), horizon=HORIZON, precision=precision, block_size=2), precision)
