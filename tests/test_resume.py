@@ -100,12 +100,12 @@ def writes(monkeypatch):
 @pytest.mark.slow
 def test_a_run_killed_again_and_again_ends_as_the_unbroken_one(study, tmp_path):
     kept = {}
-    for nth in (4, 11, 12):  # during the tuning, the run, and its last files
+    for nth in (4, 23, 12):  # during the tuning, the run, and its last files
         command = [sys.executable, "-c", KILLED, str(nth), "run", study, "--out", tmp_path]
         assert subprocess.run(command, capture_output=True, timeout=300).returncode == -signal.SIGKILL
         assert kept.items() < blocks(tmp_path).items()
         kept = blocks(tmp_path)
-        if nth == 11:
+        if nth == 23:
             with pytest.warns(
                 UserWarning, match=r"has not ended: of 40 seeds, these are missing: .* of 'tuned' on 'e'"
             ):
