@@ -148,7 +148,7 @@ def test_learning_a_log_gives_its_fit_and_leaves_the_clock(changing, tmp_path):
     [
         (4, 1, "from 0 to 3"),
         ([0, 1], [1], "2 arms and 1 rewards"),
-        (0, 2, "between 0 and 1"),
+        (0, 2, r"Bernoulli rewards lie in \[0, 1\]"),
         ([9.0, 9.0], 1, "none of"),
     ],
 )

@@ -29,6 +29,14 @@ def when(flag: ArrayLike, fn: Callable[[], T], old: T) -> T:
     """`fn()` for the seeds whose `flag` is set, and `old` for the others.
 
     Unlike `lax.cond` under `vmap`, this skips `fn` when no seed of the block needs it.
+
+    Args:
+        flag: One boolean for this seed.
+        fn: A function of no arguments, which returns a pytree like `old`.
+        old: Any pytree of arrays.
+
+    Returns:
+        A pytree with the structure and shapes of `old`.
     """
     flag = jnp.asarray(flag, bool)
     old = jax.tree.map(jnp.asarray, old)

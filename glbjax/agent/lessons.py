@@ -19,13 +19,7 @@ def checked(problem: Problem, arm: Any, reward: Any) -> Lessons:
         arm = [arm]
         reward = [reward]
     rewards = validation.array("reward", reward, ("observation",), empty=True)
-    low, high = problem.family.reward_range
-    impossible = (rewards < low) | (rewards > high)
-    if impossible.any():
-        raise InputError(
-            f"reward must lie between {low:g} and {high:g}, and is {rewards[impossible.argmax()]:g} at observation "
-            f"{impossible.argmax()} (counting from 0)"
-        )
+    problem.family.check_rewards("reward", rewards)
     are_indices = np.ndim(arm) == 1
     arms = validation.array("arm", arm, ("observation",) if are_indices else ("observation", "feature"), empty=True)
     if len(arms) != len(rewards):

@@ -189,6 +189,10 @@ class Agent:
         Args:
             arms: Where the arms change, this round's, of shape (arms, dim).
             available: Which arms are on offer in this round, as booleans of shape (arms,); by default all.
+
+        Returns:
+            The choice. It has the round `t`, the arm's row `index` (-1 on the ball), its `features` of shape (dim,),
+            and in a duel the `pair` of the two items' rows.
         """
         offer = offers.checked(self._learner.problem, self.t, arms, available)
         self._check_room(1)
@@ -202,11 +206,19 @@ class Agent:
         return Choice(t=self.t, index=index, features=owed.arm.features, pair=self._members(index, offer))
 
     def chances(self, arms: Any = None, draws: int = 1000, *, available: Any = None) -> np.ndarray:
-        """Each arm's chance of being chosen now, of shape (arms,). It changes nothing in the agent.
+        """Each arm's chance of being chosen now. It changes nothing in the agent.
 
         It repeats the choice `draws` times. One of them is the choice that `choose` will make from the same arguments,
-        so that arm's chance is never 0, and can be logged as its propensity for `gb.replay`. In a duel the shape
-        is (items, items), with the first of the pair on the first axis.
+        so that arm's chance is never 0, and can be logged as its propensity for `gb.replay`.
+
+        Args:
+            arms: Where the arms change, this round's, of shape (arms, dim).
+            draws: How often the choice is repeated.
+            available: Which arms are on offer in this round, as booleans of shape (arms,); by default all.
+
+        Returns:
+            The chances, of shape (arms,). In a duel the shape is (items, items), with the first of the pair on the
+            first axis.
         """
         draws = validation.integer("draws", draws, minimum=1, maximum=10**7)
         fixed = self._learner.problem.arms
@@ -275,7 +287,12 @@ class Agent:
         return any(np.isnan(buffer.rows(self._learner.problem).total).any() for buffer in buffers)
 
     def observe(self, choice: Choice | int, reward: float) -> None:
-        """Takes in the reward of a choice, or of the round with that `t`. Rewards may come late, and in any order."""
+        """Takes in the reward of a choice. Rewards may come late, and in any order.
+
+        Args:
+            choice: What `choose` returned, or its round `t`.
+            reward: The reward, as one number.
+        """
         t = validation.integer("choice", choice.t if isinstance(choice, Choice) else choice, minimum=1)
         if t > self.t:
             raise InputError(f"round {t:,} has not been played")
@@ -293,6 +310,9 @@ class Agent:
         """Writes the state, and the choices that await a reward. It replaces only another such file.
 
         If that is another agent's, or holds more rounds or observations than this one, it is kept beside the new one.
+
+        Args:
+            path: The file to write, such as "agent.npz".
         """
         path = Path(path).expanduser()
         if path.exists() and path.stat().st_size > 0 and not self._continues(agents.read(path).header):
@@ -312,7 +332,14 @@ class Agent:
         return same and self.t >= header["t"] and self._learned >= header.get("learned", 0)
 
     def restore(self, path: str | os.PathLike[str]) -> "Agent":
-        """Takes up what `save` wrote, from an agent that was made with the same arguments. It returns this agent."""
+        """Takes up what `save` wrote, from an agent that was made with the same arguments.
+
+        Args:
+            path: The file that `save` wrote.
+
+        Returns:
+            This agent.
+        """
         saved = agents.read(Path(path).expanduser())
         header = saved.header
         own = self._identity(header["format_version"])

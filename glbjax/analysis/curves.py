@@ -82,15 +82,25 @@ def curve(
 ) -> Any:
     """The mean of a recorded variable against rounds, with a curve for each policy and a panel for each environment.
 
-    A policy that cannot give the variable is left out. No seed is: where one is not finite the curve has a gap, and
-    the legend counts such seeds.
+    A policy that cannot give the variable is left out. No seed is: where one is not finite the curve has a gap, and the
+    legend counts such seeds.
 
     Args:
         runs: The Dataset of `gb.simulate`, or a selection from it.
         name: A metric's name, or any other variable with one number for each seed and recorded round. Of a vector,
             select one entry first, as in `runs.sel(arm=0)`.
-        ax: As for `regret`. So are `band`, `level`, `bounds`, `width`, `columns`, `legend`, `titles` and `note`.
-        log: As for `regret`. If a curve reaches zero or below, the vertical axis is linear around zero.
+        ax: The axes to draw in, one for each panel; by default those of a new figure.
+        band: "ci" shades a confidence interval for the mean, "quantile" the middle of the seeds, and None nothing.
+        level: The confidence level, or the share of the seeds that is shaded.
+        bounds: Other curves by label. Each has shape (rounds,), with a value for each of `runs.t`, or (environments,
+            rounds).
+        log: Which axes are logarithmic: True for both, "x" or "y". If a curve reaches zero or below, the vertical axis
+            is linear around zero.
+        width: The width of a new figure in inches, at which it is to be printed. By default it grows with its panels.
+        columns: The number of panels in each row of a new figure.
+        legend: Whether to add the legend.
+        titles: False for no titles, a list with one for each panel, or a mapping from environments' labels to titles.
+        note: Whether to add a line that says what is drawn.
 
     Returns:
         The axes, or an array of them if there are several environments.
@@ -123,8 +133,21 @@ def radius(
 ) -> Any:
     """The mean radius of each policy's confidence set against rounds, on a logarithmic axis.
 
-    It takes the Dataset of `gb.simulate(..., coverage=True)`, and keywords as for `regret`. Policies that keep no set
-    are left out.
+    Policies that keep no set are left out.
+
+    Args:
+        runs: The Dataset of `gb.simulate` with `coverage=True`, or a selection from it.
+        ax: The axes to draw in, one for each panel; by default those of a new figure.
+        band: "ci" shades a confidence interval for the mean, "quantile" the middle of the seeds, and None nothing.
+        level: The confidence level, or the share of the seeds that is shaded.
+        width: The width of a new figure in inches, at which it is to be printed. By default it grows with its panels.
+        columns: The number of panels in each row of a new figure.
+        legend: Whether to add the legend.
+        titles: False for no titles, a list with one for each panel, or a mapping from environments' labels to titles.
+        note: Whether to add a line that says what is drawn.
+
+    Returns:
+        The axes, or an array of them if there are several panels.
     """
     sheet = Sheet(ax, width, columns, legend, titles, note)
     runs = whole(runs)
@@ -150,7 +173,21 @@ def refits(
 ) -> Any:
     """The mean number of refits so far against rounds, on a logarithmic axis.
 
-    It takes the Dataset of `gb.simulate(..., record_refits=True)`, and keywords as for `regret`.
+    Args:
+        runs: The Dataset of `gb.simulate` with `record_refits=True`, or a selection from it.
+        ax: The axes to draw in, one for each panel; by default those of a new figure.
+        band: "ci" shades a confidence interval for the mean, "quantile" the middle of the seeds, and None nothing.
+        level: The confidence level, or the share of the seeds that is shaded.
+        bounds: Other curves by label. Each has shape (rounds,), with a value for each of `runs.t`, or (environments,
+            rounds).
+        width: The width of a new figure in inches, at which it is to be printed. By default it grows with its panels.
+        columns: The number of panels in each row of a new figure.
+        legend: Whether to add the legend.
+        titles: False for no titles, a list with one for each panel, or a mapping from environments' labels to titles.
+        note: Whether to add a line that says what is drawn.
+
+    Returns:
+        The axes, or an array of them if there are several panels.
     """
     sheet = Sheet(ax, width, columns, legend, titles, note)
     runs = whole(runs)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from glbjax.analysis import notation
 from glbjax.analysis.statistics import summary
 from glbjax.errors import InputError
 
@@ -40,6 +41,11 @@ def swept_coordinates(runs: xr.Dataset) -> list[str]:
 def keyword_of(coordinate: str) -> str:
     """The coordinate's name without its role."""
     return coordinate.partition("_")[2]
+
+
+def symbol_of(coordinate: str) -> str:
+    """How a figure names the coordinate."""
+    return notation.symbol(keyword_of(coordinate))
 
 
 def value_text(value: Any, digits: int = 6) -> str:

@@ -36,8 +36,22 @@ def heatmap(
 ) -> Any:
     """Mean final regret over two swept values, with a panel for each environment and policy that has both.
 
-    A red frame marks the least over the policy's settings, in each environment. `x` and `y` are named as for `sweep`,
-    and may be left out if only two are swept. The other keywords are as for `regret`; the legend is the colour bar.
+    A red frame marks the least regret over the policy's settings, in each environment.
+
+    Args:
+        runs: The Dataset of `gb.simulate`, or a selection from it.
+        x: The swept keyword on the horizontal axis, such as "scale", or its coordinate, "policy_scale". It may be left
+            out if only two keywords are swept.
+        y: The same for the vertical axis.
+        ax: The axes to draw in, one for each panel; by default those of a new figure.
+        width: The width of a new figure in inches, at which it is to be printed. By default it grows with its panels.
+        columns: The number of panels in each row of a new figure.
+        legend: Whether to add the colour bar.
+        titles: False for no titles, a list with one for each panel, or a mapping from environments' labels to titles.
+        note: Whether to add a line that says what is drawn.
+
+    Returns:
+        The axes, or an array of them if there are several panels.
     """
     sheet = Sheet(ax, width, columns, legend, titles, note)
     runs = whole(runs)
@@ -60,9 +74,9 @@ def heatmap(
     meaning = f"{labels.final_regret(runs)}, mean of {labels.count_of(list(shown.seeds))}"
     if shown.failed_fits.any():
         meaning += "; some fits failed"
-    if settings := [notation.symbol(grids.keyword_of(name)) for name in (x, y) if is_setting(name)]:
+    if settings := [grids.symbol_of(name) for name in (x, y) if is_setting(name)]:
         meaning += f"; framed: the best {' and '.join(settings)}"
-    words = Words(notation.symbol(grids.keyword_of(x)), notation.symbol(grids.keyword_of(y)), meaning)
+    words = Words(grids.symbol_of(x), grids.symbol_of(y), meaning)
     returned = sheet.finish(words, grid=False)
     for panel in panels:
         _write_cells(panel, sheet.lettering)

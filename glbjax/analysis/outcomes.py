@@ -30,8 +30,19 @@ def distribution(
     """A box plot of each policy's final regret over the seeds, with a panel for each environment.
 
     The box holds the middle half, the whiskers the middle 90%, and a diamond marks the mean. The axes turn logarithmic
-    if some panel's worst seed is over 30 times its least median. The keywords are as for `regret`; the rows are named,
-    so there is no legend.
+    if some panel's worst seed is over 30 times its least median.
+
+    Args:
+        runs: The Dataset of `gb.simulate`, or a selection from it.
+        ax: The axes to draw in, one for each panel; by default those of a new figure.
+        width: The width of a new figure in inches, at which it is to be printed. By default it grows with its panels.
+        columns: The number of panels in each row of a new figure.
+        legend: It has no effect, since the rows are named.
+        titles: False for no titles, a list with one for each panel, or a mapping from environments' labels to titles.
+        note: Whether to add a line that says what is drawn.
+
+    Returns:
+        The axes, or an array of them if there are several panels.
     """
     sheet = Sheet(ax, width, columns, legend, titles, note)
     runs = whole(runs)
@@ -125,11 +136,16 @@ def cost(
 
     Args:
         runs: The Dataset of `gb.simulate`, or a selection from it.
-        ax: As for `regret`. So are `width`, `columns`, `legend`, `titles` and `note`.
+        ax: The axes to draw in, one for each panel; by default those of a new figure.
         level: The confidence level of the bars.
-        timing: The table of `gb.timing` for these environments and policies. By default it is the one that
-            `glbjax run --timing` stored. With neither, the cost is `runs.seconds`, which is not measured on equal
-            terms, and the axis says so.
+        timing: The table of `gb.timing` for these environments and policies. By default it is the one that `glbjax run
+            --timing` stored. With neither, the cost is `runs.seconds`, which is not measured on equal terms, and the
+            axis says so.
+        width: The width of a new figure in inches, at which it is to be printed. By default it grows with its panels.
+        columns: The number of panels in each row of a new figure.
+        legend: Whether to add the legend.
+        titles: False for no titles, a list with one for each panel, or a mapping from environments' labels to titles.
+        note: Whether to add a line that says what is drawn.
 
     Returns:
         The axes, or an array of them if there are several environments.

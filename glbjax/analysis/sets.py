@@ -31,9 +31,13 @@ def confidence_set(
 
     Args:
         sets: A set from `gb.confidence.likelihood_ratio`, or a mapping from labels to them.
-        theta: theta*, to mark with a star.
-        ax: As for `regret`. So are `width`, `columns`, `legend`, `titles` and `note`, though this plot has one panel,
-            no title unless it is given one, and no note.
+        theta: theta*, of shape (2,), to mark with a star.
+        ax: The axes to draw in; by default those of a new figure.
+        width: The width of a new figure in inches, at which it is to be printed. By default it grows with its panels.
+        columns: It has no effect, since this plot has one panel.
+        legend: Whether to add the legend.
+        titles: A list with the panel's title. By default it has none.
+        note: It has no effect, since this plot has no note.
 
     Returns:
         The axes.

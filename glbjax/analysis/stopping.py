@@ -26,7 +26,19 @@ def stopping(
     """The share of seeds that have stopped by each round, for the runs of `gb.identify`.
 
     A curve that ends below 1 has seeds that never stopped. A shaded area, if there is one, is the share that has named
-    a wrong arm. The keywords are as for `regret`.
+    a wrong arm.
+
+    Args:
+        runs: The Dataset of `gb.identify`, or a selection from it.
+        ax: The axes to draw in, one for each panel; by default those of a new figure.
+        width: The width of a new figure in inches, at which it is to be printed. By default it grows with its panels.
+        columns: The number of panels in each row of a new figure.
+        legend: Whether to add the legend.
+        titles: False for no titles, a list with one for each panel, or a mapping from environments' labels to titles.
+        note: Whether to add a line that says what is drawn.
+
+    Returns:
+        The axes, or an array of them if there are several panels.
     """
     sheet = Sheet(ax, width, columns, legend, titles, note)
     runs = whole(runs)

@@ -45,7 +45,11 @@ def sweep(
             left out if only one is swept.
         ax: The axes to draw in, one for each panel; by default those of a new figure.
         level: The confidence level of the bars.
-        width: As for `regret`. So are `columns`, `legend`, `titles` and `note`.
+        width: The width of a new figure in inches, at which it is to be printed. By default it grows with its panels.
+        columns: The number of panels in each row of a new figure.
+        legend: Whether to add the legend.
+        titles: False for no titles, a list with one for each panel, or a mapping from environments' labels to titles.
+        note: Whether to add a line that says what is drawn.
 
     Returns:
         The axes, or an array of them.
@@ -75,13 +79,13 @@ def sweep(
             lines = _draw_policy(sheet, panel, rows, numbers[rows.label.iloc[0]], joined=not names)
             entries[name] = lines[0]
             if len(lines) > 1:
-                entries[f"{name} ({notation.symbol(grids.keyword_of(x))}: none)"] = lines[1]
+                entries[f"{name} ({grids.symbol_of(x)}: none)"] = lines[1]
         if names:
             panel.set_xlim(-0.5, len(names) - 0.5)
         elif _is_logarithmic(shown["at"].to_numpy()):
             scales.log_widths(panel, shown["at"].dropna().unique())
     words = Words(
-        x=notation.symbol(grids.keyword_of(x)),
+        x=grids.symbol_of(x),
         y=labels.final_regret(runs),
         note=f"mean of {labels.count_of(list(shown.seeds))}; bars: {100 * level:g}% confidence interval",
         entries=[(line, name) for name, line in entries.items()],

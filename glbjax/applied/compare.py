@@ -98,6 +98,14 @@ def compare(
         drop_invalid: Whether to leave out rows with a blank or impossible value, instead of refusing them.
         out: A folder for the results, the report, and a study file that repeats the run.
         progress: Whether to show a bar.
+
+    Returns:
+        A comparison. Printing it gives the answer in words. `winners` lists the labels of the policies that tie for
+        best, and is empty if none can be named. `ranking` is a DataFrame of the policies, and `policies` maps their
+        labels to the tuned policies. `coefficients` and `arms` are DataFrames of the fitted model and of the items'
+        features. `env` is the simulated environment, and `runs` its Dataset. `agent(label, seed=, horizon=, capacity=)`
+        gives a `gb.Agent` with no data yet, by default for the winner. `arms_for(context)` gives the features, of shape
+        (items, dim), for a mapping from the context's columns to their values.
     """
     truth = validation.choice("truth", folded(truth), CONTEXT_TRUTHS if as_names(context) else TRUTHS)
     feedback = _feedback(delay, batch, drift_rounds, jump_every)

@@ -1,7 +1,6 @@
 """What `gb.compare` returns, and the agent that puts its advice to use."""
 
 import dataclasses
-import math
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from glbjax.applied.models.glm import Model
 from glbjax.applied.tables.data import Items
 from glbjax.core.environment import Environment
 from glbjax.core.policy import Policy
-from glbjax.envs.contextual import item_rows, item_theta
+from glbjax.envs.contextual import item_arm_bound, item_rows, item_theta
 from glbjax.errors import InputError
 
 
@@ -106,7 +105,7 @@ class Comparison:
         else:
             theta = item_theta(self._model.effects)
             if policy.reads_features:
-                longest = math.sqrt(2) * np.linalg.norm(self._model.contexts, axis=1).max()
+                longest = item_arm_bound(self._model.contexts)
                 keywords = {"dim": len(theta), "arm_bound": 2 * longest}  # a new context may lie beyond the log's
         return _TableAgent(
             policy,

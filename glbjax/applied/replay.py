@@ -90,12 +90,25 @@ def replay(
         item: The column that names each row's item.
         reward: The column of rewards.
         propensity: The column with the chance that the row's item was shown. Without it the log must be uniform.
-        context: The columns that describe the user or the moment. A policy that reads features sees each row's, in
-            the features of `gb.envs.Contextual`.
+        family: "Bernoulli" for clicks, "Poisson" for counts, or "Gaussian" for amounts.
+        features: The columns that describe an item; by default all the others that can.
+        categorical: Columns of numbers that stand for categories.
+        items: A second table, with the item column and the features.
+        context: The columns that describe the user or the moment. A policy that reads features sees each row's, in the
+            features of `gb.envs.Contextual`.
+        wide: Whether the log has a column for each item, and a row for each round with every item's reward.
+        minimize: Whether less of the reward is better, as for a cost.
         seeds: The runs over the log that are averaged.
+        seed: The root of all randomness, from 0 to 2**32 - 1.
+        decimal: "." or ",", where the log does not show which it uses.
+        encoding: That of a text file, such as "cp1251"; by default UTF-8, UTF-16 or Windows-1252.
+        drop_invalid: Whether to leave out rows with a blank or impossible value, instead of refusing them.
         out: A folder for the table and the summary.
+        progress: Whether to show a bar.
 
-    The other keywords are those of `gb.compare`.
+    Returns:
+        The result. Printing it gives the answer in words. `estimates` is a DataFrame with a row for each policy.
+        `enough_data` says whether the log can rank them, and `winners` lists the labels of those that tie for best.
     """
     seeds = validation.integer("seeds", seeds, minimum=1)
     folder = None if out is None else Path(out).expanduser()

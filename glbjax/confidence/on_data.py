@@ -150,7 +150,9 @@ def likelihood_ratio(
         threshold: A value of beta² to use instead. It voids the guarantee.
 
     Returns:
-        A set with `.center`, `.threshold`, `.contains(theta)` and `.upper(arms)`.
+        A set. Its `center` has shape (dim,), `threshold` is beta², and `norm_bound` is S. `contains(theta)` says
+        whether it holds theta, and `upper(arms)` gives the greatest x·theta over it. Both take one vector of shape
+        (dim,), or an array of shape (n, dim) for n answers.
     """
     check_whole_line(checked_family(family), "the likelihood-ratio set")
     family = family.dominating_family

@@ -47,7 +47,15 @@ class ArmSet(eqx.Module):
 
     @abc.abstractmethod
     def best(self, theta: Float[Array, " dim"], key: PRNGKeyArray) -> Arm:
-        """The arm with the greatest x·theta. Ties are broken at random."""
+        """The arm with the greatest x·theta. Ties are broken at random.
+
+        Args:
+            theta: A parameter, of shape (dim,).
+            key: A random key, to break ties.
+
+        Returns:
+            An `Arm`.
+        """
 
     @abc.abstractmethod
     def random(self, key: PRNGKeyArray) -> Arm:
@@ -80,7 +88,15 @@ class ArmSet(eqx.Module):
 
     @abc.abstractmethod
     def argmax(self, scores: Float[Array, " arms"], key: PRNGKeyArray) -> Arm:
-        """The arm of a finite set with the greatest score. Ties are broken at random, and a NaN never wins."""
+        """The arm of a finite set with the greatest score. Ties are broken at random, and a NaN never wins.
+
+        Args:
+            scores: A score for each row, of shape (arms,).
+            key: A random key, to break ties.
+
+        Returns:
+            An `Arm`.
+        """
 
     @abc.abstractmethod
     def offers(self, arm: Arm) -> Array:
@@ -168,7 +184,11 @@ class FiniteArms(ArmSet):
 
 
 class Ball(ArmSet):
-    """Every vector of `dim` entries whose norm is at most 1."""
+    """The unit ball as an arm set: every vector whose norm is at most 1.
+
+    Args:
+        dim: The number of features.
+    """
 
     finite: ClassVar[bool] = False
     dim: int = eqx.field(static=True)  # type: ignore[assignment]

@@ -142,6 +142,9 @@ class Wrapper(Instance):
     """An instance that hands every method on to `base`, for a subclass to change some of them.
 
     It does not hand on `pull_repeatedly`, `follows_fixed_model` or `movable`, which a change might make untrue.
+
+    Args:
+        base: The instance that is wrapped.
     """
 
     base: Instance

@@ -53,7 +53,15 @@ class History(eqx.Module):
 
     @abc.abstractmethod
     def add(self, feedback: Feedback, weight: ArrayLike = 1.0) -> "History":
-        """The history with `feedback` counted `weight` times. A weight of 0 skips it, far faster than a branch."""
+        """The history with `feedback` counted `weight` times. A weight of 0 skips it, far faster than a branch.
+
+        Args:
+            feedback: What `update` was given.
+            weight: How many times the feedback counts.
+
+        Returns:
+            The new history. The old one is not changed.
+        """
 
     @abc.abstractmethod
     def rows(self, problem: AnyProblem) -> Rows:
@@ -73,9 +81,16 @@ class History(eqx.Module):
         raise Refusal(f"its {type(self).__name__} does not define windowed")
 
     def sum(self, problem: AnyProblem, fn: Callable[..., T], key: PRNGKeyArray | None = None) -> T:
-        """The sum over the rows of `fn(x, count, reward_sum)`, which may return any pytree of arrays.
+        """The sum over the rows of `fn(x, count, reward_sum)`.
 
-        Given a `key`, `fn` gets a fourth argument: a key of the row's own, for draws that are independent.
+        Args:
+            problem: What the policy is told.
+            fn: A function of one row's features `x`, of shape (dim,), its number of pulls, and the sum of their
+                rewards. It must be additive in the last two, and so give 0 for an empty row.
+            key: If it is given, `fn` gets a fourth argument: a key of the row's own, for independent draws.
+
+        Returns:
+            A pytree with the structure and shapes of what `fn` returns.
         """
         rows = self.rows(problem)
         # An empty row's term is dropped, but its gradient would still be NaN if it overflowed. So a pulled arm
@@ -101,7 +116,16 @@ class History(eqx.Module):
         return sum_chunks(part, rows, block_max(every_row(rows.size)))
 
     def loss(self, problem: AnyProblem, theta: Float[Array, " dim"], *, ridge: ArrayLike = 0.0) -> Array:
-        """What `fit` minimises: Σ (count·psi(x·theta) - reward_sum·x·theta) / g + ridge·‖theta‖²/2."""
+        """What `fit` minimises: Σ (count·psi(x·theta) - reward_sum·x·theta) / g + ridge·‖theta‖²/2.
+
+        Args:
+            problem: What the policy is told.
+            theta: A parameter, of shape (dim,).
+            ridge: The weight of the penalty, ridge·‖theta‖²/2.
+
+        Returns:
+            One number.
+        """
         family = problem.family
         theta = jnp.asarray(theta, float)
 
@@ -112,7 +136,16 @@ class History(eqx.Module):
         return self.sum(problem, term) / family.dispersion + ridge * (theta**2).sum() / 2
 
     def gradient(self, problem: AnyProblem, theta: Float[Array, " dim"], *, ridge: ArrayLike = 0.0) -> Array:
-        """The gradient of `loss`, of shape (dim,)."""
+        """The gradient of `loss`.
+
+        Args:
+            problem: What the policy is told.
+            theta: A parameter, of shape (dim,).
+            ridge: The weight of the penalty, ridge·‖theta‖²/2.
+
+        Returns:
+            An array of shape (dim,).
+        """
         family = problem.family
         theta = jnp.asarray(theta, float)
 
@@ -122,7 +155,16 @@ class History(eqx.Module):
         return self.sum(problem, term) / family.dispersion + ridge * theta
 
     def hessian(self, problem: AnyProblem, theta: Array, *, ridge: ArrayLike = 0.0) -> Float[Array, "dim dim"]:
-        """The Hessian of `loss`: ridge·I + Σ count·psi''(x·theta)·x xᵀ / g. `sum` gives the same, more slowly."""
+        """The Hessian of `loss`: ridge·I + Σ count·psi''(x·theta)·x xᵀ / g. `sum` gives the same, more slowly.
+
+        Args:
+            problem: What the policy is told.
+            theta: A parameter, of shape (dim,).
+            ridge: The weight of the penalty, ridge·‖theta‖²/2.
+
+        Returns:
+            An array of shape (dim, dim).
+        """
         return hessian(problem.family, self.rows(problem), None, theta, jnp.asarray(ridge, float))
 
     def fit(
@@ -137,6 +179,16 @@ class History(eqx.Module):
         """Minimises `loss` - shift·theta from `start`, over ‖theta‖ <= norm_bound if that is given.
 
         Keep the result in the policy's state: that is where the loop counts refits and failures.
+
+        Args:
+            problem: What the policy is told.
+            start: Where the solver starts, which is best the last round's `Estimate`; by default 0.
+            ridge: The weight of the penalty, ridge·‖theta‖²/2.
+            norm_bound: The radius of the ball to search; by default there is no bound.
+            shift: A linear perturbation of shape (dim,), such as that of `noise`.
+
+        Returns:
+            An `Estimate`, whose `theta` has shape (dim,).
         """
         theta = start.theta if isinstance(start, Estimate) else start
         return solve(problem.family, self.rows(problem), theta, ridge=ridge, norm_bound=norm_bound, shift=shift)
@@ -150,10 +202,13 @@ class History(eqx.Module):
 
         Args:
             problem: The problem, which gives the norm bound.
-            center: The minimiser of that loss within the norm bound, as
-                `fit(problem.for_sets(), norm_bound=problem.norm_bound, ridge=ridge)` gives it.
+            center: The minimiser of that loss within the norm bound, as `fit(problem.for_sets(),
+                norm_bound=problem.norm_bound, ridge=ridge)` gives it.
             threshold: beta², in units of loss.
             ridge: If given, the loss includes ridge·‖theta‖²/2.
+
+        Returns:
+            A set with `contains(theta)`, `radius`, `upper(rows)` and `best(arms, key)`, as an `Ellipsoid` has.
         """
         theta = center.theta if isinstance(center, Estimate) else center
         region = Region(
@@ -169,8 +224,16 @@ class History(eqx.Module):
     def noise(self, problem: AnyProblem, variance_fn: Variance, key: PRNGKeyArray) -> Float[Array, " dim"]:
         """The `shift` that amounts to adding independent N(0, variance_fn(x)) noise z to every past reward.
 
-        That is Σ z·x / g. The pulls in one row share one draw with their summed variance, which is exact.
-        If the variance is the same for all arms, give the number: on changing arms that spares a pass over the rows.
+        That is Σ z·x / g. The pulls in one row share one draw with their summed variance, which is exact. If the
+        variance is the same for all arms, give the number: on changing arms that spares a pass over the rows.
+
+        Args:
+            problem: What the policy is told.
+            variance_fn: The variance as one number, or as a function of an arm's features, of shape (dim,).
+            key: A JAX random key.
+
+        Returns:
+            A vector of shape (dim,), for the `shift` of `fit`.
         """
         variance_of = variance_fn if callable(variance_fn) else lambda x: variance_fn
 
@@ -183,7 +246,16 @@ class History(eqx.Module):
         return total / problem.family.dispersion
 
     def fitted_noise(self, problem: AnyProblem, theta: Array, key: PRNGKeyArray) -> Float[Array, " dim"]:
-        """`noise`, with the variance that a reward has under theta."""
+        """`noise`, with the variance that a reward has under theta.
+
+        Args:
+            problem: What the policy is told.
+            theta: A parameter, of shape (dim,).
+            key: A JAX random key.
+
+        Returns:
+            A vector of shape (dim,), for the `shift` of `fit`.
+        """
         rows = self.rows(problem)
         family = problem.family
         key_data = jax.random.key_data(key)[-2:]

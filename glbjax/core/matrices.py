@@ -12,11 +12,17 @@ from glbjax.solvers.kernels.linalg import log_determinant, raised, solved, squar
 
 
 class Gram(NamedTuple):
-    """Σ weight·x xᵀ. The sum is compensated: a plain one in float32 would put widths 50% off after 20,000 pulls."""
+    """The matrix Σ weight·x xᵀ, of shape (dim, dim). `Gram.empty` gives a first one.
+
+    The sum is compensated: a plain one in float32 would put widths 50% off after 20,000 pulls.
+
+    Attributes:
+        total: The sum, with a correction for its rounding. Read it through `matrix`.
+        pulls: How many terms it has.
+    """
 
     total: RunningSum
     pulls: Array
-    """How many terms it has."""
 
     @staticmethod
     def empty(dim: int) -> "Gram":
@@ -24,7 +30,15 @@ class Gram(NamedTuple):
         return Gram(RunningSum.zeros((dim, dim)), jnp.zeros((), jnp.int32))
 
     def add(self, x: Float[Array, " dim"], weight: ArrayLike = 1.0) -> "Gram":
-        """The sum with the term weight·x xᵀ added."""
+        """The sum with the term weight·x xᵀ added.
+
+        Args:
+            x: An arm's features, of shape (dim,).
+            weight: The weight of the new term.
+
+        Returns:
+            The new sum. The old one is not changed.
+        """
         return Gram(self.total.add(jnp.outer(x, x) * weight), self.pulls + 1)
 
     def scaled(self, factor: ArrayLike) -> "Gram":
@@ -57,11 +71,14 @@ def _checked(name: str, matrix: ArrayLike, vectors: ArrayLike) -> tuple[Array, A
 
 
 def solve(matrix: ArrayLike, vectors: ArrayLike) -> Array:
-    """matrix⁻¹·v, for one vector v or for each row. It is NaN if the matrix is not positive definite.
+    """matrix⁻¹·v, for one vector v or for each row.
 
     Args:
         matrix: A symmetric matrix, of shape (dim, dim).
-        vectors: An array of shape (dim,) or (rows, dim). The result has the same shape.
+        vectors: An array of shape (dim,) or (rows, dim).
+
+    Returns:
+        An array of the shape of `vectors`. It is NaN if the matrix is not positive definite.
     """
     matrix, vectors = _checked("solve", matrix, vectors)
     if vectors.ndim == 1:
@@ -70,11 +87,14 @@ def solve(matrix: ArrayLike, vectors: ArrayLike) -> Array:
 
 
 def widths(matrix: ArrayLike, rows: ArrayLike) -> Array:
-    """√(x·matrix⁻¹·x), for one vector x or for each row. It is NaN if the matrix is not positive definite.
+    """√(x·matrix⁻¹·x), for one vector x or for each row.
 
     Args:
         matrix: A symmetric matrix, of shape (dim, dim).
-        rows: An array of shape (dim,) or (rows, dim). The result lacks the last axis.
+        rows: An array of shape (dim,) or (rows, dim).
+
+    Returns:
+        One number, or an array of shape (rows,). It is NaN if the matrix is not positive definite.
     """
     matrix, rows = _checked("widths", matrix, rows)
     return jnp.sqrt(squared_widths(matrix, jnp.atleast_2d(rows))).reshape(rows.shape[:-1])

@@ -120,7 +120,15 @@ class Metric(eqx.Module):
         return None
 
     def update(self, total: Any, step: Step) -> Any:
-        """The total after a step. It is called at every step."""
+        """The total after a step. It is called at every step.
+
+        Args:
+            total: The total so far.
+            step: A `Step`, with all that happened in the round.
+
+        Returns:
+            The new total, with the same structure.
+        """
         return total
 
     def read(self, total: Any) -> ArrayLike:

@@ -52,15 +52,43 @@ class Policy(eqx.Module):
 
     @abc.abstractmethod
     def init(self, problem: Problem, key: PRNGKeyArray) -> Any:
-        """The state before round 1."""
+        """The state before round 1.
+
+        Args:
+            problem: What the policy is told.
+            key: A JAX random key.
+
+        Returns:
+            Any pytree of arrays. Its structure, shapes and dtypes must then stay the same.
+        """
 
     @abc.abstractmethod
     def select(self, problem: Problem, state: Any, observation: Observation, key: PRNGKeyArray) -> tuple[Any, Decision]:
-        """Chooses an arm. It must not assume that the last decision's feedback has arrived."""
+        """Chooses an arm. It must not assume that the last decision's feedback has arrived.
+
+        Args:
+            problem: What the policy is told.
+            state: The policy's state.
+            observation: The round `t` and the `arms` on offer.
+            key: A fresh random key for this round.
+
+        Returns:
+            A pair of the new state and a `Decision`.
+        """
 
     @abc.abstractmethod
     def update(self, problem: Problem, state: Any, feedback: Feedback, key: PRNGKeyArray) -> Any:
-        """Takes in the reward of an earlier decision."""
+        """Takes in the reward of an earlier decision.
+
+        Args:
+            problem: What the policy is told.
+            state: The policy's state.
+            feedback: The arm, its reward, and the decision's memo.
+            key: A fresh random key for this feedback.
+
+        Returns:
+            The new state.
+        """
 
     def check(self, problem: Problem) -> None:
         """Raises ValueError with the reason if the policy cannot run on `problem`, the first seed's, on the host."""

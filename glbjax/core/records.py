@@ -10,7 +10,12 @@ from glbjax.core.arms import Arm, ArmSet
 
 
 class Observation(eqx.Module):
-    """The round `t`, counted from 1, and the `arms` on offer in it."""
+    """What `select` is shown in a round.
+
+    Attributes:
+        t: The round, counted from 1.
+        arms: The set of arms on offer in it.
+    """
 
     _: KW_ONLY
     t: Int[Array, ""]
@@ -18,7 +23,12 @@ class Observation(eqx.Module):
 
 
 class Decision(eqx.Module):
-    """The chosen `arm`, and a `memo`: any pytree of arrays, which comes back with this arm's reward."""
+    """What `select` returns beside the policy's state.
+
+    Attributes:
+        arm: The chosen arm, as a method of the arm set returned it.
+        memo: Any pytree of arrays. It comes back in the feedback for this arm.
+    """
 
     _: KW_ONLY
     arm: Arm
@@ -26,7 +36,15 @@ class Decision(eqx.Module):
 
 
 class Feedback(eqx.Module):
-    """The `reward` summed over `count` pulls of the `arm` chosen in round `t`, with that decision's `memo`."""
+    """What `update` is told of an earlier decision.
+
+    Attributes:
+        arm: The arm that was pulled. Its `features` have shape (dim,).
+        reward: The sum of the rewards of `count` pulls, as one number.
+        count: The number of pulls, which is 1 unless the run jumps.
+        t: The round in which the arm was chosen, counted from 1.
+        memo: The memo of that round's decision.
+    """
 
     _: KW_ONLY
     arm: Arm

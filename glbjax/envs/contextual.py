@@ -43,13 +43,18 @@ def item_theta(coefficients: Any) -> Any:
     return (np.linalg.inv(item_codes(len(coefficients))) @ coefficients).ravel()
 
 
+def item_arm_bound(contexts: Any) -> Any:
+    """The greatest norm of an item's features, in any of these contexts of shape (rows, columns)."""
+    return math.sqrt(2) * (contexts**2).sum(axis=1).max() ** 0.5
+
+
 def item_problem(family: Family, n_items: int, contexts: Any, norm_bound: ArrayLike, horizon: int) -> Problem:
     return Problem(
         family=family,
         dim=n_items * contexts.shape[1],
         horizon=horizon,
         norm_bound=norm_bound,
-        arm_bound=math.sqrt(2) * jnp.linalg.norm(contexts, axis=1).max(),
+        arm_bound=item_arm_bound(contexts),
         n_items=n_items,
     )
 

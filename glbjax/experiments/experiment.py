@@ -3,18 +3,16 @@
 import contextlib
 import functools
 import itertools
-import json
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from glbjax import validation
 from glbjax._backend import machine
 from glbjax._backend.digests import digest
 from glbjax.core.environment import Environment
-from glbjax.core.policy import Policy, has_proven_width
+from glbjax.core.policy import Policy
 from glbjax.engine import fingerprint
 from glbjax.engine.cluster import Cluster
 from glbjax.engine.local import Local
@@ -24,27 +22,23 @@ from glbjax.engine.schedule import progress_bar
 from glbjax.engine.settings import Settings
 from glbjax.engine.work import Portion, pack, portions_of, stored
 from glbjax.errors import InputError, Refusal
-from glbjax.experiments import cautions, choosing, sweeps
+from glbjax.experiments import cautions, choosing, describing, sweeps
 from glbjax.experiments.arguments import from_table, labelled, policy_table, under_rule
 from glbjax.experiments.checking import Checker, with_alternatives
 from glbjax.experiments.choosing import Candidates, Tuning
+from glbjax.experiments.describing import Labels
 from glbjax.experiments.focus import Focus
 from glbjax.experiments.race import SEEDS, Rules
-from glbjax.experiments.variables import metric_layouts
 from glbjax.metrics import stopping
 from glbjax.metrics.given import Metrics, checked_metrics
 from glbjax.results import assembly
-from glbjax.results.assembly import Layout, MetricLayout, PairingLayout
+from glbjax.results.assembly import Layout, MetricLayout
 from glbjax.results.folder import Folder
-from glbjax.results.provenance import describe, provenance
 from glbjax.results.store import MemoryStore, Store, seeds_in
 from glbjax.results.workspace import WHOLE, Shard, Workspace
 from glbjax.rounds.recorded import recorded_rounds
 
 PAIRING_LIMIT = 10_000
-
-Labels = tuple[str, str]
-"""Those of an environment and a policy."""
 
 
 class Experiment(contextlib.AbstractContextManager["Experiment"]):
@@ -54,6 +48,8 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         pairings: Those that are not skipped. Until one has been tuned, one of its trials stands in for it.
         focus: If there is one, `seeds` is the most that a pairing gets.
         tunings: Those of the pairings that are tuned.
+        inputs: The digests of each pairing's inputs, if it is stored in a folder.
+        rule: The stopping rule of `gb.identify`, or None.
         played: How many portions the last `run` played.
     """
 
@@ -96,12 +92,12 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
             self.variables += ["radius", "escaped"]
         if self.settings.record_refits:
             self.variables += ["refits_so_far"]
-        self._rule = None
+        self.rule: stopping.Stopping | None = None
         every_metric = dict(self.metrics)
         if identify is not None:
-            self._rule = every_metric[stopping.NAME] = from_table("identify", identify, stopping.Stopping)
+            self.rule = every_metric[stopping.NAME] = from_table("identify", identify, stopping.Stopping)
             self.variables += stopping.VARIABLES
-            self._obey_rule(self._rule)
+            self._obey_rule(self.rule)
         versions = [version for row in self.policies.values() for version in row.values()]
         check_pairings(sum(len(one.policies) if isinstance(one, Candidates) else 1 for one in versions))
         self._require_memory({})
@@ -109,7 +105,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         self.pairings: dict[Labels, Pairing] = {}
         self.tunings: dict[Labels, Tuning] = {}
         self.played = 0
-        self._inputs: dict[Labels, dict[str, str]] = {}
+        self.inputs: dict[Labels, dict[str, str]] = {}
         self._numbers = itertools.count()
         self.checker = Checker(every_metric)
         self.executor = Local(self.workers) if scheduler is None else Cluster(scheduler)
@@ -172,7 +168,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
                 if isinstance(version, Candidates):
                     self._add_tuning(env, label, version)
                 else:
-                    self.pairings[env, label], self._inputs[env, label] = self._pairing(env, label, version)
+                    self.pairings[env, label], self.inputs[env, label] = self._pairing(env, label, version)
             except Refusal as refusal:
                 refusals.append(refusal)
                 if not self._skip_refused or len(refusals) == len(self.policies):
@@ -202,7 +198,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         if inputs:
             inputs["settings"] = digest([inputs["settings"], self.rounds])
             inputs["policy"] = digest([inputs["policy"], *self.rules, *candidates.policies])
-        self._inputs[env, label] = inputs
+        self.inputs[env, label] = inputs
         self.tunings[env, label] = tuning
         self.pairings[env, label] = tuning.grid[len(tuning.grid) // 2]
 
@@ -212,86 +208,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
 
     def layout(self) -> Layout:
         """What is known so far of the Dataset."""
-        table = [[(env, label) for label in self.policies] for env in self.envs]
-        coordinates = sweeps.coordinates("environment", {label: [env] for label, env in self.envs.items()})
-        coordinates |= sweeps.coordinates("policy", {label: list(row.values()) for label, row in self.policies.items()})
-        coordinates |= self._tuned_coordinates(table)
-        return Layout(
-            environments=[str(label) for label in self.envs],
-            policies=[str(label) for label in self.policies],
-            pairings=[[self._pairing_layout(labels) for labels in row] for row in table],
-            first_seed=self.settings.first_seed,
-            seeds=self.seeds,
-            rounds=self.rounds.tolist(),
-            variables=self.variables,
-            metrics=metric_layouts(self.metrics, [*self.pairings.values(), *self.trials()], coordinates),
-            coordinates=coordinates,
-            attributes=self._attributes(table),
-        )
-
-    def _pairing_layout(self, labels: Labels) -> PairingLayout | None:
-        if labels not in self.pairings:
-            return None
-        pairing = self.pairings[labels]
-        key = pairing.key if self.is_settled(labels) else None
-        layout = PairingLayout(inputs=self._inputs[labels], key=key, width=pairing.portion_size)
-        if self.focus is not None and key is not None:
-            layout["seeds"] = pairing.seeds
-        if labels in self.tunings:
-            layout["tuning"] = self.tunings[labels].described()
-        return layout
-
-    def _choices(self) -> dict[Labels, dict[str, Any]]:
-        return {labels: tuning.choice for labels, tuning in self.tunings.items() if tuning.choice is not None}
-
-    def _tuned_coordinates(self, table: list[list[Labels]]) -> dict[str, Any]:
-        chosen = {labels: choice["chosen"] for labels, choice in self._choices().items()}
-        coordinates = {}
-        for keyword in dict.fromkeys(itertools.chain(*chosen.values())):
-            flat = [chosen.get(labels, {}).get(keyword) for row in table for labels in row]
-            values = np.array(sweeps.as_coordinate(flat), object).reshape(len(self.envs), -1).tolist()
-            coordinates[f"tuned_{keyword}"] = [["environment", "policy"], values]
-        return coordinates
-
-    def _attributes(self, table: list[list[Labels]]) -> dict[str, Any]:
-        pairings = [[self.pairings.get(labels) for labels in row] for row in table]
-        settings = self.settings._asdict()
-        settings["platform"] = settings.pop("hardware").platform
-        settings["seeds"] = self.seeds
-        if self.focus is not None:
-            settings["focus"] = self.focus._asdict()
-        if settings.pop("chooses_precision") and self.checker.raised:
-            every_one = all(one.precision == "float64" for one in self.pairings.values())
-            settings["precision"] = "float64" if every_one else "mixed"
-        settings["precisions"] = [[None if one is None else one.precision for one in row] for row in pairings]
-        settings["block_size"] = [[None if one is None else one.block_size for one in row] for row in pairings]
-        settings["jumped"] = [[None if one is None else one.plan.jumps for one in row] for row in pairings]
-        settings["proven_widths"] = [
-            [one is not None and has_proven_width(one.policy) for one in row] for row in pairings
-        ]
-        if self._rule is not None:
-            settings["identify"] = describe(self._rule)
-        if self.metrics:
-            settings["metrics"] = describe(self.metrics)
-        described = {label: self._described(label) for label in self.policies}
-        attributes = provenance(self.envs, described, settings, self.executor.hardware.name)
-        choices = [{"environment": env, "policy": label, **choice} for (env, label), choice in self._choices().items()]
-        if choices:
-            attributes["tuning"] = json.dumps(choices)
-        if doubts := self.checker.doubts(self.pairings):
-            attributes["warnings"] = json.dumps(doubts)
-        return attributes
-
-    def _described(self, label: str) -> Any:
-        """The policy, or if it differs between the environments, what each meets."""
-        versions = list(self.policies[label].values())
-        if all(version is versions[0] for version in versions) and not isinstance(versions[0], Candidates):
-            return versions[0]
-        return {
-            env: self.pairings[env, label].policy if self.is_settled((env, label)) else "not yet tuned"
-            for env in self.envs
-            if (env, label) in self.pairings
-        }
+        return describing.layout(self)
 
     def trials(self) -> list[Pairing]:
         return [trial for tuning in self.tunings.values() for trial in tuning.trials()]

@@ -55,12 +55,14 @@ def timing(
         repeats: How often the same runs are timed.
         block_size: The seeds that are computed together. By default it is the least that `gb.simulate` would take for
             any of the policies, or `seeds` if that is less.
-        precision: As for `gb.simulate`. So are `jump` and `progress`.
+        precision: "float32" or "float64"; by default the one that `gb.simulate` takes.
+        jump: Whether to play a repeated decision in one draw, where that is exact.
+        progress: Whether to show a bar.
 
     Returns:
-        A row for each environment and policy. `microseconds` is the time of one round of one seed, as the median of
-        the repeats, which range from `fastest` to `slowest`. Columns such as `until_2000` give the same for each fifth
-        of the rounds. The others are `compile_seconds`, `block_size`, `seeds`, `repeats`, `precision`, `jumped` and
+        A row for each environment and policy. `microseconds` is the time of one round of one seed, as the median of the
+        repeats, which range from `fastest` to `slowest`. Columns such as `until_2000` give the same for each fifth of
+        the rounds. The others are `compile_seconds`, `block_size`, `seeds`, `repeats`, `precision`, `jumped` and
         `failed_fits`.
     """
     envs = labelled("environment", env, Environment)

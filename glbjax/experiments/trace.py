@@ -51,11 +51,24 @@ def trace(
     It runs that seed's whole block with the same compiled program, which is what makes the bits equal. The metrics are
     part of that program, so give the same ones.
 
+    Args:
+        env: One environment.
+        policy: One policy.
+        horizon: The number of rounds.
+        seed: The root of all randomness, from 0 to 2**32 - 1.
+        index: The number of the run, which is its `seed` coordinate in the results.
+        progress: Whether to show a bar.
+        precision: "float32" or "float64"; by default the one that `gb.simulate` takes.
+        block_size: The number of seeds that are computed together, as in that call.
+        coverage: Whether to record the policy's confidence set.
+        jump: Whether to play a repeated decision in one draw, where that is exact.
+        metrics: A mapping from names to metrics, or to functions of the step.
+
     Returns:
         A Dataset over `t` of `choice` (the arm's row, -1 on the ball), its `features`, the `reward`, the cumulative
         `regret` and `failed_fits`, the metrics, and the policy's diagnostics, such as the `estimate` that the choice
-        was based on. If a metric has the name of one of these, that one gets the prefix `traced_`. `first_failure`
-        and `failure_cause` are as in `gb.simulate`.
+        was based on. If a metric has the name of one of these, that one gets the prefix `traced_`. `first_failure` and
+        `failure_cause` are as in `gb.simulate`.
 
         `arms` (absent on the ball) and `theta` have a `t` dimension only if they change. With `coverage`, a policy
         that keeps a confidence set adds its `radius`, and whether theta* has `escaped` from it so far. A run that

@@ -14,11 +14,13 @@ from glbjax.families.logistic import Logistic
 class Beta(Logistic):
     """Beta rewards with mean 1 / (1 + exp(-z)), learned by quasi-likelihood.
 
-    `precision` is the sum of the two shape parameters. The loss is Bernoulli's with g = 1 / (1 + precision), which
-    gives the right mean and variance. That loss is no likelihood, so confidence sets use g = 1, which is valid for
-    any reward in [0, 1].
+    The loss is Bernoulli's with g = 1 / (1 + precision), which gives the right mean and variance. That loss is no
+    likelihood, so confidence sets use g = 1, which is valid for any reward in [0, 1].
 
     It extends `Logistic` to share the formulas of psi with the other families that have this mean.
+
+    Args:
+        precision: The sum of the two shape parameters. A larger value gives less noise.
     """
 
     precision: float

@@ -12,6 +12,9 @@ class Binomial(Logistic):
     """Successes in `trials` trials, at most 10,000, each of chance 1 / (1 + exp(-z)).
 
     It extends `Logistic` to share the formulas of psi with the other families that have this mean.
+
+    Args:
+        trials: The number of trials in each reward, from 1 to 10,000.
     """
 
     trials: int = eqx.field(static=True)

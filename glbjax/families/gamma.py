@@ -38,6 +38,9 @@ class Gamma(Reciprocal):
     """Gamma rewards with mean -1/z, for z < 0, and the given `shape`.
 
     It extends `Reciprocal` to share the formulas of psi with `Exponential`.
+
+    Args:
+        shape: The shape parameter. The variance is mean² / shape.
     """
 
     shape: float

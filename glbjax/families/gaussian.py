@@ -12,7 +12,11 @@ from glbjax.families.base import Family
 
 
 class Gaussian(Family):
-    """Normal rewards with mean z and standard deviation `sigma`."""
+    """Normal rewards with mean z and standard deviation `sigma`.
+
+    Args:
+        sigma: The standard deviation of a reward.
+    """
 
     sigma: float
     self_concordance: ClassVar[float] = 0.0

@@ -13,7 +13,11 @@ from glbjax.families.base import Family
 
 
 class InverseGaussian(Family):
-    """Inverse Gaussian rewards with mean 1 / sqrt(-2z), for z < 0, and variance mean³ / `shape`."""
+    """Inverse Gaussian rewards with mean 1 / sqrt(-2z), for z < 0, and variance mean³ / `shape`.
+
+    Args:
+        shape: The shape parameter. A larger value gives less noise.
+    """
 
     shape: float
     self_concordance: ClassVar[float] = math.inf

@@ -36,6 +36,13 @@ class AdaOFUECOLog(Policy):
 
     `variant="code"` is the authors' code, which gave their figures: shorter steps, no skipping, a data-dependent
     radius, and the width added to the mean. Its ridge is 1, and Lee, Yun and Jun ran it with S.
+
+    Args:
+        delta: The chance that the confidence set may miss theta*.
+        scale: Multiplies the radius of the confidence set. 1 is the paper's value, and less explores less.
+        ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is 1.
+        variant: "paper" for the constants of the proof, or "code" for those of the authors' code, which carry no
+            guarantee.
     """
 
     delta: float = fields.probability("delta", 0.05)

@@ -21,6 +21,11 @@ class AMMUCB(Policy):
 
     The squared radius is sigma²·(ln det(V/ridge) + 2·ln(1/delta)) + ridge·S², which is less than `OFUL`'s at the same
     ridge. The ridge is sigma² by default. That value is unconfirmed: it was not checked against the paper.
+
+    Args:
+        delta: The chance that the confidence set may miss theta*.
+        scale: Multiplies the radius of the confidence set. 1 is the paper's value, and less explores less.
+        ridge: The weight of the regression's penalty. For arms of norm at most 1, the default is sigma².
     """
 
     delta: float = fields.probability("delta", 0.05)

@@ -20,6 +20,9 @@ class BetaTS(Policy):
 
     The index is a draw from Beta(1 + successes/scale², 1 + failures/scale²). A reward in [0, R] counts as that many
     successes in R trials.
+
+    Args:
+        scale: Widens the posterior: the counts are divided by its square.
     """
 
     scale: float = fields.positive("scale", 1.0)

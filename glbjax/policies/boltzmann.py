@@ -20,7 +20,14 @@ from glbjax.policies.parts.warmup import DESIGNS, Warmup
 class Boltzmann(Policy):
     """Plays each arm with a chance proportional to exp(its fitted mean / temperature).
 
-    The temperature is scale / t^decay, in units of reward. The other keywords are those of `Greedy`.
+    The temperature is scale / t^decay, in units of reward.
+
+    Args:
+        scale: The temperature in round 1, in units of reward.
+        decay: The power of the round t by which `scale` is divided. At 0 it stays the same.
+        ridge: The weight of the fit's penalty, ridge·‖theta‖²/2.
+        warmup: Rounds of exploration before the first fit; by default none.
+        warmup_design: How the warm-up chooses its arms: "g-optimal" or "uniform".
     """
 
     scale: float = fields.nonnegative("scale", 0.05)

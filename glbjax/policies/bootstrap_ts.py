@@ -47,11 +47,15 @@ class State(NamedTuple):
 class BootstrapTS(Policy):
     """Plays the best arm under the fit to a bootstrap of the rewards (Eckles and Kaptein 2014).
 
-    Each round gives every past reward a fresh Poisson weight of mean 1. The paper keeps many fits instead, with
-    weights of 0 or 2; that is unconfirmed, since it was not checked against the paper. The fit also gets the shift
+    Each round gives every past reward a fresh Poisson weight of mean 1. The paper keeps many fits instead, with weights
+    of 0 or 2; that is unconfirmed, since it was not checked against the paper. The fit also gets the shift
     scale·√ridge·N(0, I), without which an arm whose first rewards were 0 can be lost for good.
 
     Except on fixed arms with Bernoulli rewards, it keeps every reward, and each round reads them all.
+
+    Args:
+        scale: Multiplies the noise on the prior, and not the bootstrap's weights.
+        ridge: The weight of the fit's penalty, ridge·‖theta‖²/2.
     """
 
     scale: float = fields.nonnegative("scale", 1.0)

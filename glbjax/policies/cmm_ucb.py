@@ -61,9 +61,13 @@ class CMMUCB(Policy):
     """Optimism over the part of the ball whose squared errors a martingale mixture allows (Flynn et al. 2023).
 
     The greatest x·theta over that set is the least of a family of bounds, one for each value of a dual variable. This
-    takes the least of 33, from 2^-16 to 2^16 times the ridge. Each is valid, and one is `AMMUCB`'s index, so this
-    index never exceeds that one. It has `AMMUCB`'s keywords, and its unconfirmed default ridge. `scale` shrinks the set
-    toward the ridge regression.
+    takes the least of 33, from 2^-16 to 2^16 times the ridge. Each is valid, and one is `AMMUCB`'s index, so this index
+    never exceeds that one. The default ridge is unconfirmed: it was not checked against the paper.
+
+    Args:
+        delta: The chance that the confidence set may miss theta*.
+        scale: Shrinks the set toward the ridge regression, if it is below 1.
+        ridge: The weight of the regression's penalty. For arms of norm at most 1, the default is sigma².
     """
 
     delta: float = fields.probability("delta", 0.05)

@@ -24,6 +24,13 @@ class DOMDGLB(Policy):
     the squared radius is 4·lambda·S² + 10·eta·ln(π²t²/(3·delta)) + d·(6·eta² + eta)·ln(1 + N/(4·lambda·d)). These
     follow another group's port, and are unconfirmed: they were not checked against the paper. The default discount is
     `SCDGLUCB`'s.
+
+    Args:
+        discount: The factor by which each old reward's weight shrinks in a round, up to 1. The default is described
+            above.
+        delta: The chance that the confidence set may miss theta*.
+        scale: Multiplies the radius of the confidence set. 1 is the paper's value, and less explores less.
+        ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is the value above.
     """
 
     discount: float | None = fields.share("discount", None)

@@ -18,9 +18,13 @@ from glbjax.policies.parts.warmup import Warmup
 class DoubleTS(Policy):
     """Plays the best items of two independent draws (Wu and Liu 2016; with features, Dwaracherla et al. 2024).
 
-    Each draw is one of `GLMTSL`, whose `scale` and `ridge` these are. The two items may be the same. Dwaracherla et al.
-    draw again until they differ, which makes the average regret grow linearly on fixed arms. The rule is unconfirmed:
-    it was not checked against the papers.
+    Each draw is one of `GLMTSL`. The two items may be the same. Dwaracherla et al. draw again until they differ, which
+    makes the average regret grow linearly on fixed arms. The rule is unconfirmed: it was not checked against the
+    papers.
+
+    Args:
+        scale: Multiplies the standard deviation of each draw.
+        ridge: The weight of the fit's penalty, ridge·‖theta‖²/2.
     """
 
     scale: float = fields.nonnegative("scale", 1.0)

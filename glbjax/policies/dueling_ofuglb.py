@@ -20,9 +20,14 @@ from glbjax.policies.parts.optimism import Centered, check_centered
 class DuelingOFUGLB(Policy):
     """Plays the fit's best item against the one that could beat it by most. It is this project's extension of `OFUGLB`.
 
-    `OFUGLB`'s set holds unchanged for the differences that were played, and the keywords are that policy's. The second
-    item has the greatest (x - x_first)·theta over the set. While the set holds theta*, each item's gap to the best is
-    at most the set's width along the pair.
+    `OFUGLB`'s set holds unchanged for the differences that were played. The second item has the greatest (x -
+    x_first)·theta over the set. While the set holds theta*, each item's gap to the best is at most the set's width
+    along the pair.
+
+    Args:
+        delta: The chance that the confidence set may miss theta*.
+        radius: "lipschitz", the paper's; or "curvature" or "mixing", which are as valid and usually much smaller.
+        scale: Multiplies the radius. Below 1 it voids the guarantee.
     """
 
     delta: float = fields.probability("delta", 0.05)

@@ -34,8 +34,13 @@ class _WidestPair(Warmup):
 class DuelingPHE(Policy):
     """Plays the best items under two independently perturbed fits. It is this project's extension of `SGLMPHE`.
 
-    Each fit is to the past duels with `SGLMPHE`'s noise added, and `scale` and `ridge` are that policy's. The warm-up
-    plays the least explored pair, by default for 3 rounds for each feature. No proof covers it.
+    Each fit is to the past duels with `SGLMPHE`'s noise added. The warm-up plays the least explored pair, by default
+    for 3 rounds for each feature. No proof covers it.
+
+    Args:
+        scale: Multiplies the standard deviation of the noise.
+        ridge: The weight of the fit's penalty, ridge·‖theta‖²/2.
+        warmup: Rounds of exploration before the first fit; by default 3 for each feature.
     """
 
     scale: float = fields.nonnegative("scale", 1.0)

@@ -39,6 +39,11 @@ class EMK(Policy):
 
     The default lambda of 1 and the place of g in the weights are unconfirmed: they could not be checked against the
     paper's text. Neither affects coverage.
+
+    Args:
+        delta: The chance that the confidence set may miss theta*.
+        scale: Multiplies the radius of the confidence set. 1 is the paper's value, and less explores less.
+        ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is 1.
     """
 
     delta: float = fields.probability("delta", 0.05)

@@ -19,7 +19,15 @@ from glbjax.policies.parts.warmup import DESIGNS, Warmup
 
 
 class EpsilonGreedy(Policy):
-    """Plays a random arm with chance scale / t^decay, and otherwise as `Greedy`, whose keywords it also takes."""
+    """Plays a random arm with chance scale / t^decay, and otherwise as `Greedy`.
+
+    Args:
+        scale: The chance of a random arm in round 1.
+        decay: The power of the round t by which `scale` is divided. At 0 it stays the same.
+        ridge: The weight of the fit's penalty, ridge·‖theta‖²/2.
+        warmup: Rounds of exploration before the first fit; by default none.
+        warmup_design: How the warm-up chooses its arms: "g-optimal" or "uniform".
+    """
 
     scale: float = fields.nonnegative("scale", 0.05)
     decay: float = fields.nonnegative("decay", 0.0)

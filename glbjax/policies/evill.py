@@ -18,8 +18,14 @@ class EVILL(Policy):
     """Exploration via linear loss perturbations (Janz, Liu, Ayoub and Szepesvári 2024).
 
     Each round fits theta, draws w from N(0, scale²·H), where H is the penalised Hessian at theta, and plays the best
-    arm under the fit with the shift w. That is `SGLMPHE` plus N(0, scale²·ridge·I) in w, so it also explores
-    directions that have no data. The keywords are those of `SGLMPHE`; by default there is no warm-up.
+    arm under the fit with the shift w. That is `SGLMPHE` plus N(0, scale²·ridge·I) in w, so it also explores directions
+    that have no data.
+
+    Args:
+        scale: Multiplies the standard deviation of the shift.
+        ridge: The weight of the fit's penalty, ridge·‖theta‖²/2.
+        warmup: Rounds of exploration before the first fit; by default none.
+        warmup_design: How the warm-up chooses its arms: "g-optimal" or "uniform".
     """
 
     scale: float = fields.nonnegative("scale", 1.0)

@@ -31,6 +31,9 @@ class GOptimal(Policy):
 
     Each round plays the arm that is furthest behind its share. The fit, with this `ridge`, is kept only for metrics
     such as `SimpleRegret`.
+
+    Args:
+        ridge: The weight of the fit's penalty, ridge·‖theta‖²/2.
     """
 
     ridge: float = fields.positive("ridge", 1.0)

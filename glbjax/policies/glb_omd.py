@@ -19,9 +19,16 @@ class GLBOMD(Policy):
     """Optimism around one step of online mirror descent for each reward (Zhang, Xu, Zhao and Sugiyama 2025).
 
     The step size is eta = 1 + M·S, and lambda = max(14d·eta·M², 6·eta·M·S·L/g, 1). `variant="code"` has lambda = d, as
-    in the paper's synthetic figures. The squared radius is 4·lambda·S² + 2·eta·ln(1/delta) +
-    d·(6·eta² + eta)·ln(1 + L·t/(lambda·g)). It agrees with another group's port, Gary-CF/minimal-bandit-platform
-    at commit 2c652ec, in its form with the factor t.
+    in the paper's synthetic figures. The squared radius is 4·lambda·S² + 2·eta·ln(1/delta) + d·(6·eta² + eta)·ln(1 +
+    L·t/(lambda·g)). It agrees with another group's port, Gary-CF/minimal-bandit-platform at commit 2c652ec, in its form
+    with the factor t.
+
+    Args:
+        delta: The chance that the confidence set may miss theta*.
+        scale: Multiplies the radius of the confidence set. 1 is the paper's value, and less explores less.
+        ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is the value above.
+        variant: "paper" for the constants of the proof, or "code" for those of the authors' code, which carry no
+            guarantee.
     """
 
     delta: float = fields.probability("delta", 0.05)

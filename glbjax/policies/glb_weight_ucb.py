@@ -20,12 +20,19 @@ class GLBWeightUCB(Policy):
     """`GLMUCB` with old rewards discounted (Wang, Zhao and Zhou 2023).
 
     Round s has the weight discount^(t - 1 - s), and N sums the squared weights. The index is mean(x·theta) + rho·‖x‖,
-    in the norm of the inverse of kappa·lambda·I + Σ w x xᵀ, with lambda = d·kappa and
-    rho = 2L·kappa·(S·√(lambda/kappa) + sigma·√(2·ln(1/delta) + d·ln(1 + N/(kappa·lambda·d)))). The fit is over the
-    ball, in place of the paper's projection.
+    in the norm of the inverse of kappa·lambda·I + Σ w x xᵀ, with lambda = d·kappa and rho = 2L·kappa·(S·√(lambda/kappa)
+    + sigma·√(2·ln(1/delta) + d·ln(1 + N/(kappa·lambda·d)))). The fit is over the ball, in place of the paper's
+    projection.
 
     By default the discount is 1 - √(P/(kappa·d·T)), for the path length P, as in the authors' code. That code also has
     sigma = 1 and delta = 1/(2T).
+
+    Args:
+        discount: The factor by which each old reward's weight shrinks in a round, up to 1. The default is described
+            above.
+        delta: The chance that the confidence set may miss theta*.
+        scale: Multiplies the width of the confidence bound. 1 is the paper's value, and less explores less.
+        ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is d·kappa.
     """
 
     discount: float | None = fields.share("discount", None)

@@ -21,11 +21,11 @@ class GLMFPL(Policy):
     Each round adds fresh N(0, scale²) noise to every past reward, and plays the best arm under the fit to them.
 
     Args:
-        scale: The noise's standard deviation, in units of reward. By default it is a reward's at x·theta = 0:
-            0.5 for Bernoulli, 1 for Poisson and sigma for Gaussian rewards. On a half-line it is that at -1.
-        ridge: The weight of the penalty.
+        scale: The noise's standard deviation, in units of reward. By default it is a reward's at x·theta = 0: 0.5 for
+            Bernoulli, 1 for Poisson and sigma for Gaussian rewards. On a half-line it is that at -1.
+        ridge: The weight of the fit's penalty, ridge·‖theta‖²/2.
         warmup: Rounds of exploration before the first fit; by default 3 for each feature.
-        warmup_design: "g-optimal" or "uniform".
+        warmup_design: How the warm-up chooses its arms: "g-optimal" or "uniform".
     """
 
     scale: float | None = fields.nonnegative("scale", None)

@@ -18,7 +18,13 @@ class GLMTSL(Policy):
     """Thompson sampling from the Laplace approximation (Kveton et al. 2020).
 
     Each round fits theta and plays the best arm under a draw from N(theta, scale²·H⁻¹), where H is the penalised
-    Hessian at theta. The keywords are those of `SGLMPHE`; by default there is no warm-up.
+    Hessian at theta.
+
+    Args:
+        scale: Multiplies the standard deviation of the draw. At 0 the policy is greedy.
+        ridge: The weight of the fit's penalty, ridge·‖theta‖²/2.
+        warmup: Rounds of exploration before the first fit; by default none.
+        warmup_design: How the warm-up chooses its arms: "g-optimal" or "uniform".
     """
 
     scale: float = fields.nonnegative("scale", 1.0)

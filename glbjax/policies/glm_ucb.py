@@ -18,12 +18,17 @@ from glbjax.policies.parts.widened import Widened, most_promising
 class GLMUCB(Policy):
     """The fitted mean plus a width that pays for the worst curvature (Filippi et al. 2010).
 
-    The index is mean(x·theta) + rho·‖x‖, in the norm of the inverse of V = kappa·lambda·I + Σ x xᵀ, with
-    rho = 2L·kappa·(S·√(lambda/kappa) + sigma·√(d·ln((1 + t/(kappa·lambda))/delta))) and lambda = 1.
+    The index is mean(x·theta) + rho·‖x‖, in the norm of the inverse of V = kappa·lambda·I + Σ x xᵀ, with rho =
+    2L·kappa·(S·√(lambda/kappa) + sigma·√(d·ln((1 + t/(kappa·lambda))/delta))) and lambda = 1.
 
     This is the regularised form of Faury's thesis, since the paper's fit does not exist on separable data. The fit is
     over the ball. That equals the paper's when it lies inside, replaces its non-convex projection when not, and keeps
     the guarantee.
+
+    Args:
+        delta: The chance that the confidence set may miss theta*.
+        scale: Multiplies the width of the confidence bound. 1 is the paper's value, and less explores less.
+        ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is 1.
     """
 
     delta: float = fields.probability("delta", 0.05)

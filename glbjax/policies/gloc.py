@@ -17,8 +17,14 @@ from glbjax.policies.parts.conversion import PAPER, Conversion
 class GLOC(Policy):
     """Optimism over an ellipsoid built from an online Newton learner's predictions (Jun et al. 2017).
 
-    Its set holds theta* with probability 1 - 2·delta. `ridge` is both lambda and epsilon, by default 1.
     `variant="code"` has the squared radius of the paper's figure, scale²·Z, with Z the learner's regret term.
+
+    Args:
+        delta: The confidence set may miss theta* with twice this chance.
+        scale: Multiplies the radius of the confidence set. 1 is the paper's value, and less explores less.
+        ridge: Both lambda and epsilon of the paper, on your own features. For arms of norm at most 1, the default is 1.
+        variant: "paper" for the constants of the proof, or "code" for those of the authors' code, which carry no
+            guarantee.
     """
 
     delta: float = fields.probability("delta", 0.05)

@@ -18,9 +18,9 @@ class Greedy(Policy):
     """Plays the best arm under the plain fit.
 
     Args:
-        ridge: The weight of the penalty.
+        ridge: The weight of the fit's penalty, ridge·‖theta‖²/2.
         warmup: Rounds of exploration before the first fit; by default none.
-        warmup_design: "g-optimal" or "uniform".
+        warmup_design: How the warm-up chooses its arms: "g-optimal" or "uniform".
     """
 
     ridge: float = fields.nonnegative("ridge", 1.0)

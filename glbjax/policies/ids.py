@@ -50,7 +50,14 @@ class IDS(Policy):
 
     It plays the mixture of arms that has the least squared expected regret for each unit of information about the best
     arm. Two arms are always enough. Both quantities are approximate: they are averages over `draws` draws from the law
-    that `GLMTSL` draws from, and the other keywords are that policy's. If all draws agree, it plays their best arm.
+    that `GLMTSL` draws from. If all draws agree, it plays their best arm.
+
+    Args:
+        scale: Multiplies the standard deviation of the draws.
+        ridge: The weight of the fit's penalty, ridge·‖theta‖²/2.
+        draws: The draws from which regret and information are estimated in each round.
+        warmup: Rounds of exploration before the first fit; by default none.
+        warmup_design: How the warm-up chooses its arms: "g-optimal" or "uniform".
     """
 
     scale: float = fields.nonnegative("scale", 1.0)

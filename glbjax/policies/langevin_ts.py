@@ -23,13 +23,13 @@ from glbjax.solvers.kernels.linalg import raised, whitened
 class LangevinTS(Policy):
     """Thompson sampling by Langevin steps on the penalised loss F (Russo et al. 2018; Xu et al. 2022).
 
-    Each round starts from the fit. With H the Hessian there and h the step size, a step adds
-    -h·H⁻¹·∇F + scale·√(2h)·H^(-1/2)·N(0, I). So the steps need no tuning to the units of the features, and the code of
-    Xu et al., whose plain steps do, is not copied. A move along the gradient is never longer, in the norm of H, than
-    the way back to the fit. That keeps the chain finite where the curvature is over 1/h times that at the fit.
+    Each round starts from the fit. With H the Hessian there and h the step size, a step adds -h·H⁻¹·∇F +
+    scale·√(2h)·H^(-1/2)·N(0, I). So the steps need no tuning to the units of the features, and the code of Xu et al.,
+    whose plain steps do, is not copied. A move along the gradient is never longer, in the norm of H, than the way back
+    to the fit. That keeps the chain finite where the curvature is over 1/h times that at the fit.
 
-    The draws are approximate, since no step is rejected. For Gaussian rewards, their law after n steps is
-    N(fit, scale²·H⁻¹·(1 - (1 - h)^(2n)) / (1 - h/2)). At the defaults that variance is 0.9% above the posterior's.
+    The draws are approximate, since no step is rejected. For Gaussian rewards, their law after n steps is N(fit,
+    scale²·H⁻¹·(1 - (1 - h)^(2n)) / (1 - h/2)). At the defaults that variance is 0.9% above the posterior's.
 
     Args:
         scale: Multiplies the noise, so the target's density is exp(-F / scale²).
@@ -37,7 +37,7 @@ class LangevinTS(Policy):
         steps: The steps in each round. Each reads the whole history. Russo et al. take 200 of size 0.01.
         step_size: h, between 0 and 1.
         warmup: Rounds of exploration before the first fit; by default none.
-        warmup_design: "g-optimal" or "uniform".
+        warmup_design: How the warm-up chooses its arms: "g-optimal" or "uniform".
     """
 
     scale: float = fields.nonnegative("scale", 1.0)

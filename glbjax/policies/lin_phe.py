@@ -35,8 +35,8 @@ class LinPHE(Policy):
     Args:
         scale: Multiplies a.
         ridge: The paper's lambda, which the fit multiplies by a + 1; in the code's variant, the fit's own.
-        variant: "paper" has a = ⌈16c²⌉, with c = √(d·ln(T + T²/(d·lambda)))/2 + √lambda·S and lambda = 1. That value
-            is unconfirmed: it could not be checked against the paper's text. "code" has a = 2 and a ridge of 0.001.
+        variant: "paper" has a = ⌈16c²⌉, with c = √(d·ln(T + T²/(d·lambda)))/2 + √lambda·S and lambda = 1. That value is
+            unconfirmed: it could not be checked against the paper's text. "code" has a = 2 and a ridge of 0.001.
     """
 
     scale: float = fields.nonnegative("scale", 1.0)

@@ -18,7 +18,12 @@ from glbjax.policies.parts.regression import Regression
 class LinTS(Policy):
     """Linear Thompson sampling: a normal draw with the shape and radius of `OFUL`'s ellipsoid.
 
-    It has `OFUL`'s keywords, and its unconfirmed radius.
+    That radius is unconfirmed: it was not checked against the paper.
+
+    Args:
+        delta: The chance that the confidence set may miss theta*.
+        scale: Multiplies the standard deviation of the draw. At 0 the policy is greedy.
+        ridge: The weight of the regression's penalty; by default sigma²/S².
     """
 
     delta: float = fields.probability("delta", 0.05)

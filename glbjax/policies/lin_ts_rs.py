@@ -21,10 +21,15 @@ from glbjax.policies.parts.switching import Frozen, Switching, most_switches
 class LinTSRS(Policy):
     """`LinTS` that draws again only when its information has grown.
 
-    It draws at the switches of `OFULRS`, and has that policy's keywords. In between it keeps its arm, or its draw if
-    the arms change. Liu (2023) gives it no constants, so these are `LinTS`'s. It draws seldom, so a `scale` that suits
-    `LinTS` may be too small for it. An arm whose features are all 0 adds no information, so once it is drawn, it is
-    kept for good.
+    It draws at the switches of `OFULRS`. In between it keeps its arm, or its draw if the arms change. Liu (2023) gives
+    it no constants, so these are `LinTS`'s. It draws seldom, so a `scale` that suits `LinTS` may be too small for it.
+    An arm whose features are all 0 adds no information, so once it is drawn, it is kept for good.
+
+    Args:
+        delta: The chance that the confidence set may miss theta*.
+        scale: Multiplies the standard deviation of the draw. At 0 the policy is greedy.
+        ridge: The weight of the regression's penalty; by default sigma²/S².
+        growth: The policy switches once the determinant of its matrix has grown by a factor 1 + growth.
     """
 
     delta: float = fields.probability("delta", 0.05)

@@ -26,6 +26,13 @@ class LogUCB1(Policy):
 
     `variant="code"` has the authors' smaller, data-dependent width and no projection, which voids the guarantee. It
     refits in every round, where their code skips some.
+
+    Args:
+        delta: The chance that the confidence set may miss theta*.
+        scale: Multiplies the width of the confidence bound. 1 is the paper's value, and less explores less.
+        ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is d·ln(1 + t).
+        variant: "paper" for the constants of the proof, or "code" for those of the authors' code, which carry no
+            guarantee.
     """
 
     delta: float = fields.probability("delta", 0.05)

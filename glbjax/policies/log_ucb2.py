@@ -21,10 +21,15 @@ class LogUCB2(Policy):
 
     With `OFULog`'s lambda and gamma, the index is mean(z) + (2 + 4S)·mean'(z)·gamma·‖x‖ + (1 + 2S)·kappa·gamma²·‖x‖²,
     at z = x·theta. The first norm is that of the inverse Hessian at theta, and the second that of the inverse of
-    kappa·lambda·I + Σ x xᵀ. `scale` multiplies gamma.
+    kappa·lambda·I + Σ x xᵀ.
 
     The paper projects the fit onto a set with a constraint for each past round, which is not a convex problem. Here
     theta is the fit within the norm bound, so the paper's proof does not cover it.
+
+    Args:
+        delta: The chance that the confidence set may miss theta*.
+        scale: Multiplies gamma.
+        ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is d·ln(1 + t).
     """
 
     delta: float = fields.probability("delta", 0.05)

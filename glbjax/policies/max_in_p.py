@@ -22,6 +22,10 @@ class MaxInP(Policy):
 
     The constants are those of the code of Di et al. (2024): beta = 2·√(d·ln T), no warm-up, and a ridge on the fit of
     0.0002 for each duel. The paper's own are unconfirmed, and these carry no guarantee.
+
+    Args:
+        scale: Multiplies beta.
+        ridge: The ridge of the matrix that gives the norm.
     """
 
     scale: float = fields.nonnegative("scale", 1.0)

@@ -16,7 +16,11 @@ from glbjax.policies.parts.widened import Widened
 class MaxPairUCB(Policy):
     """Plays the pair with the greatest sum of its two fitted scores and beta·‖x_i - x_j‖ (Di et al. 2024).
 
-    The fit, the norm, beta and the keywords are those of `MaxInP`.
+    The fit, the norm and beta are those of `MaxInP`.
+
+    Args:
+        scale: Multiplies beta.
+        ridge: The ridge of the matrix that gives the norm.
     """
 
     scale: float = fields.nonnegative("scale", 1.0)

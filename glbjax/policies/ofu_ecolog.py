@@ -22,6 +22,12 @@ class OFUECOLog(Policy):
     It has `TSECOLog`'s warm-up, steps and ellipsoid, and plays the arm of greatest x·theta over that ellipsoid. The
     paper's warm-up has about 10¹⁰ rounds, so `warmup` is 3 for each feature by default, which voids the guarantee. The
     constants are unconfirmed: they were not checked against the paper.
+
+    Args:
+        delta: The chance that the confidence set may miss theta*.
+        scale: Multiplies the radius of the confidence set. 1 is the paper's value, and less explores less.
+        ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is 1.
+        warmup: Rounds of exploration before the first fit; by default 3 for each feature.
     """
 
     delta: float = fields.probability("delta", 0.05)

@@ -64,10 +64,16 @@ class OFULog(Policy):
     """Optimism over a non-convex set, searched on a grid, for d ≤ 2 (Abeille, Faury and Calauzènes 2021).
 
     The set holds each theta of the ball at which the penalised gradient, in the norm of the inverse Hessian, is at most
-    gamma_t. By default the ridge is d·ln(1 + t).
+    gamma_t.
 
     The grid is an approximation. It has `resolution` circles of 4·resolution points, and the one nearest to the set
     always counts as in it. Raise it once the set's width nears S/resolution.
+
+    Args:
+        delta: The chance that the confidence set may miss theta*.
+        scale: Multiplies the radius of the confidence set. 1 is the paper's value, and less explores less.
+        ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is d·ln(1 + t).
+        resolution: The number of circles in the grid, up to 512.
     """
 
     delta: float = fields.probability("delta", 0.05)

@@ -18,8 +18,12 @@ from glbjax.policies.parts.optimism import Centered, check_centered
 class OFULogPlus(Policy):
     """OFUGLB's forerunner for Bernoulli rewards, with a larger radius (Lee, Yun and Jun, AISTATS 2024).
 
-    After n pulls the threshold is 10d·ln(e + S·n/(2d)) + 2(e - 2 + S)·ln(1/delta), as in the authors' code, with
-    S·X in place of S for arms of norm up to X. `delta` and `scale` are as for `OFUGLB`.
+    After n pulls the threshold is 10d·ln(e + S·n/(2d)) + 2(e - 2 + S)·ln(1/delta), as in the authors' code, with S·X in
+    place of S for arms of norm up to X.
+
+    Args:
+        delta: The chance that the confidence set may miss theta*.
+        scale: Multiplies the radius. Below 1 it voids the guarantee.
     """
 
     delta: float = fields.probability("delta", 0.05)

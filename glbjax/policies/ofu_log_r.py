@@ -31,11 +31,18 @@ class State(NamedTuple):
 class OFULogR(Policy):
     """Optimism over a sublevel set of the penalised loss (Abeille, Faury and Calauzènes 2021).
 
-    The set is the part of the ball where that loss is at most c above its minimum. With `OFULog`'s lambda and gamma,
-    c = (gamma + gamma²/√lambda)².
+    The set is the part of the ball where that loss is at most c above its minimum. With `OFULog`'s lambda and gamma, c
+    = (gamma + gamma²/√lambda)².
 
     `variant="code"` has the authors' smaller, data-dependent gamma, and c = (gamma + gamma²/lambda)², which voids the
     guarantee. Their code's norm bound S², its few solver steps and its skipped refits are not copied.
+
+    Args:
+        delta: The chance that the confidence set may miss theta*.
+        scale: Multiplies the radius of the confidence set. 1 is the paper's value, and less explores less.
+        ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is d·ln(1 + t).
+        variant: "paper" for the constants of the proof, or "code" for those of the authors' code, which carry no
+            guarantee.
     """
 
     delta: float = fields.probability("delta", 0.05)

@@ -18,9 +18,13 @@ from glbjax.policies.parts.optimism import Centered, check_centered
 class OFUGLBe(Policy):
     """Optimism over an ellipsoid that holds OFUGLB's set: cheaper, with more regret (Lee, Yun and Jun 2024).
 
-    With k = 1 + M·S·X for arms of norm up to X, the index is x·center + scale·gamma·‖x‖ in the norm of H⁻¹. Here
-    gamma² = 2k·(1 + beta²), and H is the Hessian at the centre with the ridge k/(2S²). The index ignores the norm
-    bound. The keywords are those of `OFUGLB`.
+    With k = 1 + M·S·X for arms of norm up to X, the index is x·center + scale·gamma·‖x‖ in the norm of H⁻¹. Here gamma²
+    = 2k·(1 + beta²), and H is the Hessian at the centre with the ridge k/(2S²). The index ignores the norm bound.
+
+    Args:
+        delta: The chance that the confidence set may miss theta*.
+        radius: "lipschitz", the paper's; or "curvature" or "mixing", which are as valid and usually much smaller.
+        scale: Multiplies the radius. Below 1 it voids the guarantee.
     """
 
     delta: float = fields.probability("delta", 0.05)

@@ -19,6 +19,11 @@ class OFUL(Policy):
 
     The radius is sigma·√(2·ln(1/delta) + ln det(V/ridge)) + √ridge·S, and the ridge is sigma²/S² by default. The radius
     is unconfirmed: it could not be checked against the paper's text.
+
+    Args:
+        delta: The chance that the confidence set may miss theta*.
+        scale: Multiplies the radius of the confidence set. 1 is the paper's value, and less explores less.
+        ridge: The weight of the regression's penalty; by default sigma²/S².
     """
 
     delta: float = fields.probability("delta", 0.05)

@@ -22,6 +22,12 @@ class OFULRS(Policy):
     It freezes `OFUL`'s ellipsoid in round 1, and again whenever det V has grown by more than a factor 1 + growth. In
     between it keeps its arm, so a run on constant arms jumps. Where the arms change, it plays by the frozen ellipsoid.
     The rule and the radius are unconfirmed: they were not checked against the paper.
+
+    Args:
+        delta: The chance that the confidence set may miss theta*.
+        scale: Multiplies the radius of the confidence set. 1 is the paper's value, and less explores less.
+        ridge: The weight of the regression's penalty; by default sigma²/S².
+        growth: The policy switches once the determinant of its matrix has grown by a factor 1 + growth.
     """
 
     delta: float = fields.probability("delta", 0.05)

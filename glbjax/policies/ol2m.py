@@ -19,7 +19,12 @@ from glbjax.solvers.online import projected_step
 class OL2M(Policy):
     """Optimism around an online Newton learner that assumes the worst curvature (Zhang et al. 2016).
 
-    With b = 1/(2(1 + exp S)), each pull adds b/2·x xᵀ to the matrix. The ridge is 1 by default.
+    With b = 1/(2(1 + exp S)), each pull adds b/2·x xᵀ to the matrix.
+
+    Args:
+        delta: The chance that the confidence set may miss theta*.
+        scale: Multiplies the radius of the confidence set. 1 is the paper's value, and less explores less.
+        ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is 1.
     """
 
     delta: float = fields.probability("delta", 0.05)

@@ -21,6 +21,9 @@ class PHE(Policy):
     It plays each arm once. Then an arm with n pulls gets ⌈a·n⌉ fresh flips in each round, where a = 2·scale. The
     default is that of the authors' code. The proof's a > 2 is unconfirmed: it was not checked against the paper.
     Rewards in [0, R] are divided by R.
+
+    Args:
+        scale: Half the number of flips that are added for each pull.
     """
 
     scale: float = fields.nonnegative("scale", 1.0)

@@ -20,11 +20,18 @@ from glbjax.solvers.kernels.spectrum import eigenvalues
 class QGLOC(Policy):
     """`GLOC` with a bonus that is quadratic in the arm (Jun et al. 2017).
 
-    With `GLOC`'s centre, matrix V and squared radius beta, the index is x·centre + beta^(1/4)·x·V⁻¹x / (4c·m). Here
-    c = ((L + sigma)·kappa)^(-1/2), and m is the least norm of the round's nonzero arms over the root of V's greatest
-    eigenvalue. `scale` multiplies the bonus, and leaves the confidence set as it is. The other keywords are `GLOC`'s.
+    With `GLOC`'s centre, matrix V and squared radius beta, the index is x·centre + beta^(1/4)·x·V⁻¹x / (4c·m). Here c =
+    ((L + sigma)·kappa)^(-1/2), and m is the least norm of the round's nonzero arms over the root of V's greatest
+    eigenvalue.
 
     The paper's hashing only speeds up the search for the best arm. Here that search is exact.
+
+    Args:
+        delta: The confidence set may miss theta* with twice this chance.
+        scale: Multiplies the bonus, and leaves the confidence set as it is.
+        ridge: Both lambda and epsilon of the paper, on your own features. For arms of norm at most 1, the default is 1.
+        variant: "paper" for the constants of the proof, or "code" for those of the authors' code, which carry no
+            guarantee.
     """
 
     delta: float = fields.probability("delta", 0.05)

@@ -20,9 +20,9 @@ class RCDB(Policy):
     """`MaxPairUCB` for labels that an adversary may flip (Di, He and Gu 2025).
 
     A duel with the difference z gets the weight min(1, alpha/‖z‖), in the fit and in the matrix V = ridge·I + Σ w z zᵀ
-    whose inverse gives the norm. So a surprising duel counts for less. Here alpha = √(d·kappa)/C, and the fit is
-    within the norm bound. The radius is √ridge·S + kappa·(alpha·C + √(2·ln(1/delta) + ln det(V/ridge))/2), which is
-    derived by this project.
+    whose inverse gives the norm. So a surprising duel counts for less. Here alpha = √(d·kappa)/C, and the fit is within
+    the norm bound. The radius is √ridge·S + kappa·(alpha·C + √(2·ln(1/delta) + ln det(V/ridge))/2), which is derived by
+    this project.
 
     Args:
         flips: C, the most labels that may be flipped. At 0 every weight is 1.

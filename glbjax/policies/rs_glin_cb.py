@@ -62,6 +62,14 @@ class RSGLinCB(Policy):
     The paper's constants are unconfirmed: they could not be checked against its text. `variant="code"` has those of the
     authors' code, which gave their figures. In that code a shared array stops all refits after the first, and that is
     not copied.
+
+    Args:
+        delta: The chance that the confidence set may miss theta*.
+        scale: Multiplies gamma and the bonus.
+        ridge: The paper's lambda, on your own features; by default the variant's own.
+        variant: "paper" for the constants of the proof, or "code" for those of the authors' code, which carry no
+            guarantee.
+        kappa: 1 over the least slope of the mean at any arm, if it is known.
     """
 
     delta: float = fields.probability("delta", 0.05)

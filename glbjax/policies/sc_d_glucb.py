@@ -20,13 +20,19 @@ from glbjax.policies.parts.widened import most_promising
 class SCDGLUCB(Policy):
     """A discounted fit with no projection, for a theta* that jumps (Russac, Faury, Cappé and Garivier 2021).
 
-    With `GLBWeightUCB`'s weights and norm, and lambda = d·ln T, the index is mean(x·theta) + beta·√kappa·‖x‖. Here
-    beta = L·√lambda·(1 + B + rho·√((1 + B)/lambda) + rho²/lambda)^(3/2), where B = S + (2SL + R)/(T·lambda·(1 - w))
-    for rewards in [0, R] and the discount w, and rho = √lambda/(2R) + 2R·(ln(T/delta) + d·ln 2 +
-    d·ln(1 + L·(1 - T⁻²)/(d·lambda·(1 - w²)))/2)/√lambda. These are unconfirmed: they were not checked against the
-    paper.
+    With `GLBWeightUCB`'s weights and norm, and lambda = d·ln T, the index is mean(x·theta) + beta·√kappa·‖x‖. Here beta
+    = L·√lambda·(1 + B + rho·√((1 + B)/lambda) + rho²/lambda)^(3/2), where B = S + (2SL + R)/(T·lambda·(1 - w)) for
+    rewards in [0, R] and the discount w, and rho = √lambda/(2R) + 2R·(ln(T/delta) + d·ln 2 + d·ln(1 + L·(1 -
+    T⁻²)/(d·lambda·(1 - w²)))/2)/√lambda. These are unconfirmed: they were not checked against the paper.
 
     By default w is 1 - (Γ/(√kappa·d·T))^(2/3), for Γ jumps. Where theta* moves otherwise, it is `SCBWeightUCB`'s.
+
+    Args:
+        discount: The factor by which each old reward's weight shrinks in a round, up to 1. The default is described
+            above.
+        delta: The chance that the confidence set may miss theta*.
+        scale: Multiplies the width of the confidence bound. 1 is the paper's value, and less explores less.
+        ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is d·ln T.
     """
 
     discount: float | None = fields.share("discount", None)

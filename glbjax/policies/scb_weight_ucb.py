@@ -24,6 +24,13 @@ class SCBWeightUCB(Policy):
     It has `GLBWeightUCB`'s weights and fit, with lambda = d·ln T. The width is `LogUCB1`'s, with the sum of the squared
     weights in place of t. By default the discount is 1 - √(P/(d·T)), for the path length P, as in the authors' code.
     That code also has delta = 1/T.
+
+    Args:
+        discount: The factor by which each old reward's weight shrinks in a round, up to 1. The default is described
+            above.
+        delta: The chance that the confidence set may miss theta*.
+        scale: Multiplies the width of the confidence bound. 1 is the paper's value, and less explores less.
+        ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is d·ln T.
     """
 
     discount: float | None = fields.share("discount", None)

@@ -18,14 +18,14 @@ class SGLMPHE(Policy):
     """Perturbed-history exploration with noise that follows each reward's estimated variance (Liu 2023).
 
     Each round fits theta to the history, adds fresh N(0, scale²·g·psi''(x·theta)) noise to every past reward, fits
-    again, and plays the best arm under the second fit. Perturbed rewards are never clipped. The variance has
-    scale², as in Algorithm 6; the text of section 4.1 prints scale.
+    again, and plays the best arm under the second fit. Perturbed rewards are never clipped. The variance has scale², as
+    in Algorithm 6; the text of section 4.1 prints scale.
 
     Args:
-        scale: The thesis's a.
-        ridge: The thesis's lambda.
+        scale: Multiplies the standard deviation of the noise. It is the thesis's a.
+        ridge: The weight of the fit's penalty, ridge·‖theta‖²/2. It is the thesis's lambda.
         warmup: Rounds of exploration before the first fit; by default 3 for each feature.
-        warmup_design: "g-optimal" or "uniform".
+        warmup_design: How the warm-up chooses its arms: "g-optimal" or "uniform".
     """
 
     scale: float = fields.nonnegative("scale", 1.0)

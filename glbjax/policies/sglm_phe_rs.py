@@ -58,18 +58,18 @@ class State(NamedTuple):
 class SGLMPHERS(Policy):
     """sGLM-PHE that fits again only when its information has grown (Liu 2023, Algorithm 8).
 
-    A switch is one round of `SGLMPHE`. Its arm is kept, or its perturbed fit if the arms change, until the
-    determinant of the Hessian at that round's plain fit has grown by more than a factor 1 + growth. The first round
-    after the warm-up is a switch; the thesis leaves its arm undefined. The noise of row s follows x_s, where line 10
-    prints x_t.
+    A switch is one round of `SGLMPHE`. Its arm is kept, or its perturbed fit if the arms change, until the determinant
+    of the Hessian at that round's plain fit has grown by more than a factor 1 + growth. The first round after the
+    warm-up is a switch; the thesis leaves its arm undefined. The noise of row s follows x_s, where line 10 prints x_t.
 
     Args:
-        scale: The thesis's a. It draws seldom, so a long run needs a larger one than `SGLMPHE`. The default
-            suits 10⁹ rounds; up to about 10⁶, 1 or 2 is better.
-        ridge: The thesis's lambda.
+        scale: Multiplies the standard deviation of the noise. The policy draws seldom, so a long run needs a larger
+            value than `SGLMPHE` does. The default suits 10⁹ rounds; up to about 10⁶, 1 or 2 is better.
+        ridge: The weight of the fit's penalty, ridge·‖theta‖²/2.
         warmup: Rounds of exploration before the first fit; by default 3 for each feature.
-        warmup_design: "g-optimal" or "uniform".
-        growth: The thesis's C.
+        warmup_design: How the warm-up chooses its arms: "g-optimal" or "uniform".
+        growth: The policy switches once the determinant of its matrix has grown by a factor 1 + growth. It is the
+            thesis's C.
     """
 
     scale: float = fields.nonnegative("scale", DEFAULT_SCALE)

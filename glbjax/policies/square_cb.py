@@ -22,7 +22,13 @@ class SquareCB(Policy):
 
     Of K arms, one whose fitted mean is a gap below the greatest has the chance 1/(K + gamma·gap), and the best arm
     takes what is left. Here gamma = 10·√t / scale, as in Vowpal Wabbit at a scale of 1. The paper takes any regression,
-    and this one is the fit with that `ridge`. The other keywords are those of `Greedy`.
+    and this one is the fit with that `ridge`.
+
+    Args:
+        scale: Divides gamma, so a larger value explores more.
+        ridge: The weight of the fit's penalty, ridge·‖theta‖²/2.
+        warmup: Rounds of exploration before the first fit; by default none.
+        warmup_design: How the warm-up chooses its arms: "g-optimal" or "uniform".
     """
 
     scale: float = fields.positive("scale", 1.0)

@@ -37,6 +37,12 @@ class SupCBGLM(Policy):
 
     The width is alpha·‖x‖, with alpha = 3·sigma·kappa·√(2·ln(TK/delta)), and kappa and the ridge of `UCBGLM`. The
     factor 3 and the warm-up are unconfirmed: they were not checked against the paper.
+
+    Args:
+        delta: The chance that the confidence set may miss theta*.
+        scale: Multiplies the width of the confidence bound. 1 is the paper's value, and less explores less.
+        ridge: The weight of each fit's penalty. For arms of norm at most 1, the default is 0.001.
+        warmup: Rounds of random arms at the start; by default ⌈√(dT)⌉.
     """
 
     delta: float = fields.probability("delta", 0.05)

@@ -30,6 +30,11 @@ class SupLinUCB(Policy):
 
     The width is alpha·‖x‖. For rewards in [0, 1] and S ≤ 1, alpha is the paper's √(ln(2TK/delta)/2). Otherwise it is
     sigma·√(2·ln(2TK/delta)) + √ridge·S. The paper's ridge is 1.
+
+    Args:
+        delta: The chance that the confidence set may miss theta*.
+        scale: Multiplies the width of the confidence bound. 1 is the paper's value, and less explores less.
+        ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is 1.
     """
 
     delta: float = fields.probability("delta", 0.05)

@@ -38,6 +38,14 @@ class TSECOLog(Policy):
     which voids the guarantee. The paper's constants are unconfirmed: they could not be checked against its text.
 
     `variant="code"` draws from the ellipsoid of `AdaOFUECOLog(variant="code")`, with no warm-up and no rejection.
+
+    Args:
+        delta: The chance that the confidence set may miss theta*.
+        scale: Multiplies the standard deviation of the draw. At 0 the policy is greedy.
+        ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is 1.
+        variant: "paper" for the constants of the proof, or "code" for those of the authors' code, which carry no
+            guarantee.
+        warmup: Rounds of exploration before the first fit; by default 3 for each feature.
     """
 
     delta: float = fields.probability("delta", 0.05)

@@ -18,8 +18,11 @@ from glbjax.policies.parts.constants import noise_scale
 class UCB(Policy):
     """Upper confidence bounds on each arm's own mean, ignoring the features.
 
-    It plays each arm once, and then by the index mean + scale·sigma·√(2·ln(1 + t·ln²t) / pulls), where `sigma` is by
-    default the rewards' sub-Gaussian scale.
+    It plays each arm once, and then by the index mean + scale·sigma·√(2·ln(1 + t·ln²t) / pulls).
+
+    Args:
+        scale: Multiplies the bonus.
+        sigma: The sub-Gaussian scale of the rewards; by default the family's.
     """
 
     scale: float = fields.positive("scale", 1.0)

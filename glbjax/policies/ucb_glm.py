@@ -21,12 +21,17 @@ from glbjax.policies.parts.widened import Widened
 class UCBGLM(Policy):
     """Optimism over an ellipsoid around the fit, after a warm-up of random arms (Li, Lu and Zhou 2017).
 
-    The index is x·theta + alpha·‖x‖, in the norm of the inverse of V = ridge·I + Σ x xᵀ, with
-    alpha = sigma·kappa·√(d·ln(1 + 2T/d)/2 + ln(1/delta)). Here kappa is taken over scores of up to S + 1. That alpha is
+    The index is x·theta + alpha·‖x‖, in the norm of the inverse of V = ridge·I + Σ x xᵀ, with alpha =
+    sigma·kappa·√(d·ln(1 + 2T/d)/2 + ln(1/delta)). Here kappa is taken over scores of up to S + 1. That alpha is
     unconfirmed: it was not checked against the paper.
 
-    The paper has no ridge, and gives the warm-up's length only up to a constant. By default the ridge is 0.001, and
-    `warmup` is 5 rounds for each feature.
+    The paper has no ridge, and gives the warm-up's length only up to a constant.
+
+    Args:
+        delta: The chance that the confidence set may miss theta*.
+        scale: Multiplies the width of the confidence bound. 1 is the paper's value, and less explores less.
+        ridge: The weight of the fit's penalty. For arms of norm at most 1, the default is 0.001.
+        warmup: Rounds of random arms at the start; by default 5 for each feature.
     """
 
     delta: float = fields.probability("delta", 0.05)

@@ -146,23 +146,19 @@ def _within_panel_limit(runs: xr.Dataset, shown: tuple[str, ...]) -> tuple[xr.Da
     return None, ""
 
 
-def _symbol(coordinate: str) -> str:
-    return notation.symbol(grids.keyword_of(coordinate))
-
-
 def _over_sweeps(runs: xr.Dataset) -> Iterator[Drawing]:
     coordinates = grids.swept_coordinates(runs)[:_SWEEPS]
     for number, x in enumerate(coordinates, 1):
         part, note = _within_panel_limit(runs, (x,))
         if part is not None:
-            caption = captions.final_regret(part, _symbol(x)) + note
+            caption = captions.final_regret(part, grids.symbol_of(x)) + note
             yield Drawing(f"sweep-{number}", caption, functools.partial(sweep, part, x))
     pairs = list(itertools.combinations(coordinates, 2))[:_SWEEPS]
     for number, (x, y) in enumerate(pairs, 1):
         part, note = _within_panel_limit(runs, (x, y))
         if part is not None:
-            settings = [_symbol(name) for name in (x, y) if is_setting(name)]
-            caption = captions.heatmap(part, _symbol(x), _symbol(y), settings) + note
+            settings = [grids.symbol_of(name) for name in (x, y) if is_setting(name)]
+            caption = captions.heatmap(part, grids.symbol_of(x), grids.symbol_of(y), settings) + note
             yield Drawing(f"heatmap-{number}", caption, functools.partial(heatmap, part, x, y))
 
 

@@ -67,7 +67,12 @@ def write_data(runs: xr.Dataset, path: Path, layout: Layout | None = None) -> No
 
 
 def save(runs: xr.Dataset, folder: Folder) -> None:
-    """Writes the Dataset of `gb.simulate`, or a selection from it, into a folder that holds no results yet."""
+    """Writes results into a folder that holds none yet. `gb.load` reads them again.
+
+    Args:
+        runs: The Dataset of `gb.simulate`, or a selection from it.
+        folder: The folder to write. It is made if it does not exist.
+    """
     if not isinstance(runs, xr.Dataset) or not _Attributes.__required_keys__ <= set(runs.attrs):
         raise InputError("save takes a Dataset from gb.simulate or gb.load, with its attributes, and then the folder")
     path = Path(folder).expanduser()
@@ -118,6 +123,12 @@ def load(folder: Folder) -> xr.Dataset:
     """Reads a results folder into memory.
 
     A run that has not ended gives what it has, with a warning. The variable `missing` then marks the other seeds.
+
+    Args:
+        folder: A folder that `gb.simulate(out=...)`, `gb.save` or `glbjax run` wrote.
+
+    Returns:
+        The Dataset, as `gb.simulate` returned it.
     """
     path = Path(folder).expanduser()
     manifest = read_manifest(path)

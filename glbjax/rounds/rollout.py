@@ -144,7 +144,9 @@ def rollout(
         jump: Whether to play a repeated decision in one draw, where that is exact and the caller is in float64.
 
     Returns:
-        A pytree of `t`, `regret`, `failed_fits`, `refits`, `first_failure`, `failure_cause` and `metrics`.
+        A pytree. `t` and `regret` have shape (rounds,), with an entry for each recorded round. `metrics` maps each name
+        to an array of shape (rounds, ...). `failed_fits`, `refits`, `first_failure` and `failure_cause` are single
+        numbers.
     """
     if not isinstance(policy, Policy):
         raise InputError(f"policy must be one policy, such as gb.policies.SGLMPHE(), got {type(policy).__name__}")

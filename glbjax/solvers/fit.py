@@ -57,9 +57,9 @@ def fit(
 ) -> Estimate:
     """Fits a generalized linear model with the canonical link.
 
-    Minimises Σ (psi(x·theta) - y·x·theta)/g + ridge·‖theta‖²/2 - shift·theta, over ‖theta‖ <= norm_bound if given.
-    The work is done in float64 and the result holds NumPy values. Under `jit` or `vmap` it is done in the
-    caller's precision instead, and only shapes are checked.
+    Minimises Σ (psi(x·theta) - y·x·theta)/g + ridge·‖theta‖²/2 - shift·theta, over ‖theta‖ <= norm_bound if given. The
+    work is done in float64 and the result holds NumPy values. Under `jit` or `vmap` it is done in the caller's
+    precision instead, and only shapes are checked.
 
     Args:
         family: The reward family.
@@ -72,7 +72,8 @@ def fit(
         solver: "newton", "lbfgs", or "auto" to choose by dimension.
 
     Returns:
-        An estimate with `.theta`, `.converged` and `.reason`.
+        An estimate. Its `theta` has shape (dim,), `converged` says whether that is the minimiser, and `reason` says why
+        the solve stopped.
     """
     family = checked_family(family)
     if is_traced((family, x, y, ridge, norm_bound, shift, start)):

@@ -34,12 +34,15 @@ def regret_bound(
         env: The environment, with constant arms and sub-Gaussian rewards.
         horizon: The number of rounds, or an array of them.
         growth: C, for Theorem 5; None gives Theorem 3.
-        delta: As for `parameters`.
-        sigma: As for `parameters`.
-        strict: As for `parameters`.
+        delta: The bounds hold with probability 1 - 5·delta.
+        sigma: The sub-Gaussian scale of the rewards; by default the family's.
+        strict: Whether kappa is taken over the larger ball that Lemma 4.9 needs, instead of the norm bound.
         warmup: A length to charge instead of the proven one. 0 shows the other terms; the result is then no bound.
         seed: The root of all randomness, as for `gb.simulate`.
-        index: The run whose problem is meant.
+        index: The number of the run whose problem is meant.
+
+    Returns:
+        A number, or an array of the shape of `horizon`.
     """
     problem = Seed(env, horizon, seed, index)
     require_constant(problem)
@@ -63,10 +66,19 @@ def regret_bound(
 
 
 def switch_bound(env: Environment, *, horizon: Any, growth: float = 0.5, ridge: float = 1.0) -> Any:
-    """The count behind the thesis's O(log T) switches of `SGLMPHERS`, whose `growth` and `ridge` these are.
+    """The count behind the thesis's O(log T) switches of `SGLMPHERS`.
 
-    Each switch multiplies det H by 1 + growth, and H lies between ridge·I and its value at the greatest curvature.
-    That ignores the change in H when the fit moves, so it is a proof only for Gaussian rewards.
+    Each switch multiplies det H by 1 + growth, and H lies between ridge·I and its value at the greatest curvature. That
+    ignores the change in H when the fit moves, so it is a proof only for Gaussian rewards.
+
+    Args:
+        env: The environment.
+        horizon: The number of rounds, or an array of them.
+        growth: The policy's `growth`.
+        ridge: The policy's `ridge`.
+
+    Returns:
+        A number, or an array of the shape of `horizon`.
     """
     problem = Seed(env, horizon)
     problem.require_prompt_rewards()
@@ -81,7 +93,16 @@ def switch_bound(env: Environment, *, horizon: Any, growth: float = 0.5, ridge: 
 def ofuglb_bound(env: Environment, *, horizon: Any, seed: int = 0, index: int = 0) -> Any:
     """OFUGLB's regret bound (Lee, Yun and Jun 2024, Theorem 4.1), with 1 for its unstated constant.
 
-    It gives a shape to compare with, not a number that regret must stay under. The keywords are those of `constants`.
+    It gives a shape to compare with, not a number that regret must stay under.
+
+    Args:
+        env: The environment.
+        horizon: The number of rounds, or an array of them.
+        seed: The root of all randomness, from 0 to 2**32 - 1.
+        index: The number of the run whose problem is meant.
+
+    Returns:
+        A number, or an array of the shape of `horizon`.
     """
     problem = Seed(env, horizon, seed, index)
     problem.require_prompt_rewards()

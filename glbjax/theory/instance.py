@@ -134,6 +134,11 @@ def constants(env: Environment, *, horizon: Any = 1, seed: int = 0, index: int =
         env: The environment.
         horizon: The number of rounds, or an array of them. It matters only if the arms change.
         seed: The root of all randomness, as for `gb.simulate`.
-        index: The run's number.
+        index: The number of the run whose problem is meant.
+
+    Returns:
+        A record of four values. `kappa` is 1 over the least psi'' that the norm bound allows. `kappa_star` is 1 over
+        the mean of psi'' at the best arm. `kappa_x` is 1 over the least psi'' of any arm on offer. `largest_gap` is the
+        greatest regret of one pull.
     """
     return Seed(env, horizon, seed, index).constants()

@@ -73,6 +73,9 @@ def parameters(
         delta: The bounds hold with probability 1 - 5·delta.
         sigma: The sub-Gaussian scale of the rewards; by default the family's.
         strict: Whether kappa is taken over the larger ball that Lemma 4.9 needs, instead of the norm bound.
+
+    Returns:
+        A record of `ridge`, `radius`, `scale` and `warmup`. Each is a number, or an array of the shape of `horizon`.
     """
     return choose(Seed(env, horizon), delta, sigma, strict)[1]
 
@@ -89,6 +92,17 @@ def proven_policy(
     """`SGLMPHE` with the thesis's `parameters`, or `SGLMPHERS` if `growth` is given.
 
     If the proven warm-up exceeds the horizon, it warns, and the policy warms up for the whole run.
+
+    Args:
+        env: The environment, whose rewards must be sub-Gaussian.
+        horizon: The number of rounds.
+        growth: The thesis's C, for rare switching; None gives `SGLMPHE`.
+        delta: The bounds hold with probability 1 - 5·delta.
+        sigma: The sub-Gaussian scale of the rewards; by default the family's.
+        strict: Whether kappa is taken over the larger ball that Lemma 4.9 needs, instead of the norm bound.
+
+    Returns:
+        The policy.
     """
     horizon = validation.integer("horizon", horizon, minimum=1)
     seed = Seed(env, horizon)

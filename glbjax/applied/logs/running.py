@@ -13,6 +13,7 @@ from glbjax.applied.logs.playing import EveryReward, Log, Replaying, RowByRow, S
 from glbjax.applied.models.glm import Model
 from glbjax.applied.tables.data import Items
 from glbjax.core.policy import Policy
+from glbjax.envs.contextual import item_arm_bound
 from glbjax.errors import InputError
 from glbjax.experiments.simulate import simulate
 from glbjax.families import Gaussian
@@ -54,7 +55,7 @@ def _stage(data: Items, model: Model, logger: Logger, with_context: bool) -> Sta
     n_items = int(logger.shown.sum())
     unit = model.reward_spread if data.family == "Gaussian" else 1.0
     norm_bound += _RESPONSE_NORM * unit * math.sqrt(n_items)
-    arm_bound = math.sqrt(2) * float(np.linalg.norm(contexts, axis=1).max())
+    arm_bound = float(item_arm_bound(contexts))
     sample = contexts[np.linspace(0, len(contexts) - 1, _SAMPLE).astype(int)]
     return Stage(sample, model.family, norm_bound, arm_bound, n_items)
 

@@ -19,7 +19,11 @@ DESIGNS = ("g-optimal", "uniform")
 
 
 class Warmup(eqx.Module):
-    """A part of a policy's state that chooses the arms of the first `rounds` rounds. `Warmup.start` gives one."""
+    """A part of a policy's state that chooses the arms of the first `rounds` rounds. `Warmup.start` gives one.
+
+    Attributes:
+        rounds: The length of the warm-up.
+    """
 
     rounds: int = eqx.field(static=True)
 

@@ -113,6 +113,14 @@ def _coloured(precision: Array, white: Array) -> Array:
 
 
 def draw_normal(key: PRNGKeyArray, precision: Float[Array, "dim dim"]) -> Float[Array, " dim"]:
-    """One draw from N(0, precision⁻¹). It is NaN if `precision` is not positive definite."""
+    """One draw from N(0, precision⁻¹).
+
+    Args:
+        key: A JAX random key.
+        precision: The inverse of the covariance, of shape (dim, dim).
+
+    Returns:
+        A vector of shape (dim,). It is NaN if `precision` is not positive definite.
+    """
     white = jax.random.normal(keys.fast(key), precision.shape[:1], precision.dtype)
     return _coloured(precision, white)

@@ -26,13 +26,19 @@ _SMALL_PRODUCT = 256
 
 
 class Rows(NamedTuple):
-    """One seed's observations: each row is an arm, its number of pulls, and the sum of their rewards."""
+    """One seed's observations: each row is an arm, its number of pulls, and the sum of their rewards.
+
+    Attributes:
+        x: The features, of shape (dim, rows).
+        count: The pulls in each row, of shape (rows,).
+        total: The sum of each row's rewards, of shape (rows,).
+        size: How many rows of a buffer are in use, the rest being zero; None for a table that is always read whole.
+    """
 
     x: Float[Array, "dim rows"]
     count: Float[Array, " rows"]  # type: ignore[assignment]
     total: Float[Array, " rows"]
     size: Int[Array, ""] | None = None
-    """How many rows of a buffer are in use, the rest being zero; None for a table that is always read whole."""
 
 
 @functools.partial(jax.jit, static_argnums=2)
