@@ -8,7 +8,7 @@ CUDA ?= cuda
 # The tests that lean most on other libraries, for other versions of them.
 QUICK := $(patsubst %,tests/test_%.py,cluster devices layout machines precision results tables)
 
-.PHONY: quickstart test test-all test-sample test-newest test-lowest lint benchmarks gpu
+.PHONY: quickstart test test-all test-sample test-newest test-lowest lint docs notebooks benchmarks gpu
 
 quickstart: $(VENV)/.run
 	$(BIN)/glbjax run quickstart --out "$(OUT)"
@@ -40,6 +40,12 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+docs: $(VENV)/.dev
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/docs
+
+notebooks: $(VENV)/.dev
+	$(BIN)/python notebooks/refresh.py
 
 benchmarks: $(VENV)/.run
 	$(BIN)/python -m pip install --quiet --editable ".[benchmarks]"

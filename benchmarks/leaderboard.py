@@ -1,4 +1,4 @@
-"""Draws docs/leaderboard.png from the results of `glbjax run leaderboard --out DIR`, and prints its checks.
+"""Draws docs/images/leaderboard.png from the results of `glbjax run leaderboard --out DIR`, and prints its checks.
 
 Run it with DIR, on a machine that is otherwise idle. It first times each policy alone, and keeps that in DIR/costs.csv.
 """
@@ -88,7 +88,7 @@ def draw(runs, default, tuned, micros):
     panels[0].set_ylim(len(rows) - 0.5, -0.5)
     handles = panels[0].get_legend_handles_labels()[0] + panels[-1].get_legend_handles_labels()[0]
     figure.legend(handles=handles, loc="outside upper center", ncols=5, frameon=False, fontsize=9)
-    figure.savefig(Path(__file__).parents[1] / "docs/leaderboard.png", dpi=100)
+    figure.savefig(Path(__file__).parents[1] / "docs/images/leaderboard.png", dpi=100)
 
 
 def check(runs, tuned):

@@ -1,14 +1,17 @@
-"""The time of the policy in docs/writing-a-policy.md over that of the built-in GLMTSL, on each environment."""
+"""The time of the policy in docs/how-to/writing-a-policy.md over that of the built-in GLMTSL, on each environment."""
 
 import runpy
+import warnings
 from pathlib import Path
 
 import numpy as np
 
 import glbjax as gb
 
+warnings.simplefilter("ignore", gb.GuaranteeWarning)
+
 pages = runpy.run_path(str(Path(__file__).parents[1] / "tests" / "pages.py"))
-Laplace = pages["execute"]("docs/writing-a-policy.md", 1)["Laplace"]
+Laplace = pages["execute"]("docs/how-to/writing-a-policy.md", 1)["Laplace"]
 
 HORIZON = 1000
 family, arms = gb.families.Bernoulli(), np.random.default_rng(0).uniform(-0.45, 0.45, (HORIZON, 20, 5))

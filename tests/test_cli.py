@@ -204,7 +204,7 @@ def test_a_wrapper_of_ones_own_takes_an_environment(study):
 
 
 def test_the_study_in_the_docs_reads(study):
-    study.write_text(pages.blocks("docs/studies.md", "toml")[0])
+    study.write_text(pages.blocks("docs/how-to/studies.md", "toml")[0])
     assert reader.read(study)["policy"]["phe 0.5"].scale == 0.5
 
 

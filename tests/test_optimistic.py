@@ -128,7 +128,7 @@ def test_arms_that_tie_at_the_norm_bound_are_played_equally():
 
 
 def covering(env, policies):
-    """These shapes are those of the example in docs/confidence.md."""
+    """These shapes are those of the example in docs/how-to/metrics.md."""
     return gb.simulate(env, policies, horizon=300, seeds=256, coverage=True)
 
 

@@ -82,7 +82,7 @@ def test_a_run_outside_the_guarantee_says_so_once():
 
 def test_the_docs_and_the_command_show_the_table(capsys):
     lines = "\n".join(f"| `{name}` | {' | '.join(rest)} |" for name, *rest in table.rows())
-    assert lines in (ROOT / "docs/baselines.md").read_text(encoding="utf-8")
+    assert lines in (ROOT / "docs/reference/policies.md").read_text(encoding="utf-8")
     assert main(["list"]) == 0
     printed = " ".join(capsys.readouterr().out.split())
     assert all(" ".join(" ".join(row).split()) in printed for row in table.rows())

@@ -1,7 +1,7 @@
 """The radius "mixing": how much worse a sequential forecast of the rewards has done than the best fit to them.
 
 Any forecast that is made before its reward is seen gives a valid radius, and a good one gives a small radius.
-docs/confidence.md has the proof.
+docs/explanation/confidence.md has the proof.
 """
 
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""The thresholds beta² of the likelihood-ratio set, in units of loss. docs/confidence.md derives them."""
+"""The thresholds beta² of the likelihood-ratio set, in units of loss. docs/explanation/confidence.md derives them."""
 
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike

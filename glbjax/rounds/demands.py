@@ -26,7 +26,7 @@ _MOST_ARMS = 4096
 _MOST_ENTRIES = 2**21
 """A problem whose sample would have more numbers than this is judged from one seed."""
 
-# The shares that rounding may reach. docs/precision.md says what each is a share of.
+# The shares that rounding may reach. docs/explanation/numerics.md says what each is a share of.
 _OF_STANDARD_ERROR = 0.1
 _OF_SPREAD = 0.01
 _OF_RIDGE = 0.01

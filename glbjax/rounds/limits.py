@@ -10,7 +10,7 @@ ROWS = 10**6
 SUMMARISED_ROWS = 10**7
 """Rounds of a policy whose row buffer has a summary that spares it that. The rows still take memory."""
 
-# Typical costs on one core, from docs/performance.md.
+# Typical costs on one core, from docs/explanation/performance.md.
 STEP_SECONDS = 1e-6
 _ROW_SECONDS = 1e-8
 

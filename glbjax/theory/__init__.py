@@ -1,4 +1,4 @@
-"""The papers' parameter choices and bounds. docs/theory.md has the formulas."""
+"""The papers' parameter choices and bounds. docs/explanation/theory.md has the formulas."""
 
 from glbjax.theory.bounds import ofuglb_bound, regret_bound, switch_bound
 from glbjax.theory.instance import constants
