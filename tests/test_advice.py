@@ -145,3 +145,8 @@ def test_a_context_from_a_file_to_an_agent(tmp_path, capsys):
     assert found.agent("UCB (no features)").choose(old).index in range(3)
     with pytest.raises(ValueError, match="unknown device 'tablet'"):
         found.arms_for({"age": 0, "device": "tablet"})
+
+
+def test_the_advice_names_a_policy_whose_default_was_kept():
+    assert verdict.call(gb.policies.GLMFPL()) == "GLMFPL(ridge=1)"
+    assert verdict.call(gb.policies.GLMFPL(scale=0.5)) == "GLMFPL(scale=0.5, ridge=1)"

@@ -107,9 +107,10 @@ def one_item(title: str, winners: list[str], without: list[str]) -> str:
 
 
 def call(policy: Policy) -> str:
-    """The policy as Python, with the keywords that a comparison sets."""
-    values = {keyword: getattr(policy, keyword) for keyword in ("scale", "sigma", "ridge") if hasattr(policy, keyword)}
-    return f"{type(policy).__name__}({', '.join(f'{keyword}={value:g}' for keyword, value in values.items())})"
+    """The policy as Python, with the keywords that a comparison sets. One that is left at None is not shown."""
+    values = {keyword: getattr(policy, keyword, None) for keyword in ("scale", "sigma", "ridge")}
+    arguments = [f"{keyword}={value:g}" for keyword, value in values.items() if value is not None]
+    return f"{type(policy).__name__}({', '.join(arguments)})"
 
 
 def unranked() -> pd.DataFrame:

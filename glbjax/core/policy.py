@@ -39,8 +39,8 @@ class Policy(eqx.Module):
     paper_scope: ClassVar[Scope | None] = None
     """Where the policy runs, and where its paper's guarantee holds."""
     proven_settings: ClassVar[dict[str, Any] | None] = None
-    """The values of the fields at which it explores as widely as its proof asks, such as `{"scale": 1}`; None if no
-    such values exist. A report says which policies ran with them."""
+    """The values of the fields at which it explores as widely as its proof asks, or None if no such values exist.
+    An example is `{"scale": 1}`. A report says which policies ran with them."""
     reads_features: ClassVar[bool] = True
     """Whether its choices depend on the arms' features. If not, a replay need not ask it again for each context."""
     plays: ClassVar[tuple[str, ...]] = ("arms",)
