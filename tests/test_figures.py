@@ -223,3 +223,13 @@ def test_a_missing_character_gets_another_font_or_one_warning():
         pytest.skip("this machine has a font for cuneiform")
     assert len(caught) == 1 and "no font" in str(caught[0].message)
     assert ax.get_legend().get_texts()[0].get_text() == "[U+12000]"
+
+
+@pytest.mark.parametrize("dpi", [72, 150, 300])
+def test_the_note_fits_at_every_resolution(dpi):
+    regret = np.random.default_rng(0).uniform(size=(1, 4, 512, 2)).cumsum(axis=-1)
+    figure = gb.plot.regret(synthetic(regret, (10, 20)), width=3.25).figure
+    figure.set_dpi(dpi)
+    figure.canvas.draw()
+    (note,) = [text for text in figure.findobj(Text) if "pointwise" in text.get_text()]
+    assert note.get_window_extent().width < figure.bbox.width

@@ -13,6 +13,8 @@ ENTRY_LIMIT = 35
 """With more curves than this, a reader could not match them to a legend, so it only counts them."""
 _GAP = 3 / 72
 """The inches between the parts."""
+_NOTE_SHARE = 0.92
+"""How much of the width a note may fill. Small text comes out some percent wider at another resolution."""
 
 
 def top_row(panels: list[Any]) -> list[Any]:
@@ -70,7 +72,7 @@ class Header(Artist):
     def add_note(self, text: str) -> None:
         place, transform = self._next_place()
         note = self._first.text(*place, "", transform=transform, ha="center", va="bottom", alpha=0.7)
-        self._lettering.write(note, text, "legend", self._span.width)
+        self._lettering.write(note, text, "legend", _NOTE_SHARE * self._span.width)
         self._keep(note)
 
     def add_legend(self, entries: list[tuple[Any, str]]) -> None:
