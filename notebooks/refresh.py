@@ -7,8 +7,9 @@ import nbclient
 import nbformat
 
 
-def is_progress_bar(output):
-    return output.output_type == "stream" and "\r" in output.text
+def is_passing_message(output):
+    """Progress bars, and warnings, which name the kernel's temporary files."""
+    return output.output_type == "stream" and output.name == "stderr"
 
 
 for path in sorted(Path(__file__).parent.glob("*.ipynb")):
@@ -17,6 +18,6 @@ for path in sorted(Path(__file__).parent.glob("*.ipynb")):
         nbclient.execute(notebook, cwd=folder, timeout=600, record_timing=False)
     for cell in notebook.cells:
         if cell.cell_type == "code":
-            cell.outputs = [output for output in cell.outputs if not is_progress_bar(output)]
+            cell.outputs = [output for output in cell.outputs if not is_passing_message(output)]
     nbformat.write(notebook, path)
     print(f"{path.name}: {path.stat().st_size // 1000} kB")

@@ -129,6 +129,7 @@ def test_the_notebooks_show_their_figures_and_stay_small(name):
     cells = [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
     assert all(cell.execution_count for cell in cells)
     assert any("image/png" in output.get("data", {}) for cell in cells for output in cell.outputs)
+    assert not any(output.get("name") == "stderr" for cell in cells for output in cell.outputs)
     assert path.stat().st_size < 400_000
 
 
