@@ -180,3 +180,9 @@ def test_seeds_that_learn_differently_widen_the_interval():
         return mean.high - mean.value
 
     assert half_width(0.1) == pytest.approx(1.96 * 0.1, rel=0.15) and half_width(0) < 0.05
+
+
+def test_columns_in_one_string_get_the_advice_to_use_a_list():
+    log, _ = made_up.user_log(np.random.default_rng(0), 200)
+    with pytest.raises(ValueError, match=r"as a list: \['age', 'income'\]"):
+        gb.replay(log, gb.policies.Uniform(), **USERS | {"context": "age,income"})

@@ -81,7 +81,7 @@ def compare(
         trials: The column of impressions that each row's reward is summed over.
         item: The column that names each row's item.
         items: A second table, with that column and the features.
-        context: The columns that describe the user or the moment of each impression.
+        context: A column, or a list of columns, about the user or the moment of each impression.
         wide: Whether the table has a column for each item, and a row for each round with every item's reward. `reward`
             then lists those columns; by default they are all but the context.
         minimize: Whether less of the reward is better, as for a cost.

@@ -43,9 +43,9 @@ class Replay:
     """What `gb.replay` found. It prints as the command does.
 
     Attributes:
-        estimates: A row for each policy: its mean reward `value`, `ci_low`, `ci_high`, the `effective_rows`, the
-            `rounds` that it learned from, and `failed_fits`. If the log is plainly too small, nothing is played: the
-            first three are then NaN, and the next two are what an even split could expect.
+        estimates: A row for each policy: its mean reward for one impression as `value`, with `ci_low` and `ci_high`,
+            the `effective_rows`, the `rounds` that it learned from, and `failed_fits`. If the log is plainly too small,
+            nothing is played: the first three are then NaN, and the next two are what an even split could expect.
         enough_data: Whether the log can rank the policies.
         winners: The label of the best policy, and those that tie with it; empty if there is too little data.
     """
@@ -94,8 +94,8 @@ def replay(
         features: The columns that describe an item; by default all the others that can.
         categorical: Columns of numbers that stand for categories.
         items: A second table, with the item column and the features.
-        context: The columns that describe the user or the moment. A policy that reads features sees each row's, in the
-            features of `gb.envs.Contextual`.
+        context: A column, or a list of columns, about the user or the moment. A policy that reads features sees each
+            row's, in the features of `gb.envs.Contextual`.
         wide: Whether the log has a column for each item, and a row for each round with every item's reward.
         minimize: Whether less of the reward is better, as for a cost.
         seeds: The runs over the log that are averaged.

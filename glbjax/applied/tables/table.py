@@ -117,6 +117,9 @@ class UserTable:
                 raise InputError(f"{self.name} has {len(found)} columns named {name!r}; rename all but one")
             if found:
                 return found[0]
+        parts = [part.strip() for part in str(name).split(",")]
+        if all(part and part in self.names for part in parts):
+            raise InputError(f"{self.name} has no column {name!r}. Give several columns as a list: {parts}")
         listed = [repr(own)[1:-1] for own in self.names if own]
         raise InputError(f"{self.name} has no column {name!r}. {validation.suggestion(name, listed)}")
 
