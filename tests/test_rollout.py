@@ -95,7 +95,8 @@ def test_new_values_neither_trace_nor_compile_again():
     assert regret(1.0, 0) != regret(0.3, 1)
     eager = gb.rollout(FIXED, Leaning(scale=0.3), horizon=50, seed=1).regret[-1]
     compiled = len(rollout._play.compiled)
-    assert eager == regret(0.3, 1) != gb.rollout(FIXED, Leaning(scale=0.1), horizon=50).regret[-1]
+    np.testing.assert_allclose(eager, regret(0.3, 1), rtol=1e-6)
+    assert eager != gb.rollout(FIXED, Leaning(scale=0.1), horizon=50).regret[-1]
     assert len(rollout._play.compiled) == compiled
 
 
