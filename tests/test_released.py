@@ -2,6 +2,7 @@
 
 import json
 
+import jax
 import numpy as np
 import pinned
 import pytest
@@ -15,6 +16,14 @@ AGENTS = ROOT / "tests/data/agents-1"
 NEXT_CHOICES = json.loads((AGENTS / "next-choices.json").read_text())
 ARMS = np.array([[1, 0], [0, 1], [0.6, 0.6], [-0.5, 0.5]])
 QUICK_AGENTS = ["SGLMPHERS", "OFUGLB", "OFULog", "TSECOLog", "SGLMPHE-changing"]
+DRAW_IN_FLOAT64 = ["TSECOLog"]
+
+
+def jax_draws_the_stored_bits():
+    """The 64-bit draws of a Philox key differ between jax 0.10.2, which made the stored choices, and jax 0.12.2."""
+    key = jax.random.wrap_key_data(np.array([3070089401, 131410718], np.uint32), impl="philox4x32")
+    with jax.enable_x64():
+        return int(jax.random.bits(key, (2,), "uint64")[0]) == 18274188225987343890
 
 
 @pytest.mark.parametrize("name", [name if name in pinned.KINDS else slow(name) for name in pinned.cases()])
@@ -36,7 +45,10 @@ def test_a_saved_agent_goes_on_as_it_did(name):
         choice = agent.choose(ARMS if changing else None)
         agent.observe(choice, float((choice.t * 7 + choice.index) % 5 < 1 + choice.index))
         chosen += str(choice.index)
-    assert chosen == NEXT_CHOICES[name] and agent.t == 60 and not agent.failed_fits
+    assert agent.t == 60 and not agent.failed_fits
+    if name in DRAW_IN_FLOAT64 and not jax_draws_the_stored_bits():
+        pytest.skip("this version of JAX makes other 64-bit draws")
+    assert chosen == NEXT_CHOICES[name]
 
 
 def test_a_partial_folder_opens_with_what_it_has():
