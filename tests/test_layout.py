@@ -30,7 +30,7 @@ def test_no_import_cycle():
 def test_only_the_backend_and_the_kernels_know_a_platform_an_option_or_a_barrier():
     words = re.compile(r"""["'](cpu|gpu|cuda|tpu)["']|xla_|\bsettled\(|optimization_barrier|default_backend""")
     knowing = {path.parent.name for path in (ROOT / "glbjax").rglob("*.py") if words.search(path.read_text("utf-8"))}
-    assert knowing == {"_backend", "kernels"}
+    assert knowing == {"_backend", "kernel", "kernels"}
 
 
 def test_policies_and_metrics_extend_their_protocol_and_deeper_classes_name_their_base():

@@ -10,6 +10,8 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, ArrayLike
 
+from glbjax._backend import machine
+
 T = TypeVar("T")
 
 
@@ -23,6 +25,13 @@ def block_max(value: Array) -> Array:
 def _block_max_rule(size: int, batched: list[bool], value: Array) -> tuple[Array, bool]:
     # Calling block_max again keeps the reduction alive under an outer vmap.
     return block_max(value.max(axis=0) if batched[0] else value), False
+
+
+def _like(new: ArrayLike, old: Array) -> Array:
+    """What masking does to a leaf's shape and type, such as a Python number's."""
+    if jnp.shape(new) == old.shape and getattr(new, "dtype", None) == old.dtype:
+        return jnp.asarray(new)
+    return jnp.where(True, new, old)
 
 
 def when(flag: ArrayLike, fn: Callable[[], T], old: T) -> T:
@@ -40,6 +49,8 @@ def when(flag: ArrayLike, fn: Callable[[], T], old: T) -> T:
     """
     flag = jnp.asarray(flag, bool)
     old = jax.tree.map(jnp.asarray, old)
+    if machine.in_thread():  # it has one seed, and a mask would copy all of `old`
+        return lax.cond(flag, lambda: jax.tree.map(_like, fn(), old), lambda: old)
     return lax.cond(block_max(flag), lambda: optax.tree.where(flag, fn(), old), lambda: old)
 
 

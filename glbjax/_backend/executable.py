@@ -32,7 +32,10 @@ class Executable:
     Attributes:
         compiled: The program itself.
         maps: About how many of the process's memory maps it holds.
+        reserved_bytes: The device's memory that it takes beside its arrays.
     """
+
+    reserved_bytes = 0
 
     def __init__(
         self, lowered: Any, precision: str, device: Any, optimised: bool = True, draws_much: bool = False

@@ -20,9 +20,14 @@ def _is_key(leaf: Any) -> bool:
     return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
+def bits(leaf: Any) -> Any:
+    """A key's bits, or any other array as it is."""
+    return jax.random.key_data(leaf) if _is_key(leaf) else leaf
+
+
 def to_numpy(leaf: Any) -> np.ndarray:
     """An array on the host. NumPy cannot hold a key, so a key gives its bits."""
-    return np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+    return np.asarray(bits(leaf))
 
 
 def from_numpy(array: Any, like: Any) -> Any:
@@ -45,8 +50,8 @@ def for_round(stream: PRNGKeyArray, t: ArrayLike) -> PRNGKeyArray:
 
 def where(condition: ArrayLike, first: PRNGKeyArray, second: PRNGKeyArray) -> PRNGKeyArray:
     """The first key if the condition holds, and else the second."""
-    bits = jnp.where(condition, jax.random.key_data(first), jax.random.key_data(second))
-    return jax.random.wrap_key_data(bits, impl="threefry2x32")
+    chosen = jnp.where(condition, jax.random.key_data(first), jax.random.key_data(second))
+    return jax.random.wrap_key_data(chosen, impl="threefry2x32")
 
 
 def below(key: PRNGKeyArray, n: ArrayLike) -> Array:
@@ -83,6 +88,6 @@ def pair(key: PRNGKeyArray) -> tuple[PRNGKeyArray, PRNGKeyArray]:
 
 def normal_grid(high: Array, low: Array, numbers: Array) -> Array:
     """Standard normal draw number `numbers` of the key with the words (high, low). The three broadcast."""
-    bits = jnp.bitwise_xor(*_threefry(high, low, numbers)).astype(jnp.int32)
+    hashed = jnp.bitwise_xor(*_threefry(high, low, numbers)).astype(jnp.int32)
     spare = max(0, 30 - jnp.finfo(jnp.result_type(float)).nmant)  # the bits that a float cannot hold
-    return math.sqrt(2) * lax.erf_inv(settled(((bits >> spare) | 1).astype(float) * 2.0 ** (spare - 31)))
+    return math.sqrt(2) * lax.erf_inv(settled(((hashed >> spare) | 1).astype(float) * 2.0 ** (spare - 31)))

@@ -13,6 +13,16 @@ from glbjax.errors import InputError
 
 CPU = "cpu"
 GPU = "gpu"
+THREAD = "thread"
+"""The platform of code that one thread of a kernel runs, for one seed."""
+
+XLA = "xla"
+KERNEL = "kernel"
+
+SHARES_THE_CARD = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+"""The environment of a second process on a card, most of whose memory the first has taken."""
+_KERNELS_FOR_A_CARD = 32
+"""A block of a kernel has 1,024 seeds or more, and an H100 runs about 34,000 such threads at once."""
 
 
 def devices() -> list[Any]:
@@ -21,6 +31,10 @@ def devices() -> list[Any]:
     if chosen is None or isinstance(chosen, str):
         return list(jax.local_devices(backend=chosen))
     return [chosen]
+
+
+def is_nvidia(device: Any) -> bool:
+    return device.platform == GPU and "cuda" in device.client.platform_version.lower()
 
 
 def local_platform() -> str:
@@ -36,11 +50,17 @@ def platform() -> str:
     return traced_for.value or local_platform()
 
 
+def in_thread() -> bool:
+    """Whether the code being traced is for one thread of a kernel, which has one seed and no vectors."""
+    return traced_for.value == THREAD
+
+
 class Hardware(NamedTuple):
     """A kind of device."""
 
     platform: str
     name: str
+    is_nvidia: bool = False
 
     @property
     def is_accelerator(self) -> bool:
@@ -84,7 +104,7 @@ def _power_of_two(size: float, least: int, most: int) -> int:
 def hardware() -> Hardware:
     if local_platform() == CPU:
         return Hardware(CPU, f"cpu ({architecture()})")
-    return Hardware(local_platform(), devices()[0].device_kind)
+    return Hardware(local_platform(), devices()[0].device_kind, is_nvidia(devices()[0]))
 
 
 def cores() -> int:
@@ -113,17 +133,21 @@ def require(needed: int, subject: str, advice: str = "", available: int | None =
     raise InputError(f"{message}; {advice}" if advice else message)
 
 
-def workers(block_bytes: int, result_bytes: int, subject: str, wanted: int | None = None) -> list[Any]:
+def workers(
+    block_bytes: int, result_bytes: int, subject: str, wanted: int | None = None, has_kernels: bool = False
+) -> list[Any]:
     """The device of each worker thread: one for each GPU, or one for each core, as far as memory allows.
 
-    `wanted` takes the place of the number of cores, or limits the number of GPUs.
+    `wanted` takes the place of the number of cores, or limits the number of GPUs. With `has_kernels`, each GPU gets
+    many workers, since it takes many kernels at once to fill it.
     """
     found = devices()
     advice = "lower block_size or the horizon"
     if found[0].platform != CPU:
         found = found[:wanted]
-        require(block_bytes, subject, advice, min(map(_device_memory, found)))
-        return found
+        available = min(map(_device_memory, found))
+        require(block_bytes, subject, advice, available)
+        return found * min(_KERNELS_FOR_A_CARD if has_kernels else 1, available // block_bytes)
     available = host_memory() - result_bytes
     require(block_bytes, subject, advice, available)
     count = min(wanted or max(cores(), len(found)), available // block_bytes)

@@ -17,6 +17,7 @@ def run(
     seeds: int | None = None,
     horizon: int | None = None,
     seed: int | None = None,
+    engine: str | None = None,
     shard: str | None = None,
     scheduler: str | None = None,
     workers: int | None = None,
@@ -32,6 +33,7 @@ def run(
         seeds: The number of seeds, instead of the study's.
         horizon: The number of rounds, instead of the study's.
         seed: The root of all randomness, instead of the study's.
+        engine: xla or kernel, instead of the study's. By default it is the kernel on an NVIDIA GPU, and else XLA.
         shard: I/N, to play part I of N in a folder that the others share. I may count from 0 or from 1.
         scheduler: The address of a dask.distributed scheduler, whose workers then play the blocks.
         workers: How many blocks are played at once on this machine; by default one for each core or GPU.
@@ -41,7 +43,7 @@ def run(
     """
     from glbjax.cli import running
 
-    sizes = {"seeds": seeds, "horizon": horizon, "seed": seed}
+    sizes = {"seeds": seeds, "horizon": horizon, "seed": seed, "engine": engine}
     keywords = {"scheduler": scheduler, "workers": workers, "supersede": supersede}
     running.run(study, out, shard, sizes, keywords, dry_run=dry_run, timed=timing)
 

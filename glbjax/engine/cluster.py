@@ -5,7 +5,7 @@ import contextlib
 import functools
 import pickle
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from typing import Any
 
@@ -126,8 +126,14 @@ class Cluster:
                 )
         return hardware
 
-    def require(self, block_bytes: int, result_bytes: int, subject: str) -> None:
+    def require(self, block_bytes: int, result_bytes: int, subject: str, has_kernels: bool) -> None:
         """Each worker checks its own memory."""
+
+    def call(self, fn: Callable[[], Any]) -> list[Any]:
+        """It runs as a task, since a worker that is kept from its own loop for long is taken for dead."""
+        with self._explained():
+            workers = list(self._client.nthreads())
+            return self._client.gather([self._client.submit(fn, workers=[one], pure=False) for one in workers])
 
     def _submit(self, block: Block, recipes: dict[str, bytes]) -> Any:
         for pairing, _ in block.portions:

@@ -22,7 +22,12 @@ def inputs(pairing: Pairing, rounds: np.ndarray, device: str) -> dict[str, str]:
     with pairing.programs.tracing(pairing.precision):
         traced = outline.trace(setup, pairing.plan)
     settings = pairing.settings._replace(
-        block_size=None, precision=pairing.precision, jump=pairing.plan.jumps, hardware=None, chooses_precision=False
+        block_size=None,
+        precision=pairing.precision,
+        jump=pairing.plan.jumps,
+        engine=pairing.engine,
+        hardware=None,
+        chooses_precision=False,
     )
     metrics = [
         (name, _of_values(setup.metrics[name]), metric.final_only, metric.within_jump)

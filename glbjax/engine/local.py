@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tqdm import tqdm
@@ -21,9 +21,13 @@ class Local:
         self.hardware = machine.hardware()
         self._workers = workers
 
-    def require(self, block_bytes: int, result_bytes: int, subject: str) -> None:
+    def require(self, block_bytes: int, result_bytes: int, subject: str, has_kernels: bool) -> None:
         """Refuses a block that does not fit, and uses as many workers as do."""
-        self.devices = machine.workers(block_bytes, result_bytes, subject, self._workers)
+        self.devices = machine.workers(block_bytes, result_bytes, subject, self._workers, has_kernels)
+
+    def call(self, fn: Callable[[], Any]) -> list[Any]:
+        """What a function gives on each machine that plays blocks."""
+        return [fn()]
 
     def run(self, blocks: list[Block], store: Store, bar: tqdm) -> None:
         """Stores each block as soon as it ends."""

@@ -21,10 +21,15 @@ from glbjax.engine import segments
 from glbjax.engine.programs import Built, Programs, shared_programs
 from glbjax.engine.segments import Segment
 from glbjax.engine.settings import Settings
-from glbjax.errors import Refusal
+from glbjax.errors import InputError, Refusal
 from glbjax.metrics import standard
 from glbjax.rounds import limits
 from glbjax.rounds.planning import Prepared, check_rows, row_buffers
+
+LARGEST_THREAD = 32_000
+"""By default, a pairing whose thread would need more bytes than this runs on XLA, which spreads a seed over threads."""
+_HOST_KERNEL_BLOCK = 8
+"""On a CPU a kernel plays one seed after another, so a wide block would gain nothing."""
 
 
 def _bytes(tree: Any) -> int:
@@ -40,6 +45,7 @@ class Pairing:
         shapes: For each metric that the policy can give, the shape of one value. `dtypes` has its type.
         carry: The shapes of what one seed carries from step to step.
         keeps_rows: Whether the policy keeps a row for every step.
+        engine: What plays its rounds: "xla" or "kernel".
         block_size: The seeds that are computed together.
         portion_size: The seeds that are stored together. It is less only where the points of a sweep share a block.
         block_bytes: A generous estimate of a block's memory.
@@ -88,9 +94,11 @@ class Pairing:
         self.dtypes = {name: values.dtype for name, values in records.readings.items()}
         check_rows(self.carry.state, policy, self.plan, self.prepared.steps, lambda: outline.jaxpr)
         self.keeps_rows = bool(row_buffers(self.carry.state, self.plan))
+        self._code = self._code_signature(outline.jaxpr)
+        self.engine = self._choose_engine()
         self._choose_sizes(2 * _bytes(self.carry) + 2 * _bytes(records))
 
-        self.signature = self._signature(outline.jaxpr)
+        self.signature: Any = (self._code, self.engine, self.block_size)
         self.rounds = np.array([settings.horizon])
         self.seeds = self.portion_size
         self.key = ""
@@ -107,12 +115,36 @@ class Pairing:
         scope = self.policy.paper_scope
         return None if scope is None else scope.caveat(self.survey.problem)
 
-    def _signature(self, jaxpr: Any) -> Any:
+    def _code_signature(self, jaxpr: Any) -> Any:
         """It holds the traced code and not the horizon, so horizons share their programs if nothing reads them."""
         leaves, structure = jax.tree.flatten(self.setup)
         types = tuple((np.shape(leaf), getattr(leaf, "dtype", type(leaf))) for leaf in leaves)
         horizon = self.plan.horizon if calls_python(jaxpr) else None
-        return structure, types, of_program(jaxpr), horizon, self.precision, self.block_size
+        return structure, types, of_program(jaxpr), horizon, self.precision
+
+    def translation(self) -> Any:
+        """What `Programs.translation` gives for it."""
+        return self.programs.translation(self._code, self.precision, self.prepared.setup, self.prepared.plan)
+
+    def _choose_engine(self) -> str:
+        asked = self.settings.engine
+        if asked == machine.XLA or (asked is None and not self.hardware.is_nvidia):
+            return machine.XLA
+        translation = self.translation()
+        if isinstance(translation, str):
+            if asked is None:
+                return machine.XLA
+            raise InputError(f'engine="kernel" cannot run {translation}; use engine="xla"')
+        if asked is None and self.thread_bytes() > LARGEST_THREAD:
+            return machine.XLA
+        return machine.KERNEL
+
+    def thread_bytes(self) -> int:
+        """What one thread of its kernel works on: its state apart from row buffers, its workspace and the arms."""
+        from glbjax.engine import kernels
+
+        translation = self.translation()
+        return kernels.state_bytes(translation, self.plan) + translation.workspace_bytes + _bytes(self.survey.arms)
 
     def _choose_sizes(self, carried_bytes: int) -> None:
         dim = self.survey.problem.dim
@@ -120,6 +152,8 @@ class Pairing:
         usual = self.hardware.block_size(
             self.n_arms, dim, self.keeps_rows, self.policy.uneven_work, arms_change, self.settings.share_batch
         )
+        if self.engine == machine.KERNEL and not self.hardware.is_accelerator:
+            usual = _HOST_KERNEL_BLOCK
         self.block_size = self.settings.block_size_on(self.hardware) or usual
         self.portion_size = self.block_size
         if self.settings.share_batch:
@@ -132,6 +166,11 @@ class Pairing:
         self.block_bytes = self.block_size * (carried_bytes + operands * np.dtype(self.precision).itemsize)
         if self.hardware.is_accelerator:
             self.block_bytes += 3 * self._largest_intermediate()
+        if self.engine == machine.KERNEL:
+            from glbjax.engine import kernels
+
+            # Its arenas hold the workspace too. They are filled from the arrays that are counted above.
+            self.block_bytes += kernels.program(self.translation(), self.setup, self.plan, self.block_size).bytes
 
     def _largest_intermediate(self) -> int:
         """The bytes of the largest array that a block computes and does not carry, as in a design or a long chunk."""
@@ -165,7 +204,13 @@ class Pairing:
     def _built(self, device: Any) -> tuple[Built, float]:
         def build() -> Built:
             arguments = self._arguments(np.zeros(self.block_size, np.uint32), device)
-            return self.programs.build(self.precision, self.plan, arguments, self.carry, device)
+            if self.engine == machine.XLA:
+                return self.programs.build(self.precision, self.plan, arguments, self.carry, device)
+            from glbjax.engine import kernels
+
+            translation = self.translation()
+            with self.programs.tracing(self.precision):
+                return Built(*kernels.build(translation, self.precision, self.plan, arguments, device))
 
         return self.programs.get((self.signature, device), build)
 
@@ -173,6 +218,11 @@ class Pairing:
         """Compiles for a device, and returns the seconds; 0 if that was done before."""
         _, seconds = self._built(device)
         return seconds
+
+    def reserved_bytes(self, device: Any) -> int:
+        """The device's memory that its compiled code takes beside the blocks: a kernel's local memory."""
+        built, _ = self._built(device)
+        return built.advance.reserved_bytes
 
     def compile_afresh(self, device: Any) -> float:
         """Compiles for a device with no help from any cache, and returns the seconds."""

@@ -41,8 +41,8 @@ def _map_seeds(fn: Callable[[Run, Any], T], setup: Setup, plan: Plan, seed: Any,
 class Built(NamedTuple):
     start: Executable
     """Takes (setup, seed, indices), and gives the carry before round 1."""
-    advance: Executable
-    """Also takes a carry, which it uses up, and the edges of `Run.advance`."""
+    advance: Any
+    """Also takes a carry, which it uses up, and the edges of `Run.advance`. It is XLA's, or a kernel."""
 
 
 def _room_for(built: Built) -> int:
@@ -58,6 +58,7 @@ class Programs:
         block_outline: The same under `vmap`, over a number of seeds.
         traces: How often any of them has been traced.
         compiled: What `build` gave, for each pair of a pairing's signature and a device.
+        translations: For each traced code that the kernel engine was given, its C++, or why it has none.
         code: For each signature with a user's code, the digests of what that last computed.
     """
 
@@ -68,6 +69,7 @@ class Programs:
         self.forget()
         self.code: dict[Any, Any] = {}
         self._cache_lock = threading.Lock()
+        self._translating = threading.Lock()
         self._locks: dict[Any, threading.Lock] = {}
 
         def play(run: Run, _: None = None) -> tuple[Carry, Record]:
@@ -109,6 +111,21 @@ class Programs:
 
     def forget(self) -> None:
         self.compiled: MutableMapping[Any, Built] = cachetools.LRUCache(_ROOM, _room_for)
+        self.translations: MutableMapping[Any, Any] = cachetools.LRUCache(4 * KEPT)
+
+    def translation(self, key: Any, precision: str, setup: Setup, plan: Plan) -> Any:
+        """The kernel engine's translation of a run, or else a text that says what in it a kernel cannot do."""
+        from glbjax.engine import kernels
+
+        with self._translating:
+            translations = self.translations  # `forget` may put another in its place meanwhile
+            if key not in translations:
+                try:
+                    with self.tracing(precision):
+                        translations[key] = kernels.translate(setup, plan)
+                except kernels.Unsupported as error:
+                    translations[key] = str(error)
+            return translations[key]
 
     def build(self, precision: str, plan: Plan, arguments: tuple[Any, ...], carry: Carry, device: Any) -> Built:
         """The two programs of a block, given their `arguments` (setup, seed, indices) and one seed's carry."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from glbjax import validation
-from glbjax._backend.machine import CPU, GPU, Hardware
+from glbjax._backend.machine import CPU, GPU, KERNEL, XLA, Hardware
 from glbjax.rounds import limits
 
 BlockSize = int | Mapping[str, int] | None
@@ -22,6 +22,8 @@ class Settings(NamedTuple):
     jump: bool = True
     record_refits: bool = False
     share_batch: bool = False
+    engine: str | None = XLA
+    """None leaves it to the hardware and the pairing."""
     first_seed: int = 0
     """The number of the first run."""
     hardware: Hardware | None = None
@@ -36,6 +38,7 @@ class Settings(NamedTuple):
         precision: Any = None,
         block_size: Any = None,
         first_seed: int = 0,
+        engine: Any = None,
         **flags: Any,
     ) -> "Settings":
         checked: dict[str, Any] = {name: validation.flag(name, value) for name, value in flags.items()}
@@ -44,6 +47,7 @@ class Settings(NamedTuple):
             validation.integer("seed", seed, minimum=0, maximum=2**32 - 1),
             "float32" if precision is None else validation.choice("precision", precision, ("float32", "float64")),
             _checked_block_size(block_size),
+            engine=None if engine is None else validation.choice("engine", engine, (XLA, KERNEL)),
             first_seed=first_seed,
             chooses_precision=precision is None,
             **checked,

@@ -5,12 +5,15 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from glbjax._backend import machine
 from glbjax._backend.precision import numerics
 from glbjax.core.environment import Environment
 from glbjax.core.metric import Metric
 from glbjax.core.policy import Policy
 from glbjax.core.scope import GuaranteeWarning
 from glbjax.engine import staleness
+from glbjax.engine.cluster import Cluster
+from glbjax.engine.local import Local
 from glbjax.engine.pairing import Pairing
 from glbjax.engine.settings import Settings
 from glbjax.errors import InputError, Refusal
@@ -97,10 +100,27 @@ class Checker:
         return self._demands[key]
 
 
+def on_executor(settings: Settings, executor: Local | Cluster) -> Settings:
+    """The settings for an executor's hardware. If kernels cannot run there, they are refused, or by default left out."""
+    settings = settings._replace(hardware=executor.hardware)
+    if settings.engine == machine.XLA or (settings.engine is None and not executor.hardware.is_nvidia):
+        return settings
+    from glbjax.engine import kernel_check
+
+    faults = [fault for fault in executor.call(kernel_check.fault) if fault is not None]
+    if not faults:
+        return settings
+    reason = f'engine="kernel" cannot run on {executor.hardware.name}: {faults[0]}'
+    if settings.engine == machine.KERNEL:
+        raise InputError(reason)
+    warnings.warn(f'{reason}. This run uses engine="xla", which may be much slower', stacklevel=5)
+    return settings._replace(engine=machine.XLA)
+
+
 def with_alternatives(refusal: Refusal, env: Environment, settings: Settings) -> InputError:
     """The refusal, with the policies that would work, unless it is the environment's own."""
     try:
-        pairing = Pairing(env, Uniform(), settings)
+        pairing = Pairing(env, Uniform(), settings._replace(engine=machine.XLA))
     except InputError:
         return refusal
     with numerics(pairing.precision):

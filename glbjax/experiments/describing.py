@@ -122,6 +122,8 @@ def _settings(experiment: Described, table: list[list[Labels]]) -> dict[str, Any
         every_one = all(one.precision == "float64" for one in experiment.pairings.values())
         settings["precision"] = "float64" if every_one else "mixed"
     settings["precisions"] = [[None if one is None else one.precision for one in row] for row in pairings]
+    del settings["engine"]
+    settings["engines"] = [[None if one is None else one.engine for one in row] for row in pairings]
     settings["block_size"] = [[None if one is None else one.block_size for one in row] for row in pairings]
     settings["jumped"] = [[None if one is None else one.plan.jumps for one in row] for row in pairings]
     settings["proven_widths"] = [[one is not None and has_proven_width(one.policy) for one in row] for row in pairings]

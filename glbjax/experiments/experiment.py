@@ -24,7 +24,7 @@ from glbjax.engine.work import Portion, pack, portions_of, stored
 from glbjax.errors import InputError, Refusal
 from glbjax.experiments import cautions, choosing, describing, sweeps
 from glbjax.experiments.arguments import from_table, labelled, policy_table, under_rule
-from glbjax.experiments.checking import Checker, with_alternatives
+from glbjax.experiments.checking import Checker, on_executor, with_alternatives
 from glbjax.experiments.choosing import Candidates, Tuning
 from glbjax.experiments.describing import Labels
 from glbjax.experiments.focus import Focus
@@ -140,7 +140,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         machine.require(self.result_bytes, subject, "use fewer seeds, or keep fewer rounds with record")
 
     def _prepare(self) -> None:
-        self.settings = self.settings._replace(hardware=self.executor.hardware)
+        self.settings = on_executor(self.settings, self.executor)
         for env in self.envs:
             self._add_pairings(env)
         if self.metrics:
@@ -149,7 +149,9 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         trials = [(labels, trial) for labels, tuning in self.tunings.items() for trial in tuning.grid]
         (env, label), self.largest = max([*self.pairings.items(), *trials], key=lambda item: item[1].block_bytes)
         subject = f"a block of {self.largest.block_size:,} seeds of {label!r} on {env!r}"
-        self.executor.require(self.largest.block_bytes, 0 if self.workspace else self.result_bytes, subject)
+        self.has_kernels = any(pairing.engine == machine.KERNEL for pairing in self.pairings.values())
+        held_bytes = 0 if self.workspace else self.result_bytes
+        self.executor.require(self.largest.block_bytes, held_bytes, subject, self.has_kernels)
         if self.workspace is not None:
             self.workspace.check(self.layout())
         cautions.warn_of_precision(self.checker.unresolved)

@@ -53,10 +53,12 @@ def forecast(experiment: Experiment, portions: list[Portion]) -> Forecast:
     blocks = pack(portions)
     groups = by_signature(blocks)
     block_bytes = experiment.largest.block_bytes
-    devices = machine.workers(block_bytes, 0, "a block", experiment.workers)[: len(blocks)]
+    devices = machine.workers(block_bytes, 0, "a block", experiment.workers, experiment.has_kernels)[: len(blocks)]
+
+    reserved = [0]
 
     def compile_for(block: Block, device: Any) -> Iterator[int]:
-        block.merged().compile(device)
+        reserved.append(block.merged().reserved_bytes(device))
         yield 1
 
     def measure(block: Block, times: list[float], device: Any) -> Iterator[int]:
@@ -78,7 +80,7 @@ def forecast(experiment: Experiment, portions: list[Portion]) -> Forecast:
             run_tasks([functools.partial(measure, block, times) for block in picks], devices, bar, "timing")
             each.append(float(np.mean(times)))
     total = sum(seconds * len(group) for seconds, group in zip(each, groups, strict=True))
-    memory = max(len(devices) * block_bytes, experiment.result_bytes)
+    memory = max(len(devices) * block_bytes + max(reserved), experiment.result_bytes)
     return Forecast(len(devices), memory, compile_seconds, max(total / len(devices), *each))
 
 

@@ -31,6 +31,7 @@ def simulate(
     seed: int = 0,
     progress: bool | None = None,
     precision: str | None = None,
+    engine: str | None = None,
     block_size: BlockSize = None,
     record: Any = None,
     metrics: Metrics | None = None,
@@ -58,6 +59,8 @@ def simulate(
         seed: The root of all randomness, from 0 to 2**32 - 1.
         progress: Whether to show a bar; by default only in a terminal or a notebook.
         precision: "float32" or "float64". By default it is float32, and float64 on a problem that needs it.
+        engine: "xla", or "kernel", which plays each seed's whole run in one thread. By default it is the kernel on an
+            NVIDIA GPU, for each pairing that suits it, and else XLA.
         block_size: The seeds that are computed together; by default it follows the problem and the kind of device.
             A mapping such as `dict(cpu=64)` sets it for that platform alone.
         record: The rounds at which to keep the regret; by default a linear and a logarithmic grid. The horizon is
@@ -90,6 +93,7 @@ def simulate(
         seeds=seeds,
         seed=seed,
         precision=precision,
+        engine=engine,
         block_size=block_size,
         record=record,
         metrics=metrics,
@@ -108,7 +112,7 @@ def simulate(
     return runs
 
 
-_PASSED_ON = ("precision", "block_size", "jump", "share_batch", "out", "supersede", "scheduler", "workers")
+_PASSED_ON = ("precision", "engine", "block_size", "jump", "share_batch", "out", "supersede", "scheduler", "workers")
 
 
 def tune(
@@ -140,8 +144,8 @@ def tune(
         keep_default: Whether to try `policy` as it is too, and return it unless a point is clearly better.
         widen: Whether to add points past the grid's edge, up to six, while the leader lies at that edge.
         return_table: Whether to return the points' results too.
-        **keywords: The grid, as for `gb.sweep`; and `precision`, `block_size`, `jump`, `share_batch`, `out`,
-            `supersede`, `scheduler` and `workers`, as for `gb.simulate`.
+        **keywords: The grid, as for `gb.sweep`; and `precision`, `engine`, `block_size`, `jump`, `share_batch`,
+            `out`, `supersede`, `scheduler` and `workers`, as for `gb.simulate`.
 
     Returns:
         The best policy. For a mapping of environments, a mapping from their labels to their best policies, which

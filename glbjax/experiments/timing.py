@@ -13,11 +13,12 @@ from glbjax import validation
 from glbjax._backend import machine
 from glbjax.core.environment import Environment
 from glbjax.core.policy import Policy
+from glbjax.engine.local import Local
 from glbjax.engine.pairing import Pairing
 from glbjax.engine.schedule import progress_bar
 from glbjax.engine.settings import Settings
 from glbjax.experiments.arguments import labelled, policy_table
-from glbjax.experiments.checking import Checker
+from glbjax.experiments.checking import Checker, on_executor
 from glbjax.experiments.experiment import Labels, check_pairings
 
 REPEATS = 3
@@ -35,6 +36,7 @@ def timing(
     repeats: int = REPEATS,
     block_size: int | None = None,
     precision: str | None = None,
+    engine: str | None = None,
     jump: bool = True,
     progress: bool | None = None,
 ) -> pd.DataFrame:
@@ -56,14 +58,15 @@ def timing(
         block_size: The seeds that are computed together. By default it is the least that `gb.simulate` would take for
             any of the policies, or `seeds` if that is less.
         precision: "float32" or "float64"; by default the one that `gb.simulate` takes.
+        engine: "xla" or "kernel"; by default the one that `gb.simulate` takes.
         jump: Whether to play a repeated decision in one draw, where that is exact.
         progress: Whether to show a bar.
 
     Returns:
         A row for each environment and policy. `microseconds` is the time of one round of one seed, as the median of the
         repeats, which range from `fastest` to `slowest`. Columns such as `until_2000` give the same for each fifth of
-        the rounds. The others are `compile_seconds`, `block_size`, `seeds`, `repeats`, `precision`, `jumped` and
-        `failed_fits`.
+        the rounds. The others are `compile_seconds`, `block_size`, `seeds`, `repeats`, `precision`, `engine`, `jumped`
+        and `failed_fits`.
     """
     envs = labelled("environment", env, Environment)
     table = policy_table(policies, envs)
@@ -71,7 +74,7 @@ def timing(
     repeats = validation.integer("repeats", repeats, minimum=1, maximum=1000)
     if seeds is not None:
         seeds = validation.integer("seeds", seeds, minimum=1)
-    settings = Settings.checked(horizon, seed, precision, block_size, jump=jump)
+    settings = on_executor(Settings.checked(horizon, seed, precision, block_size, engine=engine, jump=jump), Local())
     checker = Checker({})
     pairings = {}
     for name, one in envs.items():
@@ -160,6 +163,7 @@ class _Stopwatch:
             "seeds": seeds,
             "repeats": len(self._seconds),
             "precision": self.pairing.precision,
+            "engine": self.pairing.engine,
             "jumped": self.pairing.plan.jumps,
             "failed_fits": self._failed_fits,
         }

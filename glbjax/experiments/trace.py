@@ -15,13 +15,14 @@ from glbjax._backend.compiling import program
 from glbjax._backend.precision import numerics
 from glbjax.core.environment import Environment
 from glbjax.core.policy import Policy
+from glbjax.engine.local import Local
 from glbjax.engine.pairing import Pairing
 from glbjax.engine.schedule import progress_bar
 from glbjax.engine.settings import BlockSize, Settings
 from glbjax.errors import InputError, Refusal
 from glbjax.experiments.arguments import labelled
 from glbjax.experiments.cautions import warn_of_absent_metrics, warn_of_precision
-from glbjax.experiments.checking import Checker, with_alternatives
+from glbjax.experiments.checking import Checker, on_executor, with_alternatives
 from glbjax.experiments.variables import axes_of
 from glbjax.metrics.given import Metrics, checked_metrics
 from glbjax.rounds.bandit import Bandit
@@ -41,6 +42,7 @@ def trace(
     index: int = 0,
     progress: bool | None = None,
     precision: str | None = None,
+    engine: str | None = None,
     block_size: BlockSize = None,
     coverage: bool = False,
     jump: bool = True,
@@ -59,6 +61,7 @@ def trace(
         index: The number of the run, which is its `seed` coordinate in the results.
         progress: Whether to show a bar.
         precision: "float32" or "float64"; by default the one that `gb.simulate` takes.
+        engine: "xla" or "kernel"; by default the one that `gb.simulate` takes.
         block_size: The number of seeds that are computed together, as in that call.
         coverage: Whether to record the policy's confidence set.
         jump: Whether to play a repeated decision in one draw, where that is exact.
@@ -78,7 +81,8 @@ def trace(
     policies = labelled("policy", policy, Policy)
     if len(envs) > 1 or len(policies) > 1:
         raise InputError("trace takes one environment and one policy")
-    settings = Settings.checked(horizon, seed, precision, block_size, coverage=coverage, jump=jump)
+    settings = Settings.checked(horizon, seed, precision, block_size, engine=engine, coverage=coverage, jump=jump)
+    settings = on_executor(settings, Local())
     index = validation.integer("index", index, minimum=0, maximum=2**32 - 1)
     env_label, env = envs.popitem()
     policy_label, policy = policies.popitem()
@@ -99,7 +103,7 @@ def trace(
         if name in variables:
             variables[f"traced_{name}"] = variables[name]
         variables[name] = variable
-    attributes = {"seed": settings.seed, "index": index, "precision": pairing.precision}
+    attributes = {"seed": settings.seed, "index": index, "precision": pairing.precision, "engine": pairing.engine}
     return xr.Dataset(variables, {"t": records.played.astype(np.int64)}, attributes)
 
 

@@ -17,7 +17,7 @@ _KINDS = {
 }
 """The kinds of input that have a digest."""
 _SETTINGS = ("horizon", "seed", "coverage", "record_refits", "share_batch", "identify")
-_OF_PAIRINGS = {"precision": "precisions", "jump": "jumped", "block_size": "block_size"}
+_OF_PAIRINGS = {"precision": "precisions", "jump": "jumped", "engine": "engines", "block_size": "block_size"}
 """The keywords whose outcome the configuration holds for each pairing, and under which key."""
 _LISTED = 4
 

@@ -56,13 +56,13 @@ class JumpingRun(Run):
             totals=optax.tree.where(counts, after.totals, carry.totals),
         )
 
-    def _stretch(self, carry: Carry, ends: tuple[Array, Array]) -> tuple[Carry, Record]:
+    def stretch(self, carry: Carry, ends: tuple[Array, Array]) -> tuple[Carry, Record]:
         readings = {
             name: totals.reading(name, self.metrics[name], total, None)
             for name, total in carry.totals.items()
             if jump_rule(self.metrics[name]) != "after"
         }
-        after, record = super()._stretch(carry, ends)
+        after, record = super().stretch(carry, ends)
         return after, record._replace(before=Before(carry.played, readings))
 
 

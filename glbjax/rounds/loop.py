@@ -133,9 +133,10 @@ class Run:
 
     def advance(self, carry: Carry, edges: Array) -> tuple[Carry, Record]:
         """Plays from step edges[0] + 1 on, and records each of the steps edges[1:]. One that repeats is padding."""
-        return lax.scan(self._stretch, carry, (edges[:-1], edges[1:]))
+        return lax.scan(self.stretch, carry, (edges[:-1], edges[1:]))
 
-    def _stretch(self, carry: Carry, ends: tuple[Array, Array]) -> tuple[Carry, Record]:
+    def stretch(self, carry: Carry, ends: tuple[Array, Array]) -> tuple[Carry, Record]:
+        """Plays the steps after the first of `ends`, up to the second, and records that one."""
         done, last = ends
         carry = self._steps(carry, done, last)
         readings = lax.cond(last > done, lambda: self._readings(carry, last), lambda: self.blank_readings(carry))

@@ -7,8 +7,10 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
+from glbjax._backend import machine
 from glbjax.families.base import Family
 from glbjax.solvers.kernels.chunks import Buffer, Chunk
 from glbjax.solvers.kernels.layout import Matrices, Scalars, Vectors
@@ -30,10 +32,12 @@ class Likelihood:
     def __init__(self, family: Family, rows: Rows, block_size: int) -> None:
         self.family = family
         self.data: ArmRows | Buffer
-        if rows.size is None:
+        if rows.size is None and not machine.in_thread():
             self.data = ArmRows(family, rows, block_size)
         else:
-            self.data = Buffer(family, rows, jnp.broadcast_to(rows.size, (block_size,)))
+            # A kernel's thread reads a table as it does a buffer, a row at a time.
+            size = np.int32(rows.count.shape[-1]) if rows.size is None else rows.size
+            self.data = Buffer(family, rows, jnp.broadcast_to(size, (block_size,)))
 
     def only(self, wanted: Array) -> "Likelihood":
         """The same loss for the wanted seeds. The others may be skipped, so their results mean nothing."""

@@ -58,7 +58,7 @@ def check_policy(
         The reason for each environment that the policy refuses, by label.
     """
     labelled("policy", policy, Policy)
-    settings = Settings.checked(horizon, 0, "float32", _BLOCK_SIZE, jump=False)
+    settings = Settings.checked(horizon, 0, "float32", _BLOCK_SIZE, engine=machine.XLA, jump=False)
     candidates = env
     if env is None:
         candidates = example_environments(settings.horizon) if "arms" in policy.plays else example_duels()

@@ -26,17 +26,21 @@ _BAND = 3
 """The rows of the matrix in each band."""
 _LONG_CHUNK = 4096
 """On a GPU the host starts each turn of a loop, so a turn should do more."""
+_SHORT_CHUNK = 32
+"""A kernel's thread has little memory for what it computes of a chunk."""
 
 
 def chunk_length(capacity: int) -> int:
     """The rows that are read at a time from a buffer with room for this many."""
-    return CHUNK if machine.platform() == "cpu" else math.gcd(capacity, _LONG_CHUNK)
+    if machine.platform() == "cpu":
+        return CHUNK
+    return math.gcd(capacity, _SHORT_CHUNK if machine.in_thread() else _LONG_CHUNK)
 
 
-def _cut(array: Array, first: Array, seed: Array | None) -> Array:
+def _cut(array: Array, first: Array, length: int, seed: Array | None) -> Array:
     """A chunk of the last axis. Given a `seed`, it is that of one entry of the first axis."""
     starts = [jnp.zeros_like(first)] * (array.ndim - 1) + [first]
-    sizes = [*array.shape[:-1], chunk_length(array.shape[-1])]
+    sizes = [*array.shape[:-1], length]
     if seed is not None:
         starts[0] = seed  # it is clamped to 0 if the seeds share the array
         sizes[0] = 1
@@ -52,12 +56,12 @@ def fold_chunks(
 ) -> T:
     """Combines `fn(chunk, number of its first row)` over the first `size` rows of a buffer, starting from zero."""
     capacity = rows.count.shape[-1]
-    length = chunk_length(capacity)
+    length = 1 if machine.in_thread() else chunk_length(capacity)
 
     @jax.jit
     def visit(number: Array) -> T:
         first = number * length
-        chunk = Rows(_cut(rows.x, first, seed), _cut(rows.count, first, seed), _cut(rows.total, first, seed))
+        chunk = Rows(*(_cut(array, first, length, seed) for array in (rows.x, rows.count, rows.total)), size=None)
         return settled(fn(settled(chunk), first), in_large_loop=True)
 
     def include(number: Array, so_far: T) -> T:
@@ -65,6 +69,13 @@ def fold_chunks(
 
     start = jnp.zeros((), jnp.int32)
     zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, start))
+    if machine.in_thread() and capacity > CHUNK:
+        # Summed in groups, many rows lose no more to rounding than in a CPU's chunks.
+        def include_group(group: Array, so_far: T) -> T:
+            own = lax.fori_loop(group * CHUNK, jnp.minimum((group + 1) * CHUNK, size), include, zero)
+            return jax.tree.map(combine, so_far, own)
+
+        return lax.fori_loop(start, (size + (CHUNK - 1)) // CHUNK, include_group, zero)
     if length == capacity and machine.platform() != "cpu":  # the rows past `size` are empty, and add nothing
         return include(start, zero)
     n_chunks = lax.div(size + (length - 1), jnp.asarray(length, size.dtype))
@@ -73,7 +84,7 @@ def fold_chunks(
 
 def _in_lanes(values: Array) -> Array:
     """The last axis, of rows, split into (groups, lanes)."""
-    return values.reshape(*values.shape[:-1], -1, _LANES)
+    return values.reshape(*values.shape[:-1], -1, min(_LANES, values.shape[-1]))
 
 
 class Bands(NamedTuple):
@@ -160,6 +171,8 @@ class Chunk:
         def band(first: int, last: int) -> Array:
             return (x[:, None, first:] * weighted[:, first:last, None]).sum(axis=-2)
 
+        if machine.in_thread():  # its compiler drops each product that is not used
+            return Bands([band(0, dim)])
         if dim < _BANDS_FROM:
             return band(0, dim)
         return Bands([band(first, first + _BAND) for first in range(0, dim, _BAND)])

@@ -57,7 +57,7 @@ def cholesky(matrices: Matrices, *, once: bool = False) -> Factor:
     """
     dim = len(matrices)
     if dim <= UNROLL_LIMIT:
-        return Unrolled.of(matrices) if once else Inverted.of(matrices)
+        return Unrolled.of(matrices) if once or machine.in_thread() else Inverted.of(matrices)
     if dim <= LOOP_LIMIT and machine.platform() == "cpu":
         return Looped.of(matrices)
     return Dense.of(matrices)
