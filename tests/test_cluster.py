@@ -76,16 +76,17 @@ def test_an_unreachable_scheduler(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.unoptimised
-def test_duels_drift_and_stopping_give_the_local_results():
+def test_duels_drift_stopping_and_kernels_give_the_local_results():
     items = gb.envs.FixedArms([[1, 0], [0, 1], [-1, 0]], [2.0, 0.0], gb.families.Bernoulli())
     duel = gb.envs.Dueling(gb.envs.Piecewise(items, {20: [0, 2]}), flips=2)
     calls = [
-        (gb.simulate, duel, gb.policies.Forgetting(gb.policies.DoubleTS(), window=9), 40),
-        (gb.identify, items, gb.policies.RAGEGLM(), 10**6),
+        (gb.simulate, duel, gb.policies.Forgetting(gb.policies.DoubleTS(), window=9), 40, "xla"),
+        (gb.identify, items, gb.policies.RAGEGLM(), 10**6, "xla"),
+        (gb.simulate, items, gb.policies.GLMTSL(), 40, "kernel"),
     ]
     with scheduler() as server, worker(server.scheduler_address):
-        for function, env, policy, horizon in calls:
-            size = {"horizon": horizon, "seeds": 8, "block_size": 4}
+        for function, env, policy, horizon, engine in calls:
+            size = {"horizon": horizon, "seeds": 8, "block_size": 4, "engine": engine}
             there = function(env, policy, scheduler=server.scheduler_address, **size)
             here = function(env, policy, **size)
             xr.testing.assert_equal(*(runs.drop_vars(["seconds", "compile_seconds"]) for runs in (there, here)))

@@ -1,6 +1,7 @@
 """Holds each operation of the kernel engine to XLA, on random shapes and edge values. With a GPU, both run on it."""
 
 import functools
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ from glbjax._backend.kernel import stablehlo
 from glbjax._backend.kernel.operations import RULES
 from glbjax._backend.kernel.program import Program
 from glbjax._backend.kernel.stablehlo import Unsupported
-from glbjax._backend.kernel.targets import WARP, Kernel, target_of
+from glbjax._backend.kernel.targets import WARP, Kernel, compile_for_card, target_of
 from glbjax._backend.kernel.translation import Translation
 from glbjax._backend.precision import numerics
 
@@ -411,6 +412,16 @@ def test_an_operation_gives_what_xla_gives(case, seed):
 @pytest.mark.parametrize("seed", [0, 1, *map(slow, range(2, 40))])
 def test_no_value_is_overwritten_while_it_is_needed(seed):
     assert_agrees(*updates_in_place(Draws(seed)))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="the tests install NVRTC only on Linux")
+@pytest.mark.parametrize("case", CASES)
+def test_nvrtc_compiles_an_operation_for_an_h100(case):
+    fn, *arguments = case(Draws([0, CASES.index(case)]))
+    with numerics("float64"):
+        program = Program(translated(fn, arguments), [True] * len(arguments), EXAMPLES, 1, WARP)
+    assert compile_for_card(program.source(), "90").startswith(b"\x7fELF")
 
 
 def names_in(region):

@@ -40,7 +40,7 @@ def compare(device: Any) -> None:
         pairing = Pairing(env, SGLMPHE(), Settings(_ROUNDS, 0, "float64", _SEEDS, engine=engine))
         *_, last = pairing.segments(pairing.indices(0), pairing.rounds, device)
         regrets.append(np.asarray(last.records.readings["regret"])[:, 0])
-    agreeing = np.isclose(*regrets, rtol=1e-6).sum()
+    agreeing = np.isclose(regrets[0], regrets[1], rtol=1e-6).sum()
     if agreeing < _LEAST_AGREEING:
         raise RuntimeError(f"only {agreeing} of {_SEEDS} seeds of a small run had XLA's regret")
 

@@ -101,7 +101,7 @@ class Checker:
 
 
 def on_executor(settings: Settings, executor: Local | Cluster) -> Settings:
-    """The settings for an executor's hardware. If kernels cannot run there, they are refused, or by default left out."""
+    """The settings for an executor's hardware. Kernels that cannot run there are refused, or by default left out."""
     settings = settings._replace(hardware=executor.hardware)
     if settings.engine == machine.XLA or (settings.engine is None and not executor.hardware.is_nvidia):
         return settings

@@ -96,9 +96,11 @@ def setting(runs: xr.Dataset) -> dict[str, str]:
     """What it takes to repeat the run."""
     configuration = notation.configuration(runs)
     versions = json.loads(runs.attrs["versions"])
+    engines = {engine for row in configuration.get("engines", []) for engine in row}
     found = {
         "root seed": configuration.get("seed"),
         "precision": configuration.get("precision"),
+        "engine": " and ".join(sorted(engines - {None})) or None,
         "device": runs.attrs["device"],
         "versions": ", ".join(f"{library} {version}" for library, version in versions.items()),
     }

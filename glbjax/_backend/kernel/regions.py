@@ -17,7 +17,7 @@ Rule = Callable[..., Array | list[Array]]
 _DEEPEST = 100
 """A longer chain of formulas is cut, for the sake of Python's stack."""
 _SLICE_SHARE = 8
-"""A formula that is this much smaller than a buffer that it reads is stored, so that the buffer stays free to change."""
+"""A formula that is this much smaller than a buffer that it reads is stored, which leaves the buffer free to change."""
 
 
 def _read_repeatedly(region: Region) -> set[Value]:

@@ -61,7 +61,8 @@ def fold_chunks(
     @jax.jit
     def visit(number: Array) -> T:
         first = number * length
-        chunk = Rows(*(_cut(array, first, length, seed) for array in (rows.x, rows.count, rows.total)), size=None)
+        x, count, total = (_cut(array, first, length, seed) for array in (rows.x, rows.count, rows.total))
+        chunk = Rows(x, count, total)
         return settled(fn(settled(chunk), first), in_large_loop=True)
 
     def include(number: Array, so_far: T) -> T:
