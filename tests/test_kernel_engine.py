@@ -44,6 +44,7 @@ def first_pairing(kind, arms, **settings):
     """The policy on the first problem that it takes; None if it takes none with such arms."""
     envs = [arms(dim=3, n_arms=14, theta_norm=1.5, family=family) for family in (BERNOULLI, gb.families.Gaussian(0.5))]
     policy = getattr(gb.policies, kind)(**({"sweeps": 1} if kind == "PolyaGammaTS" else {}))
+    envs.append(arms(dim=2, n_arms=14, theta_norm=1.5, family=BERNOULLI))
     for env in [*envs, gb.envs.Dueling(envs[0])]:
         try:
             return pairing_of(env, policy, jump=False, **settings)

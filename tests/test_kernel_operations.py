@@ -126,7 +126,8 @@ def float_functions(draws):
         rounded = [lax.round(x, method) for method in lax.RoundingMethod]
         special = [lax.erf_inv(angle / 7), lax.lgamma(jnp.abs(angle)), lax.digamma(jnp.abs(angle) + 1)]
         chosen = [lax.clamp(y, x, angle), lax.select(x < y, x, y), lax.reduce_precision(x, 11, 52)]
-        return each(unary, x), each(binary, x, y), each("sin cos tan", angle), rounded, special, chosen
+        zeros = [jnp.signbit(kind(x * 0, y * 0)) & jnp.isfinite(x + y) for kind in (lax.max, lax.min)]
+        return zeros, each(unary, x), each(binary, x, y), each("sin cos tan", angle), rounded, special, chosen
 
     return fn, draws.array(shape, dtype), draws.array(shape, dtype), draws.array(shape, dtype, edges=0)
 
@@ -440,6 +441,10 @@ def test_the_cases_reach_every_rule():
             reached |= names_in(stablehlo.read(module))
     # Comparisons are one operation, and older versions of JAX write exp2 with exp.
     assert RULES.keys() - reached <= {"EQ", "NE", "LT", "LE", "GT", "GE", "total_order", "exp2"}
+
+
+def test_a_sum_of_negative_zeros_is_zero():
+    assert_agrees(lambda x: [1 / x.sum(), 1 / (x @ jnp.ones(2))], np.full((1, 2), -0.0))
 
 
 def test_a_long_sum_in_float32_does_not_drift():

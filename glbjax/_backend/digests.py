@@ -44,7 +44,7 @@ def _of_parameter(value: Any) -> str:
     if inspect.isfunction(callback):
         code = callback.__code__
         return digest([code.co_code, code.co_names, _ADDRESS.sub("", repr(code.co_consts))])
-    if hasattr(value, "__array__"):
+    if hasattr(value, "__array__") and not isinstance(value, type):
         return digest([value])
     return _ADDRESS.sub("", repr(value))
 

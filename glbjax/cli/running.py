@@ -42,6 +42,11 @@ def run(
     arguments = reader.read(reader.find(study), **sizes)
     with Experiment(**arguments, out=out, **keywords) as experiment:
         print(f"device    {experiment.executor.hardware.name}")
+        if experiment.has_kernels:
+            print("engine    kernel")
+        for (env, label), pairing in experiment.pairings.items():
+            if pairing.why_no_kernel is not None:
+                print(f"engine    xla for {label!r} on {env!r}, since {pairing.why_no_kernel}")
         for env, reason in experiment.checker.raised.items():
             print(f"float64   on {env!r}, because {reason}")
         sys.stdout.flush()

@@ -45,7 +45,7 @@ class Pairing:
         shapes: For each metric that the policy can give, the shape of one value. `dtypes` has its type.
         carry: The shapes of what one seed carries from step to step.
         keeps_rows: Whether the policy keeps a row for every step.
-        engine: What plays its rounds: "xla" or "kernel".
+        engine: What plays its rounds: "xla" or "kernel". `why_no_kernel` says why a default is not the kernel.
         block_size: The seeds that are computed together.
         portion_size: The seeds that are stored together. It is less only where the points of a sweep share a block.
         block_bytes: A generous estimate of a block's memory.
@@ -95,7 +95,7 @@ class Pairing:
         check_rows(self.carry.state, policy, self.plan, self.prepared.steps, lambda: outline.jaxpr)
         self.keeps_rows = bool(row_buffers(self.carry.state, self.plan))
         self._code = self._code_signature(outline.jaxpr)
-        self.engine = self._choose_engine()
+        self.engine, self.why_no_kernel = self._choose_engine()
         self._choose_sizes(2 * _bytes(self.carry) + 2 * _bytes(records))
 
         self.signature: Any = (self._code, self.engine, self.block_size)
@@ -126,18 +126,19 @@ class Pairing:
         """What `Programs.translation` gives for it."""
         return self.programs.translation(self._code, self.precision, self.prepared.setup, self.prepared.plan)
 
-    def _choose_engine(self) -> str:
+    def _choose_engine(self) -> tuple[str, str | None]:
+        """The engine, and why that is XLA where the default would be a kernel."""
         asked = self.settings.engine
         if asked == machine.XLA or (asked is None and not self.hardware.is_nvidia):
-            return machine.XLA
+            return machine.XLA, None
         translation = self.translation()
         if isinstance(translation, str):
             if asked is None:
-                return machine.XLA
+                return machine.XLA, f"a kernel cannot run {translation}"
             raise InputError(f'engine="kernel" cannot run {translation}; use engine="xla"')
         if asked is None and self.thread_bytes() > LARGEST_THREAD:
-            return machine.XLA
-        return machine.KERNEL
+            return machine.XLA, f"a kernel's thread would need {self.thread_bytes() / 1000:,.0f} kB"
+        return machine.KERNEL, None
 
     def thread_bytes(self) -> int:
         """What one thread of its kernel works on: its state apart from row buffers, its workspace and the arms."""

@@ -125,6 +125,8 @@ class Programs:
                         translations[key] = kernels.translate(setup, plan)
                 except kernels.Unsupported as error:
                     translations[key] = str(error)
+                except Exception as error:  # the same code has been traced for XLA, so the fault is the translator's
+                    translations[key] = f"this code, on which its translator failed with {error!r}"
             return translations[key]
 
     def build(self, precision: str, plan: Plan, arguments: tuple[Any, ...], carry: Carry, device: Any) -> Built:

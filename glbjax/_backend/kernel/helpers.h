@@ -41,10 +41,23 @@ template <class T> constexpr bool is_signed = T(-1) < T(0);
 template <class T> constexpr bool is_float = T(0.5) > T(0) && T(0.5) < T(1);
 
 template <class T> HELPER T not_a_number() { return T(bitcast<float32>(0x7fc00000u)); }
-template <class T> HELPER bool is_finite(T x) { return x - x == 0; }
-template <class T> HELPER T greater(T a, T b) { return a >= b || a != a ? a : b; }
-template <class T> HELPER T lesser(T a, T b) { return a <= b || a != a ? a : b; }
-template <class T> HELPER int clamped(T start, int last) { return start <= 0 ? 0 : uint64(start) > uint64(last) ? last : int(start); }
+template <class T> HELPER bool is_finite(T x) { return fabs(x) < T(bitcast<float32>(0x7f800000u)); }
+
+// A NaN wins either way, and 0 is greater than -0.
+template <class T> HELPER T greater(T a, T b) {
+    if (is_float<T> && a == 0 && b == 0) return a + b;
+    return a >= b || a != a ? a : b;
+}
+
+template <class T> HELPER T lesser(T a, T b) {
+    if (is_float<T> && a == 0 && b == 0) return -(-a - b);
+    return a <= b || a != a ? a : b;
+}
+
+template <class T> HELPER int clamped(T start, int last) {
+    if (start <= 0) return 0;
+    return uint64(start) > uint64(last) ? last : int(start);
+}
 
 template <class T> HELPER T quotient(T a, T b) {
     if (b == 0) return T(-1);

@@ -80,7 +80,7 @@ class Frame:
 
     def _translate(self, operation: Operation, region: Region) -> dict[Value, Array]:
         if operation.name not in self._rules:
-            raise Unsupported(f"the operation {operation.name}")
+            raise Unsupported(f"the operation {operation.name}, which JAX makes of a function in this code")
         operands = [self._live[value] for value in operation.operands]
         self.captured = {value: self._live[value] for value in operation.captured}
         for value in {*operation.operands, *operation.captured}:

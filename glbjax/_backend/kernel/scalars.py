@@ -118,7 +118,7 @@ def folded(name: str, operands: tuple[Scalar, ...], dtype: np.dtype) -> Scalar |
         return operands[0]
     if len(known) == len(operands) and name in _EXACT and known[0].dtype.kind != "f":
         return _EXACT[name](*known).astype(dtype)[()]
-    if name in _NEUTRAL:
+    if name in _NEUTRAL and (name, dtype.kind) != ("add", "f"):  # 0 + -0 is not -0
         for one, other in (operands, operands[::-1]):
             if isinstance(one, np.generic) and one == _NEUTRAL[name]:
                 return other

@@ -23,6 +23,7 @@ from glbjax.errors import InputError
 WARP = 32
 _FEW_THREADS = 8
 """A block that cannot fill the card puts only this many seeds in a warp, where they then wait less for each other."""
+_NVRTC_OPTIONS = {"std": "c++17", "ptxas_options": ["-v"]}
 _COMPILERS = threading.BoundedSemaphore(machine.cores())
 
 
@@ -32,7 +33,7 @@ class Host:
     lanes = 1
 
     def __init__(self) -> None:
-        names = [os.environ["CXX"]] if os.environ.get("CXX") else ["c++", "g++", "clang++"]
+        names = [os.environ["CXX"]] if os.environ.get("CXX", "").strip() else ["c++", "g++", "clang++"]
         commands = [command for command in map(shlex.split, names) if shutil.which(command[0])]
         if not commands:
             raise InputError(f"without an NVIDIA GPU it needs a C++ compiler, and there is no {' or '.join(names)}")
@@ -46,7 +47,8 @@ class Host:
             command = [*self._command, "-x", "c++", "-", "-o", str(library)]
             done = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace")
             if done.returncode != 0:
-                raise InputError(f"{self._command[0]} could not compile a kernel: {done.stderr[:1000]}")
+                reason = done.stderr[:1000] or f"it ended with status {done.returncode}"
+                raise InputError(f'{self._command[0]} could not compile a kernel, so use engine="xla": {reason}')
             return library.read_bytes()
 
     def load(self, binary: bytes) -> Any:
@@ -78,7 +80,7 @@ def _cuda() -> Any:
 def compile_for_card(source: str, architecture: str, logs: Any = None) -> bytes:
     """A cubin for an architecture such as "90". It needs no card. `logs` is given the assembler's report."""
     core = _cuda()
-    options = core.ProgramOptions(arch=f"sm_{architecture}", std="c++17", ptxas_options=["-v"])
+    options = core.ProgramOptions(arch=f"sm_{architecture}", **_NVRTC_OPTIONS)
     return core.Program(source, "c++", options).compile("cubin", logs=logs).code
 
 
@@ -97,7 +99,8 @@ class Card:
         self._architecture = device.arch
         self._processors = device.properties.multiprocessor_count
         self._resident_threads = self._processors * device.properties.max_threads_per_multiprocessor
-        self.identity = [device.name, device.arch, nvrtc.nvrtcVersion()[1:], driver.cuDriverGetVersion()[1:]]
+        versions = [nvrtc.nvrtcVersion()[1:], driver.cuDriverGetVersion()[1:]]
+        self.identity = [device.name, device.arch, *versions, _NVRTC_OPTIONS]
 
     def _current(self) -> Any:
         """The card, as this thread's. Its primary context is XLA's too, so XLA's pointers hold in it."""
