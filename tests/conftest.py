@@ -7,6 +7,8 @@ import matplotlib
 import pytest
 from matplotlib import pyplot
 
+import glbjax  # noqa: F401  It must be imported before JAX computes anything.
+
 matplotlib.use("Agg")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")

@@ -50,7 +50,7 @@ def choices(name):
         policies += gb.sweep(policy, scale=[0.2, 0.01]).values()
     found = []
     for one in policies:
-        run = gb.trace(ENVIRONMENTS[env], one, horizon=HORIZON, seed=7, index=1, precision="float64", block_size=2)
+        run = gb.trace(ENVIRONMENTS[env], one, horizon=HORIZON, seed=7, index=1, tolerance=1e-5, block_size=2)
         counts = run["count"].values if "count" in run else 1
         found.append("".join(map(str, np.repeat(run.choice.values, counts))))
     return found

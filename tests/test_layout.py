@@ -15,7 +15,7 @@ from helpers import final
 from pages import ROOT
 
 import glbjax as gb
-from glbjax._backend import barriers, compiling
+from glbjax._backend import barriers, compiling, faulty_sums
 from glbjax.engine.programs import shared_programs
 
 PROTOCOLS = [getattr(gb.protocol, name) for name in ("Policy", "Instance", "Environment", "Family", "Metric")]
@@ -72,7 +72,7 @@ def test_the_results_do_not_rest_on_the_tuning(monkeypatch):
 
     tuned = regret()
     with monkeypatch.context() as patch:
-        patch.setattr(compiling, "_CPU_OPTIONS", {compiling.SUMS_OPTION: ""})
+        patch.setattr(compiling, "_CPU_OPTIONS", {faulty_sums.OPTION: ""})
         patch.setattr(barriers, "_settle", lambda array, _: array)
         np.testing.assert_allclose(regret(), tuned, rtol=1e-9)
     jax.clear_caches()

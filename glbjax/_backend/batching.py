@@ -1,16 +1,16 @@
 """Lets code written for one seed see the whole block of seeds that `vmap` runs it on."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, ArrayLike
 
-from glbjax._backend import machine
+from glbjax._backend import machine, precision
 
 T = TypeVar("T")
 
@@ -27,11 +27,12 @@ def _block_max_rule(size: int, batched: list[bool], value: Array) -> tuple[Array
     return block_max(value.max(axis=0) if batched[0] else value), False
 
 
-def _like(new: ArrayLike, old: Array) -> Array:
-    """What masking does to a leaf's shape and type, such as a Python number's."""
-    if jnp.shape(new) == old.shape and getattr(new, "dtype", None) == old.dtype:
-        return jnp.asarray(new)
-    return jnp.where(True, new, old)
+def conformed(new: Any, old: Any) -> Any:
+    """A leaf in the dtype of `old` if it has only another width, as when an int64 index takes the place of an int32."""
+    for kind in (jnp.floating, jnp.integer):
+        if jnp.issubdtype(jax.typeof(new).dtype, kind) and jnp.issubdtype(old.dtype, kind):
+            return jnp.asarray(new).astype(old.dtype)
+    return new
 
 
 def when(flag: ArrayLike, fn: Callable[[], T], old: T) -> T:
@@ -49,9 +50,13 @@ def when(flag: ArrayLike, fn: Callable[[], T], old: T) -> T:
     """
     flag = jnp.asarray(flag, bool)
     old = jax.tree.map(jnp.asarray, old)
-    if machine.in_thread():  # it has one seed, and a mask would copy all of `old`
-        return lax.cond(flag, lambda: jax.tree.map(_like, fn(), old), lambda: old)
-    return lax.cond(block_max(flag), lambda: optax.tree.where(flag, fn(), old), lambda: old)
+
+    def masked(new: Any, kept: Array) -> Array:
+        # A kernel's thread has one seed, so it needs no mask, which would copy all of `old`.
+        needs_no_mask = machine.in_thread() and (jnp.shape(new), jax.typeof(new).dtype) == (kept.shape, kept.dtype)
+        return new if needs_no_mask else conformed(jnp.where(flag, new, kept), kept)
+
+    return lax.cond(block_max(flag), lambda: jax.tree.map(masked, fn(), old), lambda: old)
 
 
 def seed_count(tree: Any) -> int:
@@ -65,9 +70,20 @@ def over_seeds(kernel: Callable[..., T]) -> Callable[..., T]:
     Each leaf that the kernel receives has a leading axis: the seeds, or length 1 if they all share it.
     Each leaf that it returns leads with the seeds. In between it is free to choose its own layout.
     """
+    for_settings = functools.cache(functools.partial(_for_blocks, kernel))
+
+    def single(*args: Any) -> T:
+        block = for_settings(precision.current(), precision.solving_to.value)
+        as_block = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], args)
+        return jax.tree.map(lambda leaf: leaf[0], block(*as_block))
+
+    return single
+
+
+def _for_blocks(kernel: Callable[..., T], *settings: Any) -> Callable[..., T]:
+    """The kernel, with a rule for `vmap`. Both keep the settings, since the rule may run after their block ends."""
     block = custom_vmap(jax.jit(kernel))
 
-    @block.def_vmap
     def rule(size: int, batched: list[Any], *args: Any) -> tuple[T, Any]:
         flags = tuple(batched)
         # The new axis of `vmap` is merged with the seeds that the block already has.
@@ -84,8 +100,5 @@ def over_seeds(kernel: Callable[..., T]) -> Callable[..., T]:
         unmerged = jax.tree.map(lambda leaf: leaf.reshape(size, inner, *leaf.shape[1:]), out)
         return unmerged, jax.tree.map(lambda _: True, out)
 
-    def single(*args: Any) -> T:
-        as_block = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], args)
-        return jax.tree.map(lambda leaf: leaf[0], block(*as_block))
-
-    return single
+    block.def_vmap(precision.under(rule, *settings))
+    return precision.under(block, *settings)

@@ -3,19 +3,19 @@
 import contextlib
 import functools
 import gc
+import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
-from glbjax._backend import machine
+from glbjax._backend import faulty_sums, machine
 
 MOST_MAPS = 1200
 """About the most memory maps that the programs of a built-in pairing hold."""
 _LINES_FOR_A_MAP = 10  # measured on CPUs: 7 to 37, with either kind of emitter
 
-SUMS_OPTION = "xla_cpu_experimental_ynn_fusion_type"
 _OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
 _SKIPPED_PASSES = (
     "cpu-parallel-task-assigner",  # each core has a block, so splitting an operation only makes the cores wait
@@ -26,7 +26,7 @@ _CPU_OPTIONS = {
     # They compile in half the time. With the barriers, the solvers' code is at most a fifth slower.
     **_OLDER_EMITTERS,
     # XLA hands sums to a library that is up to 30 times slower on small shapes, and in jaxlib 0.10.2 gets some wrong.
-    SUMS_OPTION: "",
+    faulty_sums.OPTION: "",
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_parallel_codegen_split_count": 6,
@@ -35,6 +35,12 @@ _CPU_OPTIONS = {
 
 keeps_barriers = jax.make_user_context(False)
 """Whether the code being traced will be compiled with these options. JAX's caches of traces tell the two apart."""
+_occasion = jax.make_user_context(None)
+
+
+def afresh() -> contextlib.AbstractContextManager[Any]:
+    """For tracing with no help from JAX's caches, which know a function by its identity and not by what it reads."""
+    return _occasion(uuid.uuid4().hex)
 
 
 @functools.cache

@@ -1,8 +1,11 @@
-"""The limits that a container or a cluster job sets on this process, through Linux's control groups."""
+"""The limits that a container or a cluster job sets on this process, through Linux's control groups or `ulimit`."""
 
 import functools
+import itertools
 import math
 from pathlib import Path, PurePosixPath
+
+import psutil
 
 MEMBERSHIP = Path("/proc/self/cgroup")
 GROUPS = Path("/sys/fs/cgroup")
@@ -38,12 +41,29 @@ def cpu_quota() -> float:
     return quota
 
 
-@functools.cache
-def memory_limit() -> float:
-    """The bytes that the process may use; infinite if there is no limit."""
-    limit = math.inf
+def free_memory() -> float:
+    """The bytes that are left within its limits, which all of a container's processes share; infinite with no limit."""
+    free = math.inf
     for folder in _folders():
-        for word in _words(folder / "memory.max") + _words(folder / "memory.limit_in_bytes"):
-            if word.isdigit():
-                limit = min(limit, int(word))
-    return limit
+        limit = _words(folder / "memory.max") + _words(folder / "memory.limit_in_bytes")
+        if not (limit and limit[0].isdigit()):
+            continue
+        used = _words(folder / "memory.current") + _words(folder / "memory.usage_in_bytes")
+        # The usage includes cached files, which the system gives up when memory is needed.
+        statistics = dict(itertools.pairwise(_words(folder / "memory.stat")))
+        names = [name for name in statistics if name.endswith("active_file")]
+        totals = [name for name in names if name.startswith("total_")]
+        cached = sum(int(statistics[name]) for name in totals or names)
+        usage = int(used[0]) - cached if used else psutil.Process().memory_info().rss
+        free = min(free, int(limit[0]) - usage)
+    return free
+
+
+def free_addresses() -> float:
+    """The bytes that `ulimit -v` and `ulimit -d` leave to the process; infinite if they are not set."""
+    if not hasattr(psutil, "RLIMIT_AS"):
+        return math.inf
+    process = psutil.Process()
+    used = process.memory_info()
+    limits = [(process.rlimit(psutil.RLIMIT_AS)[0], used.vms), (process.rlimit(psutil.RLIMIT_DATA)[0], used.data)]
+    return min((limit - taken for limit, taken in limits if limit != psutil.RLIM_INFINITY), default=math.inf)

@@ -17,7 +17,7 @@ from jax.extend import core
 
 from glbjax._backend import keys
 
-_ADDRESS = re.compile(r"0x[0-9a-f]+")
+_ADDRESS = re.compile(r"0x[0-9a-fA-F]+")
 # Names, and rules that are traced only under transformations, which hold file paths.
 _IGNORED = {"name", "debug_info", "rule", "jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
 _KNOWN = weakref.WeakKeyDictionary[Any, str]()

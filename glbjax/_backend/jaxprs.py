@@ -29,6 +29,12 @@ def calls_python(traced: Any) -> bool:
     return any("callback" in name or "debug" in name for name in names)
 
 
+def reads_from_python(traced: Any) -> bool:
+    """Whether its results depend on a callback, as they do not on a print."""
+    callbacks = (operation for operation in _operations(traced, set()) if "callback" in operation.primitive.name)
+    return any(operation.outvars for operation in callbacks)
+
+
 def every_row(size: Array) -> Array:
     """A row buffer's size, with a mark that says that no summary spares the code this many rows."""
     return checkpoint_name(size, _EVERY_ROW)

@@ -54,6 +54,21 @@ def where(condition: ArrayLike, first: PRNGKeyArray, second: PRNGKeyArray) -> PR
     return jax.random.wrap_key_data(chosen, impl="threefry2x32")
 
 
+def root(seed: ArrayLike) -> PRNGKeyArray:
+    """`jax.random.key(seed)`, whatever offset and kind of key the user has set."""
+    return jax.random.wrap_key_data(jnp.array([0, 1], jnp.uint32) * jnp.asarray(seed, jnp.uint32), impl="threefry2x32")
+
+
+def normal(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+    """Standard normal draws. They are made in float32, which is faster, and lets both precisions meet the same ones."""
+    return jax.random.normal(fast(key), shape, jnp.float32).astype(float)
+
+
+def gumbel(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+    """Standard Gumbel draws, made in float32 as those of `normal` are."""
+    return jax.random.gumbel(fast(key), shape, jnp.float32, mode="low").astype(float)
+
+
 def below(key: PRNGKeyArray, n: ArrayLike) -> Array:
     """An integer from 0 to n - 1. The chances differ by at most 2**-32."""
     return (jax.random.bits(fast(key), (), jnp.uint32) % jnp.asarray(n, jnp.uint32)).astype(jnp.int32)
@@ -89,5 +104,5 @@ def pair(key: PRNGKeyArray) -> tuple[PRNGKeyArray, PRNGKeyArray]:
 def normal_grid(high: Array, low: Array, numbers: Array) -> Array:
     """Standard normal draw number `numbers` of the key with the words (high, low). The three broadcast."""
     hashed = jnp.bitwise_xor(*_threefry(high, low, numbers)).astype(jnp.int32)
-    spare = max(0, 30 - jnp.finfo(jnp.result_type(float)).nmant)  # the bits that a float cannot hold
-    return math.sqrt(2) * lax.erf_inv(settled(((hashed >> spare) | 1).astype(float) * 2.0 ** (spare - 31)))
+    uniform = ((hashed >> 7) | 1).astype(jnp.float32) * 2.0**-24  # on (-1, 1), with the bits that float32 can hold
+    return (math.sqrt(2) * lax.erf_inv(settled(uniform))).astype(float)

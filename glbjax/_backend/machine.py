@@ -19,6 +19,8 @@ THREAD = "thread"
 XLA = "xla"
 KERNEL = "kernel"
 
+_CACHED_ENTRIES = {"float32": 2**17, "float64": 2**13}
+"""About the most features in a CPU's block. In float64, 256 seeds of 20 by 5 take twice as long for each as 64 do."""
 SHARES_THE_CARD = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 """The environment of a second process on a card, most of whose memory the first has taken."""
 _KERNELS_FOR_A_CARD = 32
@@ -68,7 +70,14 @@ class Hardware(NamedTuple):
         return self.platform != CPU
 
     def block_size(
-        self, n_arms: int, dim: int, keeps_rows: bool, uneven_work: bool, arms_change: bool, shared: bool = False
+        self,
+        n_arms: int,
+        dim: int,
+        keeps_rows: bool,
+        uneven_work: bool,
+        arms_change: bool,
+        shared: bool = False,
+        precision: str = "float32",
     ) -> int:
         """Seeds per block. Bits depend on it, so it follows the problem and the kind of device, and nothing else.
 
@@ -89,7 +98,7 @@ class Hardware(NamedTuple):
         # On a CPU the solver's operands should stay near the cache.
         least = 64 if dim <= 32 else 32
         most = 128 if uneven_work else 256
-        return _power_of_two(2**17 / entries, least, most)
+        return _power_of_two(_CACHED_ENTRIES[precision] / entries, least, most)
 
     @property
     def portion_size(self) -> int:
@@ -114,9 +123,8 @@ def cores() -> int:
 
 
 def host_memory() -> int:
-    """The bytes that are free on the machine, and within the process's own limit."""
-    within_limit = container.memory_limit() - psutil.Process().memory_info().rss
-    return int(max(0, min(psutil.virtual_memory().available, within_limit)))
+    """The bytes that are free on the machine, and within the process's own limits."""
+    return int(max(0, min(psutil.virtual_memory().available, container.free_memory(), container.free_addresses())))
 
 
 def _device_memory(device: Any) -> int:

@@ -1,10 +1,28 @@
-"""The precision that code is traced and run in. These settings hold only within their block, and on their thread."""
+"""The precision and the tolerance of traced code. These settings hold only within their block, and on their thread."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+
+PRECISIONS = ("float64", "float32")
+
+TOLERANCE = 0.032
+"""How near a run's solves are to the exact ones by default, in standard errors."""
+FINE_TOLERANCE = 1e-5
+"""The same for a fit to the user's own data."""
+
+solving_to = jax.make_user_context(None)
+"""The tolerance of the run that is being traced, if there is one. JAX's caches of traces tell tolerances apart."""
+
+
+def tolerance(dtype: Any) -> float:
+    """In standard errors. Outside a run there is no cost to save, so it is as fine as this type can be trusted to."""
+    if solving_to.value is not None:
+        return float(solving_to.value)
+    return FINE_TOLERANCE if jnp.finfo(dtype).bits > 32 else TOLERANCE
 
 
 def current() -> str:
@@ -15,9 +33,22 @@ def current() -> str:
 @contextlib.contextmanager
 def numerics(precision: str) -> Iterator[None]:
     """The settings of a run. Threads do not inherit them, so each worker enters this itself."""
-    # GPUs would otherwise multiply float32 matrices in TF32.
-    with jax.enable_x64(precision == "float64"), jax.default_matmul_precision("highest"):
+    with (
+        jax.enable_x64(precision == "float64"),
+        jax.default_matmul_precision("highest"),  # GPUs would otherwise multiply float32 matrices in TF32
+        jax.threefry_partitionable(True),  # the other setting gives other draws from the same key
+    ):
         yield
+
+
+def under(fn: Callable[..., Any], precision: str, asked_tolerance: float | None) -> Callable[..., Any]:
+    """A function that keeps these settings, though a user's `vmap` may trace it again after their block has ended."""
+
+    def with_settings(*arguments: Any) -> Any:
+        with numerics(precision), solving_to(asked_tolerance):
+            return fn(*arguments)
+
+    return with_settings
 
 
 @contextlib.contextmanager
@@ -29,6 +60,6 @@ def at_once() -> Iterator[None]:
 
 @contextlib.contextmanager
 def on_host() -> Iterator[None]:
-    """`at_once`, in float64."""
-    with jax.enable_x64(True), at_once():
+    """`at_once`, in float64, and outside any run."""
+    with numerics("float64"), solving_to(None), at_once():
         yield

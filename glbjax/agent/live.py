@@ -18,7 +18,7 @@ from glbjax import validation
 from glbjax._backend import keys, machine
 from glbjax._backend.compiling import program
 from glbjax._backend.digests import digest
-from glbjax._backend.precision import numerics
+from glbjax._backend.precision import TOLERANCE, numerics, solving_to
 from glbjax.agent import lessons, offers, steps
 from glbjax.core.arms import Arm, Ball, FiniteArms
 from glbjax.core.buffer import RowBuffer
@@ -35,6 +35,7 @@ from glbjax.results import agents
 from glbjax.results.provenance import describe
 from glbjax.rounds.bandit import streams
 from glbjax.rounds.casting import cast
+from glbjax.rounds.limits import checked_tolerance
 from glbjax.rounds.loop import Plan
 from glbjax.rounds.planning import row_buffers
 from glbjax.rounds.states import zeros
@@ -74,6 +75,7 @@ class Agent:
             in and the rounds; by default `horizon`.
         dueling: Whether each round chooses a pair of the arms. The reward is then 1 if the first won, and else 0. A
             duel keeps every observation, as changing arms do.
+        tolerance: How near each solve must be to the exact one, in standard errors.
 
     Attributes:
         t: The choices so far.
@@ -94,8 +96,10 @@ class Agent:
         index: int = 0,
         capacity: int | None = None,
         dueling: bool = False,
+        tolerance: float = TOLERANCE,
     ) -> None:
         labelled("policy", {"policy": policy}, Policy)
+        self._tolerance = checked_tolerance(tolerance)
         if (arms is None) == (dim is None):
             raise InputError("give exactly one of arms, if they stay the same, and dim, if they change")
         rows = None
@@ -152,7 +156,7 @@ class Agent:
         return json.loads(json.dumps(describe(self._given, public_only=format_version == 1) | self._settings))
 
     def _run(self, step: Any, *arguments: Any) -> Any:
-        with numerics("float64"):
+        with numerics("float64"), solving_to(self._tolerance):
             return _compiled(step)(self._learner, *arguments)
 
     def _accept(self, state: Any, failed: int) -> None:
@@ -315,7 +319,7 @@ class Agent:
             path: The file to write, such as "agent.npz".
         """
         path = Path(path).expanduser()
-        if path.exists() and path.stat().st_size > 0 and not self._continues(agents.read(path).header):
+        if path.exists() and path.stat().st_size > 0 and not self._continues(self._read(path).header):
             kept = agents.keep_beside(path)
             warnings.warn(f"{path} held another agent, or one that knew more; that is now {kept}", stacklevel=2)
         header = {"identity": self._identity(), "t": self.t, "failed_fits": self.failed_fits, "owed": list(self._owed)}
@@ -325,6 +329,9 @@ class Agent:
             owed = jax.tree.map(keys.to_numpy, list(self._owed.values()))
             arrays |= agents.named("owed", jax.tree.map(lambda *leaves: np.stack(leaves), *owed))
         agents.write(path, header, arrays)
+
+    def _read(self, path: Path) -> agents.SavedAgent:
+        return agents.read(path).upgraded(self._identity()["policy"])
 
     def _continues(self, header: dict[str, Any]) -> bool:
         """Whether this agent could be the saved one, later on."""
@@ -340,7 +347,7 @@ class Agent:
         Returns:
             This agent.
         """
-        saved = agents.read(Path(path).expanduser())
+        saved = self._read(Path(path).expanduser())
         header = saved.header
         own = self._identity(header["format_version"])
         for name in own | header["identity"]:

@@ -84,8 +84,6 @@ def _settings(items: Items, horizon: int | None, seeds: int | None, seed: int) -
         "seed": seed,
         "block_size": {machine.CPU: block_size},
     }
-    if items.family == "Gaussian":
-        settings["precision"] = "float64"  # amounts may be large beside their differences
     return settings
 
 

@@ -47,8 +47,6 @@ def run(
         for (env, label), pairing in experiment.pairings.items():
             if pairing.why_no_kernel is not None:
                 print(f"engine    xla for {label!r} on {env!r}, since {pairing.why_no_kernel}")
-        for env, reason in experiment.checker.raised.items():
-            print(f"float64   on {env!r}, because {reason}")
         sys.stdout.flush()
         if dry_run:
             _describe(experiment, part)

@@ -5,7 +5,6 @@ from dataclasses import KW_ONLY
 from typing import ClassVar
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
@@ -62,9 +61,9 @@ class ArmSet(eqx.Module):
         """A uniformly random arm; on the ball, a uniformly random unit vector."""
 
     @property
-    @abc.abstractmethod
     def rows(self) -> Float[Array, "arms dim"]:
         """The features of a finite set."""
+        raise Refusal(f"it needs a finite set of arms, and a {type(self).__name__} offers only `best` and `random`")
 
     @property
     def items(self) -> "ArmSet | None":
@@ -86,7 +85,6 @@ class ArmSet(eqx.Module):
         index = jnp.asarray(index, jnp.int32)
         return Arm(features=self.rows[index], index=index, valid=jnp.ones((), bool))
 
-    @abc.abstractmethod
     def argmax(self, scores: Float[Array, " arms"], key: PRNGKeyArray) -> Arm:
         """The arm of a finite set with the greatest score. Ties are broken at random, and a NaN never wins.
 
@@ -97,6 +95,7 @@ class ArmSet(eqx.Module):
         Returns:
             An `Arm`.
         """
+        return FiniteArms(self.rows, self.available if self.restricted else None).argmax(scores, key)
 
     @abc.abstractmethod
     def offers(self, arm: Arm) -> Array:
@@ -197,9 +196,6 @@ class Ball(ArmSet):
     def rows(self) -> Float[Array, "arms dim"]:
         raise Refusal("it needs a finite set of arms, and the unit ball offers only `best` and `random`")
 
-    def argmax(self, scores: Float[Array, " arms"], key: PRNGKeyArray) -> Arm:
-        return FiniteArms(self.rows).argmax(scores, key)
-
     def along(self, direction: Array, valid: ArrayLike = True) -> Arm:
         """The unit vector in a direction."""
         direction = direction / jnp.abs(direction).max()
@@ -207,7 +203,7 @@ class Ball(ArmSet):
         return Arm(features=features, index=jnp.full((), -1, jnp.int32), valid=jnp.asarray(valid))
 
     def _any_direction(self, key: PRNGKeyArray) -> Array:
-        return jax.random.normal(keys.fast(key), (self.dim,))
+        return keys.normal(key, (self.dim,))
 
     def random(self, key: PRNGKeyArray) -> Arm:
         return self.along(self._any_direction(key))

@@ -163,8 +163,8 @@ def _check_no_unused_hook(kind: type[Policy]) -> None:
             )
 
 
-def check_suited(policy: Policy, problem: Problem) -> None:
-    """Raises the reason why a policy cannot run on a problem, if there is one."""
+def check_suited(policy: Policy, problem: Problem, finite: bool = True) -> None:
+    """Raises the reason why a policy cannot run on a problem. `finite` says whether arms that change can be listed."""
     _check_no_unused_hook(type(policy))
     name = type(policy).__name__
     if problem.dueling and "pairs" not in policy.plays:
@@ -175,7 +175,7 @@ def check_suited(policy: Policy, problem: Problem) -> None:
     if not problem.dueling and "arms" not in policy.plays:
         raise InputError(f"{name} chooses pairs, so it needs a duel, such as gb.envs.Dueling gives")
     if policy.paper_scope is not None:
-        reason = policy.paper_scope.refusal(name, problem)
+        reason = policy.paper_scope.refusal(name, problem, finite)
         if reason is not None:
             raise InputError(reason)
     policy.check(problem)

@@ -1,9 +1,11 @@
 """Where a policy runs, and where its paper's guarantee holds. The checks and the docs both read this."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from glbjax.core.arms import Ball
 from glbjax.core.problem import Problem
 from glbjax.families.bernoulli import Bernoulli
 from glbjax.families.binomial import Binomial
@@ -82,10 +84,12 @@ class Scope(NamedTuple):
     proven_families: Rule = ANY
     proven_arms: Rule = ANY
 
-    def refusal(self, name: str, problem: Problem) -> str | None:
+    def refusal(self, name: str, problem: Problem, finite: bool = True) -> str | None:
         """Why the policy of that name cannot run on the problem; None if it can."""
         if not self.families.holds(problem):
             return f"{name} is not for {type(problem.family).__name__} rewards: {self.families.reason}"
+        if problem.arms is None and not finite:  # a rule sees only the problem, so it is shown such a set
+            problem = dataclasses.replace(problem, arms=Ball(problem.dim), n_items=None)
         if not self.arms.holds(problem):
             return f"{name} is not for these arms: {self.arms.reason}"
         return None

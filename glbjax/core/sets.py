@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from glbjax._backend.batching import over_seeds, seed_count
+from glbjax._backend.precision import tolerance
 from glbjax.core.arms import Arm, ArmSet
 from glbjax.core.matrices import widths
 from glbjax.solvers.kernels.linalg import draw_normal, raised, seeds_last
-from glbjax.solvers.objective import tolerance
 from glbjax.solvers.optimistic import Region, all_indices, best_indices, loss_of
 
 
@@ -78,7 +78,7 @@ class SublevelSet(NamedTuple):
         return dataclasses.replace(arms.argmax(scores, key), solved=found.estimate.converged & self._centered())
 
     def _narrow(self) -> Array:
-        return self.region.threshold <= max(tolerance(self.center.dtype) / 10, 1e-6)
+        return self.region.threshold <= max(tolerance(self.center.dtype) ** 2 / 10, 1e-6)
 
     def _centered(self) -> Array:
         """The search starts from the centre, and so needs it within the norm bound."""

@@ -27,7 +27,6 @@ def inputs(pairing: Pairing, rounds: np.ndarray, device: str) -> dict[str, str]:
         jump=pairing.plan.jumps,
         engine=pairing.engine,
         hardware=None,
-        chooses_precision=False,
     )
     metrics = [
         (name, _of_values(setup.metrics[name]), metric.final_only, metric.within_jump)

@@ -12,7 +12,7 @@ import numpy as np
 from glbjax._backend import machine
 from glbjax._backend.compiling import without_disk_cache
 from glbjax._backend.digests import of_program
-from glbjax._backend.jaxprs import calls_python, value_sizes
+from glbjax._backend.jaxprs import calls_python, reads_from_python, value_sizes
 from glbjax._backend.precision import numerics
 from glbjax.core.environment import Environment
 from glbjax.core.metric import Metric
@@ -46,6 +46,7 @@ class Pairing:
         carry: The shapes of what one seed carries from step to step.
         keeps_rows: Whether the policy keeps a row for every step.
         engine: What plays its rounds: "xla" or "kernel". `why_no_kernel` says why a default is not the kernel.
+        reads_from_python: Whether its results depend on a callback, which no digest can see into.
         block_size: The seeds that are computed together.
         portion_size: The seeds that are stored together. It is less only where the points of a sweep share a block.
         block_bytes: A generous estimate of a block's memory.
@@ -76,6 +77,7 @@ class Pairing:
             self.metrics | standard.COVERAGE if settings.coverage else self.metrics,
             horizon=settings.horizon,
             precision=settings.precision,
+            tolerance=settings.tolerance,
             seed=settings.seed,
             no_jumps=None if settings.jump else "jump is False",
         )
@@ -95,6 +97,7 @@ class Pairing:
         check_rows(self.carry.state, policy, self.plan, self.prepared.steps, lambda: outline.jaxpr)
         self.keeps_rows = bool(row_buffers(self.carry.state, self.plan))
         self._code = self._code_signature(outline.jaxpr)
+        self.reads_from_python = calls_python(outline.jaxpr) and reads_from_python(outline.jaxpr)
         self.engine, self.why_no_kernel = self._choose_engine()
         self._choose_sizes(2 * _bytes(self.carry) + 2 * _bytes(records))
 
@@ -151,7 +154,13 @@ class Pairing:
         dim = self.survey.problem.dim
         arms_change = self.survey.problem.arms is None
         usual = self.hardware.block_size(
-            self.n_arms, dim, self.keeps_rows, self.policy.uneven_work, arms_change, self.settings.share_batch
+            self.n_arms,
+            dim,
+            self.keeps_rows,
+            self.policy.uneven_work,
+            arms_change,
+            self.settings.share_batch,
+            self.precision,
         )
         if self.engine == machine.KERNEL and not self.hardware.is_accelerator:
             usual = _HOST_KERNEL_BLOCK

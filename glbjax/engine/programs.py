@@ -59,7 +59,7 @@ class Programs:
         traces: How often any of them has been traced.
         compiled: What `build` gave, for each pair of a pairing's signature and a device.
         translations: For each traced code that the kernel engine was given, its C++, or why it has none.
-        code: For each signature with a user's code, the digests of what that last computed.
+        code: For each signature with a user's code, the digest of what that last computed.
     """
 
     def __init__(self, platform: str | None = None, optimised: bool = True) -> None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from glbjax import validation
 from glbjax._backend.machine import CPU, GPU, KERNEL, XLA, Hardware
+from glbjax._backend.precision import PRECISIONS, TOLERANCE
 from glbjax.rounds import limits
 
 BlockSize = int | Mapping[str, int] | None
@@ -12,7 +13,7 @@ BlockSize = int | Mapping[str, int] | None
 
 
 class Settings(NamedTuple):
-    """The keywords of `gb.simulate` that have these names, and three more."""
+    """The keywords of `gb.simulate` that have these names, and two more."""
 
     horizon: int
     seed: int
@@ -22,14 +23,13 @@ class Settings(NamedTuple):
     jump: bool = True
     record_refits: bool = False
     share_batch: bool = False
+    tolerance: float = TOLERANCE
     engine: str | None = XLA
     """None leaves it to the hardware and the pairing."""
     first_seed: int = 0
     """The number of the first run."""
     hardware: Hardware | None = None
     """Where the blocks run, which sets their size and their code; by default here."""
-    chooses_precision: bool = False
-    """Whether no precision was given, so that float64 is taken wherever `precision` will not do."""
 
     @staticmethod
     def checked(
@@ -39,17 +39,18 @@ class Settings(NamedTuple):
         block_size: Any = None,
         first_seed: int = 0,
         engine: Any = None,
+        tolerance: Any = TOLERANCE,
         **flags: Any,
     ) -> "Settings":
         checked: dict[str, Any] = {name: validation.flag(name, value) for name, value in flags.items()}
         return Settings(
             validation.integer("horizon", horizon, minimum=1, maximum=limits.HORIZON),
             validation.integer("seed", seed, minimum=0, maximum=2**32 - 1),
-            "float32" if precision is None else validation.choice("precision", precision, ("float32", "float64")),
+            "float64" if precision is None else validation.choice("precision", precision, PRECISIONS),
             _checked_block_size(block_size),
             engine=None if engine is None else validation.choice("engine", engine, (XLA, KERNEL)),
             first_seed=first_seed,
-            chooses_precision=precision is None,
+            tolerance=limits.checked_tolerance(tolerance),
             **checked,
         )
 

@@ -49,7 +49,7 @@ class _Wandering(Moving):
         return self._along(self._moving(self.base.whitened()), jnp.sqrt(moving_features))
 
     def update(self, state: Array, feedback: Feedback) -> Array:
-        fresh = jax.random.normal(keys.fast(keys.for_round(self.key, feedback.t)), state.shape, jnp.float32)
+        fresh = keys.normal(keys.for_round(self.key, feedback.t), state.shape)
         rate = jnp.where(feedback.t % self.jump_every == 0, jnp.inf, self.rate)
         return jnp.exp(-rate) * state + jnp.sqrt(-jnp.expm1(-2 * rate)) * self._moving(fresh)
 

@@ -20,6 +20,8 @@ from glbjax.families.checks import checked_family
 Sampler = Callable[[PRNGKeyArray, int, int], Array]
 
 _TRIAL_DRAWS = 16
+_TRIAL_ARMS = 4096
+"""The sampler is tried on more draws if they hold fewer arms than this, so that a rare value shows."""
 
 
 def _ball(key: PRNGKeyArray, n_arms: int, dim: int) -> Array:
@@ -49,6 +51,8 @@ class SampledArms(Environment):
     _true_bound: bool = eqx.field(repr=False)
     """Whether `norm_bound` was left to follow theta*."""
     _rank: int = eqx.field(static=True, repr=False)
+    _constant: tuple[bool, ...] = eqx.field(static=True, repr=False)
+    """Which of the drawn features are the same for every arm, as an intercept is."""
 
     def __init__(
         self,
@@ -77,29 +81,33 @@ class SampledArms(Environment):
                 raise InputError("a sampler function needs arm_bound, a bound on the norm of the arms that it draws")
             self.sampler = sampler
             self.arm_bound = validation.real("arm_bound", arm_bound, minimum=0, strict=True)
-            self._rank = self._try_sampler(sampler)
+            self._rank, self._constant = self._try_sampler(sampler)
         else:
             self.sampler = validation.choice("sampler", sampler, _SAMPLERS)
             if validation.is_traced(arm_bound) or arm_bound not in (None, 1):
                 raise InputError(f"arm_bound goes with a sampler function; {sampler!r} draws arms of norm at most 1")
             self.arm_bound = 1.0
             self._rank = self.dim if intercept is None else self.dim + 1
+            self._constant = (False,) * self.dim
         check_natural(family, norm * self.arm_bound + level, "an arm aligned with theta* would have")
 
-    def _try_sampler(self, sampler: Sampler) -> int:
-        """Checks a few draws of the user's sampler, and returns the dimension of their span."""
+    def _try_sampler(self, sampler: Sampler) -> tuple[int, tuple[bool, ...]]:
+        """Checks some draws of the user's sampler. It returns the dimension of their span, and which are constant."""
         with jax.ensure_compile_time_eval():
-            keys = jax.random.split(jax.random.key(0), _TRIAL_DRAWS)
+            keys = jax.random.split(jax.random.key(0), max(_TRIAL_DRAWS, _TRIAL_ARMS // self.n_arms))
             drawn = jax.vmap(lambda key: jnp.asarray(sampler(key, self.n_arms, self.dim)))(keys)
         if drawn.shape[1:] != (self.n_arms, self.dim):
             raise InputError(f"the sampler must return shape {(self.n_arms, self.dim)}, got {drawn.shape[1:]}")
         rows = validation.array("the sampler's output", drawn, ("draw", "arm", "feature")).reshape(-1, self.dim)
         if validation.is_traced(rows):
-            return self.dim if self.intercept is None else self.dim + 1
+            return self.dim if self.intercept is None else self.dim + 1, (False,) * self.dim
         longest = np.linalg.norm(rows, axis=1).max()
         if not validation.is_traced(self.arm_bound) and longest > self.arm_bound * (1 + 1e-5):
             raise InputError(f"the sampler drew an arm of norm {longest:g}, above arm_bound={self.arm_bound:g}")
-        return validation.rank(rows if self.intercept is None else np.c_[np.ones(len(rows)), rows])
+        draws = rows.reshape(drawn.shape) if self.n_arms > 1 else rows[None]
+        constant = (draws == draws[:, :1]).all(axis=(0, 1))
+        rank = validation.rank(rows if self.intercept is None else np.c_[np.ones(len(rows)), rows])
+        return rank, tuple(constant.tolist())
 
     @property
     def unset_keywords(self) -> tuple[str, ...]:
@@ -117,7 +125,7 @@ class SampledArms(Environment):
     def _instance(self, key: PRNGKeyArray, source: Any, rank: int) -> Stationary:
         theta = draw_theta(key, self.dim, self.theta, self.theta_norm)
         arm_bound = jnp.asarray(self.arm_bound)
-        constant = np.zeros(self.dim, bool)
+        constant = np.array(self._constant)
         if self.intercept is not None:
             theta = jnp.append(self.intercept, theta)
             arm_bound = jnp.hypot(arm_bound, 1)

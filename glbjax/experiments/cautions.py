@@ -18,10 +18,6 @@ Pairings = Mapping[tuple[str, str], Pairing]
 _LISTED = 10
 _ROW_ROUND_COST = 10
 """About how many rounds on fixed arms cost as much as one round of a policy that keeps rows."""
-_FINER = {
-    "float32": "Leave precision out, and float64 is taken where it is needed",
-    "float64": "Centre and scale the features or the rewards",
-}
 _ADVICE = {
     Failure.FIT: "For a fit, a larger ridge usually helps where the policy has one.",
     Failure.STATE: (
@@ -30,7 +26,10 @@ _ADVICE = {
     ),
     Failure.SCORE: "For a score, look for 0/0, or for the root or logarithm of a negative number.",
     Failure.ARM: "For the arm, check the index that the policy gives to take, and the environment's regret.",
-    Failure.REWARD: "For the reward, check the environment's pull, and that x·theta* is in the family's domain.",
+    Failure.REWARD: (
+        "For the reward, check that the environment's pull stays within the family's reward_range, and that x·theta* "
+        "is in the family's domain."
+    ),
 }
 
 
@@ -38,14 +37,14 @@ class FailedFitWarning(RuntimeWarning):
     """Some solves did not converge, or some rounds were not finite. `failed_fits` says for which seeds."""
 
 
-def warn_of_precision(unresolved: Mapping[tuple[str, str], str]) -> None:
-    """One warning for each precision that is too coarse. `unresolved` has a reason by environment and precision."""
-    for precision, advice in _FINER.items():
-        reasons = [f"{env!r}, where {reason}" for (env, used), reason in unresolved.items() if used == precision]
-        if len(reasons) > _LISTED:
-            reasons[_LISTED:] = [f"{len(reasons) - _LISTED:,} more environments"]
-        if reasons:
-            warnings.warn(f"{precision} may give wrong results on {'; on '.join(reasons)}. {advice}", stacklevel=5)
+def warn_of_precision(too_fine: Mapping[tuple[str, str], str]) -> None:
+    """One warning for all the pairings that float32 will not do for. `too_fine` has a reason by their labels."""
+    reasons = list(dict.fromkeys(f"{env!r}, where {reason}" for (env, _), reason in too_fine.items()))
+    if len(reasons) > _LISTED:
+        reasons[_LISTED:] = [f"{len(reasons) - _LISTED:,} more environments"]
+    if reasons:
+        message = f"float32 may give wrong results on {'; on '.join(reasons)}. Leave precision out, for float64"
+        warnings.warn(message, stacklevel=5)
 
 
 def warn_of_guarantees(pairings: Pairings) -> None:

@@ -1,4 +1,4 @@
-"""Builds a pairing in the precision that it needs, with errors that name its labels and say what would work."""
+"""Builds a pairing, with errors that name its labels and say what would work."""
 
 import contextlib
 import warnings
@@ -19,22 +19,19 @@ from glbjax.engine.settings import Settings
 from glbjax.errors import InputError, Refusal
 from glbjax.policies import table
 from glbjax.policies.uniform import Uniform
-from glbjax.rounds.demands import Demand, demand_of
+from glbjax.rounds.demands import beyond_float32
 
 
 class Checker:
-    """Builds the pairings of one simulation, each in a precision that will do unless the user gave another.
+    """Builds the pairings of one simulation.
 
     Attributes:
-        raised: For each environment that was given float64 unasked, by label, the reason.
-        unresolved: The same for each whose precision is too coarse for it, with that precision.
+        too_fine: For the labels of each pairing that runs in float32 and clearly needs more, the reason.
     """
 
     def __init__(self, metrics: dict[str, Metric]) -> None:
-        self.raised: dict[str, str] = {}
-        self.unresolved: dict[tuple[str, str], str] = {}
+        self.too_fine: dict[tuple[str, str], str] = {}
         self._metrics = metrics
-        self._demands: dict[tuple[str, str], Demand] = {}
         self._warned: dict[tuple[str, str], list[str]] = {}
         """What each policy's own check warned of."""
         self._shown: dict[Any, Any] = {}
@@ -51,17 +48,13 @@ class Checker:
         try:
             with self._noting_warnings((env_label, policy_label)):
                 pairing = self._with_current_code(env, policy, settings)
-            demand = self._demand(env_label, pairing)
-            if settings.chooses_precision and pairing.precision == "float32" and not demand.is_met_by("float32"):
-                self.raised[env_label] = demand.reason
-                pairing = self._with_current_code(env, policy, settings._replace(precision="float64"))
         except InputError as error:
             raise type(error)(f"policy {policy_label!r} cannot run on environment {env_label!r}: {error}") from None
         except Exception as error:
             error.add_note(f"while tracing policy {policy_label!r} on environment {env_label!r}")
             raise
-        if not demand.is_met_by(pairing.precision):
-            self.unresolved[env_label, pairing.precision] = demand.reason
+        if pairing.precision == "float32" and (reason := beyond_float32(pairing.prepared, settings.seed)):
+            self.too_fine[env_label, policy_label] = reason
         return pairing
 
     @contextlib.contextmanager
@@ -80,8 +73,8 @@ class Checker:
             texts = list(dict.fromkeys(self._warned.get((env, policy), [])))
             if pairing.caveat is not None:
                 texts.append(f"the guarantee in the policy's paper is only for {pairing.caveat}")
-            if reason := self.unresolved.get((env, pairing.precision)):
-                texts.append(f"{pairing.precision} may give wrong results, since {reason}")
+            if reason := self.too_fine.get((env, policy)):
+                texts.append(f"float32 may give wrong results, since {reason}")
             found += [{"environment": env, "policy": policy, "text": text} for text in texts]
         return found
 
@@ -92,12 +85,6 @@ class Checker:
             if staleness.refresh(pairing):
                 return Pairing(env, policy, settings, self._metrics)
         return pairing
-
-    def _demand(self, env_label: str, pairing: Pairing) -> Demand:
-        key = (env_label, pairing.precision)
-        if key not in self._demands:
-            self._demands[key] = demand_of(pairing.prepared, pairing.settings.seed)
-        return self._demands[key]
 
 
 def on_executor(settings: Settings, executor: Local | Cluster) -> Settings:

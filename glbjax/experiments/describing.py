@@ -118,9 +118,6 @@ def _settings(experiment: Described, table: list[list[Labels]]) -> dict[str, Any
     settings["seeds"] = experiment.seeds
     if experiment.focus is not None:
         settings["focus"] = experiment.focus._asdict()
-    if settings.pop("chooses_precision") and experiment.checker.raised:
-        every_one = all(one.precision == "float64" for one in experiment.pairings.values())
-        settings["precision"] = "float64" if every_one else "mixed"
     settings["precisions"] = [[None if one is None else one.precision for one in row] for row in pairings]
     del settings["engine"]
     settings["engines"] = [[None if one is None else one.engine for one in row] for row in pairings]

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import uuid
 from collections.abc import Iterable
 from typing import Any
 
@@ -107,6 +108,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         self.played = 0
         self.inputs: dict[Labels, dict[str, str]] = {}
         self._numbers = itertools.count()
+        self._occasion = uuid.uuid4().hex
         self.checker = Checker(every_metric)
         self.executor = Local(self.workers) if scheduler is None else Cluster(scheduler)
         try:
@@ -154,7 +156,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         self.executor.require(self.largest.block_bytes, held_bytes, subject, self.has_kernels)
         if self.workspace is not None:
             self.workspace.check(self.layout())
-        cautions.warn_of_precision(self.checker.unresolved)
+        cautions.warn_of_precision(self.checker.too_fine)
         cautions.warn_of_guarantees(self.pairings)
         cautions.warn_of_absent_metrics(self.pairings)
         if self.executor.hardware.is_accelerator:
@@ -185,6 +187,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         if self.workspace is None:
             return pairing.ordered(rounds, seeds, str(next(self._numbers))), {}
         inputs = fingerprint.inputs(pairing, rounds, self.executor.hardware.name)
+        inputs["callback"] = self._occasion if pairing.reads_from_python else ""
         return pairing.ordered(rounds, seeds, digest(inputs.items())), inputs
 
     def _add_tuning(self, env: str, label: str, candidates: Candidates) -> None:
@@ -314,16 +317,20 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
             cautions.warn_of_failures(runs, self.pairings)
         return runs
 
-    def race(self, rules: Rules, defaults: dict[str, Any], progress: bool | None) -> dict[str, Tuning]:
-        """Races the policies as the points of one grid, and gives each environment's finished tuning."""
+    def race(
+        self, rules: Rules, grids: dict[str, list[str]], defaults: dict[str, Any], progress: bool | None
+    ) -> dict[Labels, Tuning]:
+        """Races the points of each named grid, given by their labels. It gives the tunings by environment and name."""
 
         def trial_of(env: str, label: str, policy: Policy) -> Pairing:
             return self.pairings.get((env, label)) or self._pairing(env, label, policy)[0]
 
         tunings = {}
-        for env in self.envs:
-            points = Candidates({label: self.pairings[env, label].policy for label in self.policies}, defaults.get(env))
-            tunings[env] = Tuning(f"on {env!r}", points, rules, functools.partial(trial_of, env))
+        for env, (name, labels) in itertools.product(self.envs, grids.items()):
+            policies = {label: self.pairings[env, label].policy for label in labels}
+            points = Candidates(policies, defaults[name][env] if defaults else None)
+            subject = f"on {env!r}" if len(grids) == 1 else f"{name!r} on {env!r}"
+            tunings[env, name] = Tuning(subject, points, rules, functools.partial(trial_of, env))
         with self._claimed(WHOLE):
             while racing := [tuning for tuning in tunings.values() if tuning.choice is None]:
                 self._play_all([trial for tuning in racing for trial in tuning.trials()], WHOLE, progress)

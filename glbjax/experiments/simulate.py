@@ -1,5 +1,6 @@
 """`gb.simulate` and `gb.tune`."""
 
+import collections
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -8,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from glbjax import validation
+from glbjax._backend.precision import TOLERANCE
 from glbjax.core.environment import Environment
 from glbjax.core.policy import Policy
 from glbjax.engine.settings import BlockSize
@@ -30,7 +32,8 @@ def simulate(
     seeds: int,
     seed: int = 0,
     progress: bool | None = None,
-    precision: str | None = None,
+    precision: str = "float64",
+    tolerance: float = TOLERANCE,
     engine: str | None = None,
     block_size: BlockSize = None,
     record: Any = None,
@@ -58,7 +61,8 @@ def simulate(
         seeds: The number of independent runs.
         seed: The root of all randomness, from 0 to 2**32 - 1.
         progress: Whether to show a bar; by default only in a terminal or a notebook.
-        precision: "float32" or "float64". By default it is float32, and float64 on a problem that needs it.
+        precision: "float64", or "float32", which is faster and may be wrong on a badly scaled problem.
+        tolerance: How near each solve must be to the exact one, in standard errors.
         engine: "xla", or "kernel", which plays each seed's whole run in one thread. By default it is the kernel on an
             NVIDIA GPU, for each pairing that suits it, and else XLA.
         block_size: The seeds that are computed together; by default it follows the problem and the kind of device.
@@ -93,6 +97,7 @@ def simulate(
         seeds=seeds,
         seed=seed,
         precision=precision,
+        tolerance=tolerance,
         engine=engine,
         block_size=block_size,
         record=record,
@@ -112,7 +117,18 @@ def simulate(
     return runs
 
 
-_PASSED_ON = ("precision", "engine", "block_size", "jump", "share_batch", "out", "supersede", "scheduler", "workers")
+_PASSED_ON = (
+    "precision",
+    "tolerance",
+    "engine",
+    "block_size",
+    "jump",
+    "share_batch",
+    "out",
+    "supersede",
+    "scheduler",
+    "workers",
+)
 
 
 def tune(
@@ -136,7 +152,8 @@ def tune(
     Args:
         env: An environment, or a mapping from labels to them. Each is tuned for apart.
         policy: A policy, or the points to choose among, as `gb.sweep` gives them. With a grid, also a mapping from
-            the environments' labels to the version that each meets.
+            labels to several policies, each of which is tuned, or from the environments' labels to the version that
+            each meets.
         horizon: The number of rounds.
         seeds: The number of runs that every point gets.
         seed: The root of all randomness.
@@ -144,14 +161,16 @@ def tune(
         keep_default: Whether to try `policy` as it is too, and return it unless a point is clearly better.
         widen: Whether to add points past the grid's edge, up to six, while the leader lies at that edge.
         return_table: Whether to return the points' results too.
-        **keywords: The grid, as for `gb.sweep`; and `precision`, `engine`, `block_size`, `jump`, `share_batch`,
-            `out`, `supersede`, `scheduler` and `workers`, as for `gb.simulate`.
+        **keywords: The grid, as for `gb.sweep`; and `precision`, `tolerance`, `engine`, `block_size`, `jump`,
+            `share_batch`, `out`, `supersede`, `scheduler` and `workers`, as for `gb.simulate`.
 
     Returns:
         The best policy. For a mapping of environments, a mapping from their labels to their best policies, which
-        `gb.simulate` takes as one policy. With `return_table`, a pair of that and a DataFrame. It has a row for each
-        environment and point, with the point's `label` and values, and its `seeds`, `mean` regret and `failed_fits`.
-        The columns `default` and `chosen` mark those points.
+        `gb.simulate` takes as one policy. For several policies, a mapping from their labels to such results.
+
+        With `return_table`, a pair of that and a DataFrame. It has a row for each environment and point, with the
+        point's `label` and values, and its `seeds`, `mean` regret and `failed_fits`. The columns `default` and
+        `chosen` mark those points.
     """
     rules = Rules(seeds, keep_default, widen).checked()
     validation.flag("return_table", return_table)
@@ -161,28 +180,37 @@ def tune(
     candidates = sweep(policy, **keywords) if keywords else policy
     if not isinstance(candidates, Mapping):
         raise InputError("give the values to choose among as keywords, such as scale=[0.5, 1, 2]")
-    if keep_default and not (keywords and isinstance(policy, Policy | PerEnvironment)):
-        raise InputError("keep_default needs one policy, which is the default, and the grid as keywords")
+    # With a grid, each policy of a mapping is tuned apart. The points of a sweep count as one policy.
+    tunes_each = bool(keywords) and _has_rivals(policy)
+    if keep_default and not (tunes_each or (keywords and isinstance(policy, Policy | PerEnvironment))):
+        raise InputError("keep_default needs a policy, which is the default, and the grid as keywords")
+    grids = collections.defaultdict[str, list[str]](list)
+    for label in candidates:
+        grids[name_of(label) if tunes_each else ""].append(label)
 
     options |= {"horizon": horizon, "seed": seed, "first_seed": choosing.FIRST_SEED, "record": [horizon]}
     with Experiment(env, candidates, seeds=seeds, **options) as experiment:
         defaults: dict[str, Any] = {}
         if keep_default:
-            (defaults,) = policy_table(policy, experiment.envs).values()
-        tunings = experiment.race(rules, defaults, progress)
+            versions = policy_table(policy, experiment.envs).values()
+            if len(versions) != len(grids):
+                raise InputError("keep_default needs one default for each policy, and a sweep's points are several")
+            defaults = dict(zip(grids, versions, strict=True))
+        tunings = experiment.race(rules, grids, defaults, progress)
         # This plays nothing. It warns of the failures in the seeds that all points share, and saves those seeds.
         runs = experiment.run(progress)
     assert runs is not None
-    winners = PerEnvironment()
+    winners = {name: PerEnvironment() for name in grids}
     rows = []
-    for name, tuning in tunings.items():
+    for (env_label, name), tuning in tunings.items():
         assert tuning.winner is not None and tuning.choice is not None
-        winners[name] = tuning.winner
-        rows += [_row(name, point) for point in tuning.choice["points"]]
+        winners[name][env_label] = tuning.winner
+        rows += [_row(env_label, point) for point in tuning.choice["points"]]
     if later := sum(row["failed_fits"] for row in rows) - int(runs.failed_fits.sum()):
         message = f"{later:,} rounds failed in the later stages of the tuning; return_table=True shows for which points"
         warnings.warn(message, FailedFitWarning, stacklevel=2)
-    best = winners if isinstance(env, Mapping) else next(iter(winners.values()))
+    each = {name: own if isinstance(env, Mapping) else next(iter(own.values())) for name, own in winners.items()}
+    best = each if tunes_each else each[""]
     return (best, pd.DataFrame(rows)) if return_table else best
 
 
@@ -190,6 +218,13 @@ def _row(env: str, point: dict[str, Any]) -> dict[str, Any]:
     """A point's record, as a row of the table."""
     results = {name: point[name] for name in ("seeds", "mean", "failed_fits", "default", "chosen")}
     return {"environment": str(env), "label": point["label"], **point["values"], **results}
+
+
+def _has_rivals(policy: Any) -> bool:
+    """Whether `policy` is a mapping from labels to policies, other than the points of one sweep."""
+    if isinstance(policy, PerEnvironment) or not isinstance(policy, Mapping):
+        return False
+    return len(set(map(name_of, policy))) > 1
 
 
 def _has_versions_for(env: Any, policy: Any) -> bool:

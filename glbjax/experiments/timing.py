@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from glbjax import validation
 from glbjax._backend import machine
+from glbjax._backend.precision import TOLERANCE
 from glbjax.core.environment import Environment
 from glbjax.core.policy import Policy
 from glbjax.engine.local import Local
@@ -35,7 +36,8 @@ def timing(
     seed: int = 0,
     repeats: int = REPEATS,
     block_size: int | None = None,
-    precision: str | None = None,
+    precision: str = "float64",
+    tolerance: float = TOLERANCE,
     engine: str | None = None,
     jump: bool = True,
     progress: bool | None = None,
@@ -57,7 +59,8 @@ def timing(
         repeats: How often the same runs are timed.
         block_size: The seeds that are computed together. By default it is the least that `gb.simulate` would take for
             any of the policies, or `seeds` if that is less.
-        precision: "float32" or "float64"; by default the one that `gb.simulate` takes.
+        precision: "float64", or "float32", which is faster and may be wrong on a badly scaled problem.
+        tolerance: How near each solve must be to the exact one, in standard errors.
         engine: "xla" or "kernel"; by default the one that `gb.simulate` takes.
         jump: Whether to play a repeated decision in one draw, where that is exact.
         progress: Whether to show a bar.
@@ -74,7 +77,8 @@ def timing(
     repeats = validation.integer("repeats", repeats, minimum=1, maximum=1000)
     if seeds is not None:
         seeds = validation.integer("seeds", seeds, minimum=1)
-    settings = on_executor(Settings.checked(horizon, seed, precision, block_size, engine=engine, jump=jump), Local())
+    settings = Settings.checked(horizon, seed, precision, block_size, engine=engine, tolerance=tolerance, jump=jump)
+    settings = on_executor(settings, Local())
     checker = Checker({})
     pairings = {}
     for name, one in envs.items():

@@ -12,7 +12,7 @@ from jaxtyping import Array
 from glbjax import validation
 from glbjax._backend import keys, machine
 from glbjax._backend.compiling import program
-from glbjax._backend.precision import numerics
+from glbjax._backend.precision import TOLERANCE, numerics
 from glbjax.core.environment import Environment
 from glbjax.core.policy import Policy
 from glbjax.engine.local import Local
@@ -41,7 +41,8 @@ def trace(
     seed: int = 0,
     index: int = 0,
     progress: bool | None = None,
-    precision: str | None = None,
+    precision: str = "float64",
+    tolerance: float = TOLERANCE,
     engine: str | None = None,
     block_size: BlockSize = None,
     coverage: bool = False,
@@ -60,7 +61,8 @@ def trace(
         seed: The root of all randomness, from 0 to 2**32 - 1.
         index: The number of the run, which is its `seed` coordinate in the results.
         progress: Whether to show a bar.
-        precision: "float32" or "float64"; by default the one that `gb.simulate` takes.
+        precision: "float64", or "float32", which is faster and may be wrong on a badly scaled problem.
+        tolerance: How near each solve must be to the exact one, in standard errors.
         engine: "xla" or "kernel"; by default the one that `gb.simulate` takes.
         block_size: The number of seeds that are computed together, as in that call.
         coverage: Whether to record the policy's confidence set.
@@ -81,7 +83,9 @@ def trace(
     policies = labelled("policy", policy, Policy)
     if len(envs) > 1 or len(policies) > 1:
         raise InputError("trace takes one environment and one policy")
-    settings = Settings.checked(horizon, seed, precision, block_size, engine=engine, coverage=coverage, jump=jump)
+    settings = Settings.checked(
+        horizon, seed, precision, block_size, engine=engine, tolerance=tolerance, coverage=coverage, jump=jump
+    )
     settings = on_executor(settings, Local())
     index = validation.integer("index", index, minimum=0, maximum=2**32 - 1)
     env_label, env = envs.popitem()
@@ -91,7 +95,7 @@ def trace(
         pairing = checker.pairing((env_label, env), (policy_label, policy), settings)
     except Refusal as refusal:
         raise with_alternatives(refusal, env, settings) from None
-    warn_of_precision(checker.unresolved)
+    warn_of_precision(checker.too_fine)
     warn_of_absent_metrics({(env_label, policy_label): pairing})
 
     records, failures = _play(pairing, index, progress)

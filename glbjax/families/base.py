@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
+from glbjax._backend import elementary
 from glbjax.errors import InputError
 
 # Gauss-Legendre quadrature on [-1, 1].
@@ -226,4 +227,4 @@ class Family(eqx.Module):
 
 def exp_change(z: Array, move: Array) -> Array:
     """exp(z + move) - exp(z), accurate for a small move and free of 0·inf for a large one."""
-    return -jnp.sign(move) * jnp.exp(z + jnp.maximum(move, 0)) * jnp.expm1(-jnp.abs(move))
+    return -jnp.sign(move) * jnp.exp(z + jnp.maximum(move, 0)) * elementary.expm1(-jnp.abs(move))

@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
@@ -52,7 +51,7 @@ class Gaussian(Family):
         return jnp.ones_like(bound)
 
     def sample(self, key: PRNGKeyArray, z: Array) -> Array:
-        return z + self.sigma * jax.random.normal(keys.fast(key), jnp.shape(z))
+        return z + self.sigma * keys.normal(key, jnp.shape(z))
 
     def sample_sum(self, key: PRNGKeyArray, z: Array, count: Array) -> Array:
         return count * z + jnp.sqrt(count) * self.sample(key, jnp.zeros_like(z))

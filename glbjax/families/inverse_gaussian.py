@@ -51,7 +51,7 @@ class InverseGaussian(Family):
 
     def sample_sum(self, key: PRNGKeyArray, z: Array, count: Array) -> Array:
         # Michael, Schucany and Haas (1976). The two roots are the mean times and over `ratio`, so neither cancels.
-        normal, level = jax.random.normal(keys.fast(key), (2, *jnp.shape(z)))
+        normal, level = keys.normal(key, (2, *jnp.shape(z)))
         spread = self.mean(z) * normal**2 / (2 * count * self.shape)
         ratio = 1 + spread + jnp.sqrt(spread) * jnp.sqrt(spread + 2)
         mean_of_sum = count * self.mean(z)

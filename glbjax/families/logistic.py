@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from glbjax._backend import elementary
 from glbjax.families.base import Family, Keep, exp_change
 
 
@@ -31,7 +32,7 @@ def _loss_change(z: Array, move: Array, trials: Array, total: Array, keep: Keep)
     clicks = high * trials + (1 - 2 * high) * total
     curved = jnp.minimum(move, 40 - low)
     growth = keep((1 - rarer(z)) * exp_change(low, curved))
-    return trials * (jnp.log1p(growth) + (move - curved)) - clicks * move
+    return trials * (elementary.log1p(growth) + (move - curved)) - clicks * move
 
 
 class Logistic(Family):

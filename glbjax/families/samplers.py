@@ -80,10 +80,10 @@ def _large_poisson(key: PRNGKeyArray, rate: Array) -> Array:
     envelope = 1.1239 + 1.1328 / (b - 3.4)
 
     def propose(key: PRNGKeyArray) -> tuple[Array, Array]:
-        u, v = jax.random.uniform(key, (2, *rate.shape), rate.dtype)
+        u, v = uniform(key, (2, *rate.shape))
         edge = 0.5 - jnp.abs(u - 0.5)
         offset = jnp.floor((2 * a / edge + b) * (u - 0.5) + (rate - whole) + 0.43)
-        height = jnp.log((1 - v) * envelope / (a / edge**2 + b))
+        height = jnp.log(v * envelope / (a / edge**2 + b))
         return whole + offset, height <= _log_mass(rate, offset - (rate - whole))
 
     return _by_rejection(key, propose, rate)
@@ -212,7 +212,7 @@ def heads_over_half(key: PRNGKeyArray, flips: Array) -> Array:
     shift = half - jnp.floor(half)
 
     def propose(key: PRNGKeyArray) -> tuple[Array, Array]:
-        normal, level = jax.random.normal(keys.fast(key), (2, *flips.shape), half.dtype)
+        normal, level = keys.normal(key, (2, *flips.shape))
         excess = jnp.round(spread * normal + shift) - shift
         # Two Poisson counts, given their sum, are binomial.
         mass = _log_mass(half, excess) + _log_mass(half, -excess) - _log_mass(2 * half, jnp.zeros_like(half))
@@ -234,7 +234,7 @@ def log_gamma(key: PRNGKeyArray, shape: Array) -> Array:
     d = raised - 1 / 3
 
     def propose(key: PRNGKeyArray) -> tuple[Array, Array]:
-        normal, level = jax.random.normal(keys.fast(key), (2, *shape.shape), shape.dtype)
+        normal, level = keys.normal(key, (2, *shape.shape))
         u = normal / (3 * jnp.sqrt(d))
         series = -(u**4) * (1 / 4 - u * (1 / 5 - u * (1 / 6 - u * (1 / 7 - u / 8))))
         height = 3 * d * jnp.where(jnp.abs(u) < 0.05, series, jnp.log1p(u) - u * (1 - u * (1 / 2 - u / 3)))

@@ -30,25 +30,26 @@ class State(NamedTuple):
 class AdaOFUECOLog(Policy):
     """Optimism around an implicit online step on the logistic loss (Faury, Abeille, Jun and Calauzènes 2022).
 
-    A reward is skipped if the step for a reward of 0 or of 1 would halve the curvature. The paper would also shrink its
-    ball from such rounds, but only after more of them than can be run. Its constants are unconfirmed: they could not be
-    checked against its text. From S of about 4, that rule soon skips every reward and stops learning, so it warns.
+    By default it is the authors' code, which gave their figures: short steps, a data-dependent radius, and the width
+    added to the mean. Its ridge is 1, and Lee, Yun and Jun ran it with S.
 
-    `variant="code"` is the authors' code, which gave their figures: shorter steps, no skipping, a data-dependent
-    radius, and the width added to the mean. Its ridge is 1, and Lee, Yun and Jun ran it with S.
+    `variant="paper"` takes longer steps, and skips a reward if the step for a reward of 0 or of 1 would halve the
+    curvature. From S of about 4, that soon skips every reward and stops learning, so it warns. The paper would also
+    shrink its ball from such rounds, but only after more of them than can be run. Its constants are unconfirmed: they
+    could not be checked against its text.
 
     Args:
         delta: The chance that the confidence set may miss theta*.
         scale: Multiplies the radius of the confidence set. 1 is the paper's value, and less explores less.
         ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is 1.
-        variant: "paper" for the constants of the proof, or "code" for those of the authors' code, which carry no
-            guarantee.
+        variant: "code" for the constants of the authors' code, which carry no guarantee, or "paper" for those of the
+            proof.
     """
 
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
-    variant: str = fields.variant()
+    variant: str = fields.choice("variant", ("code", "paper"))
     proven_settings: ClassVar = {"scale": 1, "variant": "paper"}
     paper_scope: ClassVar = scope.Scope(PAPER, "K·d² + d³", scope.BERNOULLI, scope.FINITE)
 

@@ -54,7 +54,7 @@ class Boltzmann(Policy):
             means = jnp.where(problem.family.half_line & (z >= 0), jnp.inf, problem.family.mean(z))
             # The greatest mean after Gumbel noise is a draw from the softmax.
             gumbel_key, arm_key = jax.random.split(tie_key)
-            noise = jax.random.gumbel(keys.fast(gumbel_key), z.shape)
+            noise = keys.gumbel(gumbel_key, z.shape)
             temperature = self.scale * jnp.asarray(observation.t, float) ** -self.decay
             return (plain,), observation.arms.argmax(means + temperature * noise, arm_key)
 

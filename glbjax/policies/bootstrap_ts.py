@@ -79,7 +79,7 @@ class BootstrapTS(Policy):
             draws = samplers.uniform(weight_key, rows.count.shape)
             weights = sum((draws < chance).astype(float) for chance in _AT_LEAST.tolist())
             rows = rows._replace(count=weights * rows.count, total=weights * rows.total)
-        shift = self.scale * jnp.sqrt(self.ridge) * jax.random.normal(keys.fast(shift_key), (problem.dim,))
+        shift = self.scale * jnp.sqrt(self.ridge) * keys.normal(shift_key, (problem.dim,))
         resample = _Resample(rows)
         fit = resample.fit(problem, state.fit, ridge=self.ridge, shift=shift)
         # The last fit can be a hopeless start, far out along a row that its own resample lacked.

@@ -38,12 +38,15 @@ class CoLSTIM(Policy):
     all items share. No duel can teach about that, so its noise would never fall.
 
     Args:
-        scale: Multiplies beta.
-        ridge: The ridge of the matrix that gives the norm.
+        scale: Multiplies both kinds of exploring: beta, and the Gumbel draws.
+        ridge: The ridge of the fit, and of the matrix that gives the norm.
+        variant: With "code", the fit has instead a ridge of 0.0002 for each duel, as in the code of Di et al. (2024).
+            That biases it for good, and more so on small features.
     """
 
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float = fields.positive("ridge", 1e-3)
+    variant: str = fields.variant()
     plays: ClassVar = ("pairs",)
     paper_scope: ClassVar = scope.Scope("Bengs, Saha and Hüllermeier (2022)", "fit + K·d²", scope.BERNOULLI)
 
@@ -54,12 +57,12 @@ class CoLSTIM(Policy):
         self, problem: Problem, state: Widened, observation: Observation, key: PRNGKeyArray
     ) -> tuple[Widened, Decision]:
         pairs = duels.pairs_of(observation)
-        state = duels.refitted(problem, state)
+        state = duels.refitted(problem, state, self.ridge, self.variant)
         ellipsoid = self.confidence_set(problem, state)
         rows = pairs.items.rows
         noise_key, coin_key, first_key, second_key = jax.random.split(key, 4)
         limit = math.sqrt(problem.dim * math.log(problem.horizon))
-        noise = jnp.clip(jax.random.gumbel(keys.fast(noise_key), (len(rows),)), -limit, limit)
+        noise = jnp.clip(keys.gumbel(noise_key, (len(rows),)), -limit, limit)
         chance = problem.dim * math.log(problem.dim * problem.horizon) / jnp.sqrt(observation.t)
         noise = jnp.where(samplers.uniform(coin_key, ()) <= chance, noise[0], noise)
 

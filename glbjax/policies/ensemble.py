@@ -27,11 +27,23 @@ class State(NamedTuple):
     fit: Estimate
 
 
+def _curvature(problem: Problem, reward: Array) -> Array:
+    """The variance of the noise on one reward, over the dispersion."""
+    family = problem.family
+    greatest = Constants.of(problem).curvature
+    if family.subgaussian_scale is not None:
+        return greatest
+    seen = jnp.fmax(family.curvature(family.inverse_mean(reward)), family.curvature(jnp.zeros(())))
+    return jnp.fmin(seen, greatest)
+
+
 class EnsembleSampling(Policy):
     """Plays by one of several fits, each to rewards with noise that is drawn once and kept (Lu and Van Roy 2017).
 
-    The paper has Gaussian rewards. For another family, the noise has that family's greatest variance, and only the
-    drawn member is fitted. The rule is unconfirmed: it could not be checked against the paper's text.
+    The paper has Gaussian rewards. For another family only the drawn member is fitted, and the noise has that family's
+    greatest variance. Where that has no bound, as for counts, it has the variance of a reward whose mean is the one
+    that was seen, or that at x·theta = 0 if this is more. The rule is unconfirmed: it could not be checked against the
+    paper's text.
 
     Args:
         scale: Multiplies the noise.
@@ -49,7 +61,7 @@ class EnsembleSampling(Policy):
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> State:
         members = self.members or max(1, math.ceil(problem.dim * math.log(problem.horizon)))
-        shifts = self.scale * jnp.sqrt(self.ridge) * jax.random.normal(keys.fast(key), (problem.dim, members))
+        shifts = self.scale * jnp.sqrt(self.ridge) * keys.normal(key, (problem.dim, members))
         data = Regression.empty(problem.dim) if isinstance(problem.family, Gaussian) else problem.history()
         return State(data, shifts, Estimate.zeros(problem.dim))
 
@@ -67,8 +79,8 @@ class EnsembleSampling(Policy):
     def update(self, problem: Problem, state: State, feedback: Feedback, key: PRNGKeyArray) -> State:
         x = feedback.arm.features
         dispersion = problem.family.dispersion
-        size = self.scale * jnp.sqrt(Constants.of(problem).curvature / dispersion)
-        shifts = state.shifts + size * x[:, None] * jax.random.normal(keys.fast(key), state.shifts.shape[1:])
+        size = self.scale * jnp.sqrt(_curvature(problem, feedback.reward) / dispersion)
+        shifts = state.shifts + size * x[:, None] * keys.normal(key, state.shifts.shape[1:])
         if isinstance(state.data, Regression):
             return State(state.data.add(x, feedback.reward, 1 / dispersion), shifts, state.fit)
         return State(state.data.add(feedback), shifts, state.fit)

@@ -81,7 +81,7 @@ class IDS(Policy):
             rows = observation.arms.rows
             plain = state.history.fit(problem, state.fits[0], ridge=self.ridge)
             hessian = state.history.hessian(problem, plain.theta, ridge=self.ridge)
-            noise = jax.random.normal(keys.fast(noise_key), (self.draws, problem.dim))
+            noise = keys.normal(noise_key, (self.draws, problem.dim))
             scores = rows @ plain.theta + self.scale * noise @ whitened(raised(hessian), rows).T
             return (plain,), self._directed(problem, observation.arms, scores, tie_key)
 

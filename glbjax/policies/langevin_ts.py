@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
@@ -80,6 +79,6 @@ class LangevinTS(Policy):
             share = jnp.fmin(1, jnp.linalg.norm(white) / jnp.linalg.norm(drift))
             return white - share * drift + self.scale * jnp.sqrt(2 * self.step_size) * noise, None
 
-        noises = jax.random.normal(keys.fast(key), (self.steps, problem.dim))
+        noises = keys.normal(key, (self.steps, problem.dim))
         white, _ = lax.scan(step, jnp.zeros(problem.dim), noises)
         return theta_at(white)

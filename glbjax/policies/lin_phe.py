@@ -1,11 +1,9 @@
 """Kveton, Szepesvári, Ghavamzadeh and Boutilier (2019)."""
 
-import warnings
 from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
@@ -18,19 +16,30 @@ from glbjax.core.problem import Problem
 from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.families import samplers
 from glbjax.policies.parts import fields
+from glbjax.policies.parts.allocation import fixed_rows
 from glbjax.policies.parts.warmup import Warmup, WidestPlay
 
 
 class State(NamedTuple):
     history: History
     warmup: Warmup
+    flip_mean: Array
+
+
+def _spans_a_constant(rows: Array) -> Array:
+    """Whether some theta gives every arm the score 1."""
+    ones = jnp.ones(len(rows))
+    sizes = jnp.abs(rows).max(axis=0)
+    scaled = rows / jnp.where(sizes > 0, sizes, 1)
+    return jnp.abs(scaled @ jnp.linalg.lstsq(scaled, ones)[0] - ones).max() <= 1e-3
 
 
 class LinPHE(Policy):
     """Ridge regression on a history with coin flips added as rewards (Kveton et al. 2019).
 
-    It first plays independent arms. Then an arm with n pulls gets ⌈a·n⌉ fresh flips in each round. The flips have mean
-    1/2, so the arms need a constant feature. Rewards in [0, R] are divided by R.
+    It first plays independent arms. Then an arm with n pulls gets ⌈a·n⌉ fresh flips in each round. Rewards in [0, R]
+    are divided by R. The paper's flips have mean 1/2, which its constant feature absorbs. If the arms have none, that
+    mean would swamp the rewards, so it is taken off.
 
     Args:
         scale: Multiplies a.
@@ -48,16 +57,9 @@ class LinPHE(Policy):
     )
     draws_much: ClassVar[bool] = True
 
-    def check(self, problem: Problem) -> None:
-        assert problem.arms is not None
-        rows = np.asarray(problem.arms.rows, float)
-        nearest_to_constant = rows @ np.linalg.lstsq(rows, np.ones(len(rows)))[0]
-        if np.abs(nearest_to_constant - 1).max() > 1e-3:
-            text = "LinPHE's coin flips have mean 1/2, and these arms have no constant feature to absorb that"
-            warnings.warn(f"{text}, so it may do worse than Uniform", scope.GuaranteeWarning, stacklevel=1)
-
     def init(self, problem: Problem, key: PRNGKeyArray) -> State:
-        return State(problem.history(), WidestPlay(problem.rank, jnp.zeros((problem.dim, problem.dim))))
+        warmup = WidestPlay(problem.rank, jnp.zeros((problem.dim, problem.dim)))
+        return State(problem.history(), warmup, jnp.where(_spans_a_constant(fixed_rows(problem)), 0.5, 0))
 
     def select(
         self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray
@@ -70,7 +72,7 @@ class LinPHE(Policy):
             flips_per_pull, ridge = self._flips_and_ridge(problem)
             flips = jnp.ceil(flips_per_pull * rows.count)
             rewards = rows.total / problem.family.reward_range[1]
-            total = rewards + flips / 2 + samplers.heads_over_half(noise_key, flips)
+            total = rewards + flips * state.flip_mean + samplers.heads_over_half(noise_key, flips)
 
             outer_products = (arms.rows[:, :, None] * arms.rows[:, None]).reshape(len(flips), -1)
             gram = ((rows.count + flips) @ outer_products).reshape(problem.dim, problem.dim)
@@ -78,7 +80,7 @@ class LinPHE(Policy):
             return state.warmup, arms.best(theta, tie_key)
 
         warmup, arm = lax.cond(observation.t <= state.warmup.rounds, lambda: state.warmup.select(arms, key), exploit)
-        return State(state.history, warmup), Decision(arm=arm)
+        return state._replace(warmup=warmup), Decision(arm=arm)
 
     def update(self, problem: Problem, state: State, feedback: Feedback, key: PRNGKeyArray) -> State:
         return state._replace(history=state.history.add(feedback))

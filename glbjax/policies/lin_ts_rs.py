@@ -1,9 +1,7 @@
 """The rarely switching linear sampler that Liu (2023) describes."""
 
-import warnings
 from typing import ClassVar
 
-import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from glbjax.core import scope
@@ -23,7 +21,7 @@ class LinTSRS(Policy):
 
     It draws at the switches of `OFULRS`. In between it keeps its arm, or its draw if the arms change. Liu (2023) gives
     it no constants, so these are `LinTS`'s. It draws seldom, so a `scale` that suits `LinTS` may be too small for it.
-    An arm whose features are all 0 adds no information, so once it is drawn, it is kept for good.
+    An arm whose features are all 0 adds no information, so it is kept only until the rounds have grown by that factor.
 
     Args:
         delta: The chance that the confidence set may miss theta*.
@@ -40,9 +38,6 @@ class LinTSRS(Policy):
 
     def check(self, problem: Problem) -> None:
         check_bounds(type(self).__name__, problem)
-        if scope.FIXED.holds(problem) and not np.asarray(problem.arms.rows).any(axis=1).all():  # type: ignore[union-attr]
-            text = "LinTSRS draws again only as its information grows, so it never leaves an arm of all zeros"
-            warnings.warn(text, scope.GuaranteeWarning, stacklevel=1)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Switching:
         return Switching.start(problem.dim)

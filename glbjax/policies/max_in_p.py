@@ -20,16 +20,19 @@ class MaxInP(Policy):
     An item is kept if, against every other, its fitted lead plus beta·‖x_i - x_j‖ is at least 0. The norm is that of
     the inverse of ridge·I + Σ z zᵀ, over the differences z that were played. It plays the widest pair of kept items.
 
-    The constants are those of the code of Di et al. (2024): beta = 2·√(d·ln T), no warm-up, and a ridge on the fit of
-    0.0002 for each duel. The paper's own are unconfirmed, and these carry no guarantee.
+    The constants are those of the code of Di et al. (2024): beta = 2·√(d·ln T), and no warm-up. The paper's own
+    are unconfirmed, and these carry no guarantee.
 
     Args:
         scale: Multiplies beta.
-        ridge: The ridge of the matrix that gives the norm.
+        ridge: The ridge of the fit, and of the matrix that gives the norm.
+        variant: With "code", the fit has instead a ridge of 0.0002 for each duel, as in the code of Di et al. (2024).
+            That biases it for good, and more so on small features.
     """
 
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float = fields.positive("ridge", 1e-3)
+    variant: str = fields.variant()
     plays: ClassVar = ("pairs",)
     paper_scope: ClassVar = scope.Scope("Saha (2021)", "fit + K²·d", scope.BERNOULLI)
 
@@ -40,7 +43,7 @@ class MaxInP(Policy):
         self, problem: Problem, state: Widened, observation: Observation, key: PRNGKeyArray
     ) -> tuple[Widened, Decision]:
         pairs = duels.pairs_of(observation)
-        state = duels.refitted(problem, state)
+        state = duels.refitted(problem, state, self.ridge, self.variant)
         ellipsoid = self.confidence_set(problem, state)
         scores = pairs.items.rows @ ellipsoid.center
         pair_widths = pairs.widths(ellipsoid.matrix)

@@ -20,11 +20,14 @@ class MaxPairUCB(Policy):
 
     Args:
         scale: Multiplies beta.
-        ridge: The ridge of the matrix that gives the norm.
+        ridge: The ridge of the fit, and of the matrix that gives the norm.
+        variant: With "code", the fit has instead a ridge of 0.0002 for each duel, as in the code of Di et al. (2024).
+            That biases it for good, and more so on small features.
     """
 
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float = fields.positive("ridge", 1e-3)
+    variant: str = fields.variant()
     plays: ClassVar = ("pairs",)
     paper_scope: ClassVar = scope.Scope("Di et al. (2024)", "fit + K²·d", scope.BERNOULLI)
 
@@ -35,7 +38,7 @@ class MaxPairUCB(Policy):
         self, problem: Problem, state: Widened, observation: Observation, key: PRNGKeyArray
     ) -> tuple[Widened, Decision]:
         pairs = duels.pairs_of(observation)
-        state = duels.refitted(problem, state)
+        state = duels.refitted(problem, state, self.ridge, self.variant)
         ellipsoid = self.confidence_set(problem, state)
         return state, Decision(arm=duels.most_optimistic_pair(pairs, ellipsoid, key))
 

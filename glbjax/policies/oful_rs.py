@@ -20,7 +20,9 @@ class OFULRS(Policy):
     """`OFUL` that solves again only when its information has grown (Abbasi-Yadkori, Pál and Szepesvári 2011).
 
     It freezes `OFUL`'s ellipsoid in round 1, and again whenever det V has grown by more than a factor 1 + growth. In
-    between it keeps its arm, so a run on constant arms jumps. Where the arms change, it plays by the frozen ellipsoid.
+    between it keeps its arm, so a run on constant arms jumps. Where the arms change, it plays the greatest index over
+    the frozen ellipsoid, whereas the paper freezes the optimistic theta and plays its best arm.
+
     The rule and the radius are unconfirmed: they were not checked against the paper.
 
     Args:

@@ -18,7 +18,7 @@ from glbjax.core.problem import Problem
 from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.policies.parts import fields
 from glbjax.policies.parts.fitted import Fits, check_first_fit, usual_warmup
-from glbjax.policies.parts.switching import has_grown, kept_arm, most_switches, pulls_until_grown
+from glbjax.policies.parts.switching import by_the_clock, has_grown, kept_arm, most_switches, pulls_until_grown
 from glbjax.policies.parts.warmup import DESIGNS, Warmup
 from glbjax.solvers.estimate import Estimate, Status
 from glbjax.solvers.kernels.linalg import whitened
@@ -44,9 +44,9 @@ class Epoch(NamedTuple):
     def information(self, problem: Problem, x: Array) -> Array:
         """The vector whose outer product one pull of x adds to the gain."""
         weight = problem.family.curvature(x @ self.fits[0].theta) / problem.family.dispersion
-        # After a singular Hessian, which counts as a failure, try again once the rounds have grown by the same share.
-        blind = jnp.eye(problem.dim)[0] / jnp.sqrt(self.start)
-        return jnp.where(jnp.isfinite(self.whitener).all(), jnp.sqrt(weight) * (x @ self.whitener), blind)
+        # A singular Hessian counts as a failure, and says nothing of when to try again.
+        is_informative = jnp.isfinite(self.whitener).all() & x.any()
+        return jnp.where(is_informative, jnp.sqrt(weight) * (x @ self.whitener), by_the_clock(problem.dim, self.start))
 
 
 class State(NamedTuple):
@@ -61,6 +61,7 @@ class SGLMPHERS(Policy):
     A switch is one round of `SGLMPHE`. Its arm is kept, or its perturbed fit if the arms change, until the determinant
     of the Hessian at that round's plain fit has grown by more than a factor 1 + growth. The first round after the
     warm-up is a switch; the thesis leaves its arm undefined. The noise of row s follows x_s, where line 10 prints x_t.
+    An arm whose features are all 0 is kept only until the rounds have grown by that factor.
 
     Args:
         scale: Multiplies the standard deviation of the noise. The policy draws seldom, so a long run needs a larger

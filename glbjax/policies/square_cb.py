@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
@@ -56,7 +55,7 @@ class SquareCB(Policy):
             chances = jnp.where(is_other, 1 / (arms.available.sum() + gamma * gaps), 0)
             chances = chances.at[best.index].set(1 - chances.sum())
             # The greatest log-chance after Gumbel noise is a draw with those chances.
-            noise = jax.random.gumbel(keys.fast(noise_key), chances.shape)
+            noise = keys.gumbel(noise_key, chances.shape)
             return (plain,), arms.argmax(jnp.log(chances) + noise, tie_key)
 
         return state.after_warmup(rule, observation, key)

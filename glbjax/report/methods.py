@@ -100,6 +100,7 @@ def setting(runs: xr.Dataset) -> dict[str, str]:
     found = {
         "root seed": configuration.get("seed"),
         "precision": configuration.get("precision"),
+        "tolerance": configuration.get("tolerance"),
         "engine": " and ".join(sorted(engines - {None})) or None,
         "device": runs.attrs["device"],
         "versions": ", ".join(f"{library} {version}" for library, version in versions.items()),

@@ -1,5 +1,6 @@
 """The file of a saved agent: a .npz archive with a JSON header, and each array under its path in the state."""
 
+import copy
 import io
 import itertools
 import json
@@ -10,20 +11,28 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from glbjax._backend import keys
 from glbjax._backend.compiling import program
 from glbjax._backend.precision import numerics
+from glbjax._backend.summation import RunningSum
 from glbjax.core.buffer import RowBuffer
 from glbjax.errors import InputError
 from glbjax.results import files
+from glbjax.rounds.steps import Counted
+from glbjax.solvers.estimate import Estimate
 from glbjax.solvers.kernels.rows import Rows
 
 FORMAT = "glbjax agent"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """Version 1 lacks each arm's `solved` and a row buffer's summary, and gives the buffer another capacity. It describes
-the policy and the family by their public fields only."""
+the policy and the family by their public fields only. Versions 1 and 2 have the differences that `upgraded` undoes."""
+
+_ADDED_IN_3 = (".flip_mean", ".frozen.start")
+"""Parts of `LinPHE`'s state and of rare switching, which an older agent takes as a new one has them."""
+_GAINED_A_VARIANT_IN_3 = ("CoLSTIM", "MaxInP", "MaxPairUCB")
 
 
 def named(prefix: str, tree: Any) -> dict[str, np.ndarray]:
@@ -37,6 +46,20 @@ class SavedAgent(NamedTuple):
     header: dict[str, Any]
     arrays: dict[str, np.ndarray]
 
+    def upgraded(self, policy: dict[str, Any]) -> "SavedAgent":
+        """The file as this version would have written it for the policy that is described, if it can be that one's."""
+        if self.header["format_version"] >= 3:
+            return self
+        saved = copy.deepcopy(self.header)
+        old, new = _innermost(saved["identity"]["policy"]), _innermost(policy)
+        arrays = self.arrays
+        if old["kind"] in _GAINED_A_VARIANT_IN_3:
+            old["variant"] = new.get("variant")
+        elif old["kind"] == "AdaOFUECOLog" and (old["variant"], new.get("variant")) == ("paper", "code"):
+            old["variant"] = "code"
+            arrays = _in_code_variant(arrays)
+        return SavedAgent(self.path, saved, arrays)
+
     def filled(self, prefix: str, like: Any, *leading: int) -> Any:
         """A pytree like the given one, with the file's arrays, which have any `leading` axes in front."""
 
@@ -49,6 +72,8 @@ class SavedAgent(NamedTuple):
             shape = (*leading, *keys.to_numpy(leaf).shape)
             if name not in self.arrays and name.endswith(".solved") and is_old:
                 return np.ones(shape, bool)
+            if name not in self.arrays and name.endswith(_ADDED_IN_3) and self.header["format_version"] < 3:
+                return leaf
             if name not in self.arrays or self.arrays[name].shape != shape:
                 raise self._other_kind()
             return keys.from_numpy(self.arrays[name], leaf)
@@ -71,6 +96,23 @@ class SavedAgent(NamedTuple):
 
     def _other_kind(self) -> InputError:
         return InputError(f"{self.path} holds another kind of state than this policy keeps")
+
+
+def _innermost(policy: dict[str, Any]) -> dict[str, Any]:
+    """The description of a policy, or of the one that it wraps."""
+    inner = policy.get("policy")
+    return _innermost(inner) if isinstance(inner, dict) and "kind" in inner else policy
+
+
+def _in_code_variant(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The state of `AdaOFUECOLog`, whose default was the paper's variant. Its theta and its matrix carry over."""
+    (prefix,) = (name.removesuffix(".steps.theta") for name in arrays if name.endswith(".steps.theta"))
+    theta = arrays[f"{prefix}.theta"]
+    with numerics("float64"):
+        estimate = Counted.of(Estimate(theta=jnp.asarray(theta))).state
+        excess = RunningSum.zeros()
+    fits = named(f"{prefix}.estimate", estimate) | named(f"{prefix}.balanced", estimate)
+    return arrays | fits | named(f"{prefix}.excess", excess)
 
 
 def keep_beside(path: Path) -> Path:

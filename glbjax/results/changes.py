@@ -14,9 +14,10 @@ _KINDS = {
     "libraries": "the kind of device, or the version of glbjax or JAX,",
     "metrics": "the list of metrics, or a value in one,",
     "code": "a size or choice in the policy, the environment or a metric, or their code",
+    "callback": "its code calls back into Python, so nobody can tell whether what that computes",
 }
 """The kinds of input that have a digest."""
-_SETTINGS = ("horizon", "seed", "coverage", "record_refits", "share_batch", "identify")
+_SETTINGS = ("horizon", "seed", "tolerance", "coverage", "record_refits", "share_batch", "identify")
 _OF_PAIRINGS = {"precision": "precisions", "jump": "jumped", "engine": "engines", "block_size": "block_size"}
 """The keywords whose outcome the configuration holds for each pairing, and under which key."""
 _LISTED = 4

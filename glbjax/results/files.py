@@ -3,11 +3,14 @@
 import contextlib
 import hashlib
 import os
+import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
 SCRATCH = ".writing-"
+_ABANDONED_SECONDS = 24 * 3600
+"""It is far more than any write takes, or than the clocks of two nodes differ by."""
 
 
 def digest(path: Path) -> str:
@@ -15,10 +18,22 @@ def digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def scratch_in(folder: Path) -> Path:
+    return folder / f"{SCRATCH}{uuid.uuid4().hex}"
+
+
+def remove_old_scratch(folder: Path) -> None:
+    """Removes what killed runs left. A recent file may be another node's, whose lock this one cannot always see."""
+    for scratch in folder.glob(f"**/{SCRATCH}*"):
+        with contextlib.suppress(OSError):
+            if time.time() - scratch.stat().st_mtime > _ABANDONED_SECONDS:
+                scratch.unlink()
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch file to write, which then takes the place of `path` in one step."""
-    scratch = path.with_name(f"{SCRATCH}{uuid.uuid4().hex}")
+    scratch = scratch_in(path.parent)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield scratch

@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -39,8 +38,11 @@ def check_free(path: Path, *others: str) -> None:
         if os.path.lexists(path / name):
             raise InputError(f"{path} already holds {name}, which is never overwritten; choose another folder")
     nearest = next(parent for parent in (path, *path.parents) if os.path.lexists(parent))
+    # On Windows, `tempfile` would try two billion names in a folder that cannot be written (cpython#66305).
+    trial = files.scratch_in(nearest)
     try:
-        tempfile.TemporaryFile(dir=nearest).close()
+        trial.touch(exist_ok=False)
+        trial.unlink()
     except OSError as error:
         raise InputError(f"cannot write results to {path}: {nearest}: {error.strerror}") from None
 

@@ -1,19 +1,20 @@
 """A results folder while runs work in it: who may use it, and for what."""
 
 import contextlib
+import functools
 import itertools
 import shutil
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-import filelock
 import xarray as xr
 
 from glbjax.errors import InputError
 from glbjax.results import files, folder
 from glbjax.results.assembly import Layout, Place, assemble, pairings_of, places
 from glbjax.results.changes import lost
+from glbjax.results.locks import Locks
 from glbjax.results.store import DiskStore, seeds_in
 
 Shard = tuple[int, int]
@@ -40,25 +41,15 @@ class Workspace:
         self.path = Path(out).expanduser()
         self.store = DiskStore(self.path)
         self._supersede = supersede
-        self._locks = self.path / ".locks"
 
-    def _turn(self) -> filelock.BaseFileLock:
+    @functools.cached_property
+    def _locks(self) -> Locks:
+        (self.path / ".locks").mkdir(parents=True, exist_ok=True)
+        return Locks(self.path / ".locks")
+
+    def _turn(self) -> contextlib.AbstractContextManager[Any]:
         """Held while the manifest is read and then written."""
-        return filelock.FileLock(self._locks / "manifest")
-
-    def _require_locks(self) -> None:
-        """Tries a lock that no other run can hold. Without locks, two runs could spoil each other's results."""
-        trial = self._locks / f"trial-{uuid.uuid4().hex}"
-        try:
-            with filelock.FileLock(trial, timeout=0):
-                pass
-        except (OSError, NotImplementedError) as error:
-            raise OSError(
-                f"cannot lock a file in {self.path} ({error}). Its file system may have no locks: choose a folder on "
-                "another, such as a local disk, and copy the results afterwards"
-            ) from None
-        finally:
-            trial.unlink(missing_ok=True)
+        return self._locks.named("manifest")
 
     def check(self, layout: Layout) -> tuple[Layout | None, bool]:
         """Refuses a folder with other results. Returns the layout in it, and whether its results must be set aside."""
@@ -80,38 +71,27 @@ class Workspace:
             )
         return old, reason is not None
 
-    def _running(self) -> list[str]:
-        """The names of the locks that live runs hold. The system frees those of a run that was killed."""
-        held = []
-        for path in sorted(self._locks.glob("shard-*")):
-            try:
-                with filelock.FileLock(path, timeout=0):
-                    pass
-            except filelock.Timeout:
-                held.append(path.name)
-        return held
-
     @contextlib.contextmanager
     def claimed(self, layout: Layout, shard: Shard) -> Iterator[None]:
         """Holds the folder, or this shard's part of it."""
         self.check(layout)
-        self._locks.mkdir(parents=True, exist_ok=True)
-        self._require_locks()
         name = f"shard-{shard[0]}-of-{shard[1]}"
         with contextlib.ExitStack() as stack:
             with self._turn():
                 old, other = self.check(layout)
                 same = old is not None and _same_study(old, layout)
-                running = self._running()
-                if running and (not same or name in running or not running[0].endswith(f"-of-{shard[1]}")):
+
+                def conflicts(lock: str) -> bool:
+                    is_fellow = same and lock != name and lock.endswith(f"-of-{shard[1]}")
+                    return lock.startswith("shard-") and not is_fellow
+
+                if self._locks.any_held(conflicts):
                     raise InputError(
                         f"another run is working in {self.path}; wait for it to end, or choose another folder. Only "
                         "different shards of one study can share a folder"
                     )
-                stack.enter_context(filelock.FileLock(self._locks / name, timeout=0))
-                if not running:
-                    for scratch in self.path.glob(f"**/{files.SCRATCH}*"):
-                        scratch.unlink()
+                stack.enter_context(self._locks.named(name))
+                files.remove_old_scratch(self.path)
                 if other or (old is not None and not same and self._lacks_blocks(old)):
                     self._set_aside(old)
                 if not same:

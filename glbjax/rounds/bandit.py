@@ -19,8 +19,7 @@ INSTANCE, ENV_INIT, ARMS, REWARDS, POLICY_INIT, SELECT, UPDATE, METRICS = range(
 
 def streams(seed: ArrayLike, index: ArrayLike) -> Array:
     """One seed's keys. The policy has no part in them, so every policy meets the same instances, arms and noise."""
-    root = jax.random.key(jnp.asarray(seed, jnp.uint32), impl="threefry2x32")
-    key = jax.random.fold_in(root, jnp.asarray(index, jnp.uint32))
+    key = jax.random.fold_in(keys.root(seed), jnp.asarray(index, jnp.uint32))
     return jax.vmap(lambda stream: jax.random.fold_in(key, stream))(jnp.arange(METRICS + 1))
 
 

@@ -1,4 +1,7 @@
-"""How fine an arithmetic a problem needs, judged from the arms and theta* of a few seeds. No policy plays."""
+"""Whether float32 clearly will not do, judged from the arms and theta* of a few seeds. No policy plays.
+
+These are rules of thumb. They are why float32 gives a warning, and no reason to trust it where it gives none.
+"""
 
 import functools
 import math
@@ -15,6 +18,7 @@ from glbjax._backend.compiling import tracing
 from glbjax._backend.precision import at_once, numerics
 from glbjax._backend.reusing import compiled_once
 from glbjax.core.environment import Environment
+from glbjax.core.policy import Policy
 from glbjax.core.records import Observation
 from glbjax.rounds.bandit import REWARDS, SELECT, Bandit
 from glbjax.rounds.planning import Prepared
@@ -37,6 +41,8 @@ _LOOSE_BOUND = 100
 _COLLINEAR = 1e-12
 """A smaller eigenvalue, of the features' correlations, belongs to columns that are exactly collinear."""
 
+_EPSILON = np.finfo(np.float32).eps
+
 _COMPILED: MutableMapping[Any, Any] = cachetools.LRUCache(32)
 
 
@@ -45,9 +51,6 @@ class Demand(NamedTuple):
 
     epsilon: float
     reason: str
-
-    def is_met_by(self, precision: str) -> bool:
-        return bool(np.finfo(precision).eps <= self.epsilon)
 
 
 class _Sample(NamedTuple):
@@ -112,7 +115,7 @@ def _weakest_directions(rows: np.ndarray) -> tuple[float, bool]:
     return spanned.min(), len(spanned) < scaled.shape[1]
 
 
-def _of_scores(sample: _Sample, longest: float, horizon: int, precision: str) -> Iterator[Demand]:
+def _of_scores(sample: _Sample, longest: float, horizon: int) -> Iterator[Demand]:
     size = longest * np.linalg.norm(sample.theta, axis=1).max()
     standard_error = 1 / math.sqrt(sample.information * horizon)
     for one in (size, sample.reward):
@@ -122,11 +125,11 @@ def _of_scores(sample: _Sample, longest: float, horizon: int, precision: str) ->
     if not 0 < size < math.inf:
         return
     spread = np.ptp(np.matvec(sample.rows, sample.theta), axis=1).max()
-    if spread > np.finfo(precision).eps * size:  # else the arms are equal but for how their numbers were rounded
+    if spread > _EPSILON * size:  # else the arms are equal but for how their numbers were rounded
         yield Demand(_OF_SPREAD * spread / (SCORE_ROUNDING * size), "the scores are large beside their gaps")
 
 
-def _of_features(sample: _Sample, longest: float, horizon: int) -> Iterator[Demand]:
+def _of_features(sample: _Sample, longest: float, horizon: int, ridge: float) -> Iterator[Demand]:
     """A Hessian's rounding is about 4·dim·epsilon times its diagonal."""
     dim = sample.rows.shape[-1]
     rows = sample.rows.reshape(-1, dim)
@@ -140,13 +143,13 @@ def _of_features(sample: _Sample, longest: float, horizon: int) -> Iterator[Dema
     known = weakest * math.sqrt(horizon) + 1 / (diagonal_of_a_pull * norm_bound**2)
     yield Demand(_OF_INFORMATION * known / (rounding * horizon), "the features are nearly collinear")
     if lacks_a_direction:
-        # Along it there is only a ridge, which is usually 1, or the norm bound.
-        ridge = min(1, (_LOOSE_BOUND / norm_bound) ** 2)
+        # Along it there is only the ridge, or the norm bound.
+        ridge = min(ridge, (_LOOSE_BOUND / norm_bound) ** 2)
         yield Demand(_OF_INFORMATION * ridge / (rounding * horizon * diagonal_of_a_pull), "the features are collinear")
 
 
-def _of_seed(sample: _Sample, horizon: int, precision: str) -> Demand:
-    """The strictest demand of a sample that was drawn in that precision, and is now in float64."""
+def _of_seed(sample: _Sample, horizon: int, ridge: float) -> Demand:
+    """The strictest demand of a sample that was drawn in float32, and is now in float64."""
     longest = np.linalg.norm(sample.rows, axis=2).max()
     if not 0 < longest < math.inf:
         return Demand(math.inf, "")
@@ -154,17 +157,21 @@ def _of_seed(sample: _Sample, horizon: int, precision: str) -> Demand:
         longest = sample.arm_bound
     if not 0 < sample.information < math.inf:
         sample = sample._replace(information=1.0)
-    return min(*_of_scores(sample, longest, horizon, precision), *_of_features(sample, longest, horizon))
+    return min(*_of_scores(sample, longest, horizon), *_of_features(sample, longest, horizon, ridge))
 
 
-def demand_of(prepared: Prepared, seed: int) -> Demand:
-    """That of the middle one of the first few seeds, so that one odd instance does not decide."""
+def _ridge_of(policy: Policy) -> float:
+    """The policy's own, if it names one below the usual 1."""
+    ridge = getattr(getattr(policy, "policy", policy), "ridge", None)
+    return float(ridge) if isinstance(ridge, np.ndarray) and ridge.ndim == 0 and 0 < ridge < 1 else 1.0
+
+
+def beyond_float32(prepared: Prepared, seed: int) -> str | None:
+    """Why float32 will not do, or None. It goes by the middle one of a few seeds, so that no odd instance decides."""
     horizon = prepared.plan.horizon
     arms = prepared.survey.arms
     n_arms = 2 * arms.dim if arms.items is None else min(arms.items.rows.shape[0], _MOST_ARMS)
-    n_rounds = 1
-    if prepared.survey.problem.arms is None:
-        n_rounds = max(_LEAST_ROUNDS, math.ceil(4 * arms.dim / n_arms))
+    n_rounds = max(_LEAST_ROUNDS, math.ceil(4 * arms.dim / n_arms))
     n_seeds = _SEEDS if _SEEDS * n_rounds * n_arms * arms.dim <= _MOST_ENTRIES else 1
     rounds = np.linspace(1, min(horizon, 2**31 - 1), n_rounds).astype(np.int32)
     inputs = (np.uint32(seed), np.arange(n_seeds, dtype=np.uint32), rounds)
@@ -172,5 +179,7 @@ def demand_of(prepared: Prepared, seed: int) -> Demand:
     with numerics(prepared.precision), at_once(), tracing():
         compiled = compiled_once(_samples.trace(env, horizon, *inputs), _COMPILED, optimised=False)
         samples = [np.asarray(values, np.float64) for values in compiled(env, *inputs)]
-    demands = [_of_seed(_Sample(*own), horizon, prepared.precision) for own in zip(*samples, strict=True)]
-    return sorted(demands)[n_seeds // 2]
+    ridge = _ridge_of(prepared.setup.policy)
+    demands = [_of_seed(_Sample(*own), horizon, ridge) for own in zip(*samples, strict=True)]
+    middle = sorted(demands)[n_seeds // 2]
+    return middle.reason if middle.epsilon < _EPSILON else None

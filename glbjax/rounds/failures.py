@@ -30,7 +30,7 @@ class Failure(enum.IntEnum):
     ARM = 4
     """The arm was not on offer, or its regret was not finite."""
     REWARD = 5
-    """The reward was not finite."""
+    """The reward was not finite, or lay outside the family's range."""
 
 
 WHAT_HAPPENED = {
@@ -38,7 +38,7 @@ WHAT_HAPPENED = {
     Failure.STATE: "the policy's state was no longer finite",
     Failure.SCORE: "a score was NaN",
     Failure.ARM: "the arm was not on offer",
-    Failure.REWARD: "the reward was not finite",
+    Failure.REWARD: "the reward was not finite, or not one that the family can give",
 }
 
 
@@ -52,6 +52,12 @@ def _damage(array: Array) -> Array:
     """2 if it holds a NaN, else 1 if it holds +inf, else 0. A -inf is the usual way to rule an arm out."""
     levels = jnp.where(jnp.isnan(array), jnp.int32(2), (array == jnp.inf).astype(jnp.int32))
     return levels.max(initial=0)
+
+
+def _is_possible(step: Step) -> Array:
+    """Whether the family can give the reward, which in a jump is the sum of several."""
+    low, high = step.problem.family.reward_range
+    return jnp.isfinite(step.reward) & (step.reward >= low * step.count) & (step.reward <= high * step.count)
 
 
 def _any_worse(pairs: list[tuple[Array, Array]]) -> Array:
@@ -80,7 +86,7 @@ class Failures(NamedTuple):
             Failure.STATE: self._state_is_damaged(step.state, (number % _PERIOD == 0) | is_last),
             Failure.SCORE: jnp.logical_not(step.arm.valid),
             Failure.ARM: ~jnp.isfinite(step.regret),
-            Failure.REWARD: ~jnp.isfinite(step.reward),
+            Failure.REWARD: ~_is_possible(step),
         }
         cause = jnp.zeros((), jnp.int32)
         for kind, found in reversed(faults.items()):

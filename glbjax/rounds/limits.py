@@ -1,5 +1,8 @@
 """The longest runs that are accepted."""
 
+from typing import Any
+
+from glbjax import validation
 from glbjax.errors import InputError
 
 HORIZON = 10**12
@@ -46,3 +49,10 @@ def check_length(steps: float, advice: str, reads_rows: bool = False) -> None:
         f"about {steps:,.0f} rounds would be played {manner}. That takes roughly {duration(1000 * seconds)} of one "
         f"core for every 1,000 seeds, and the limit is {limit:,} rounds. {advice}"
     )
+
+
+def checked_tolerance(tolerance: Any) -> float:
+    """A finer one is lost in float64's rounding. With a coarser one, a Newton step need not be the last."""
+    if validation.is_traced(tolerance):
+        raise InputError("tolerance cannot be traced, since the code depends on it")
+    return validation.real("tolerance", tolerance, minimum=1e-7, maximum=0.1)

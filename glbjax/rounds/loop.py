@@ -10,6 +10,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from glbjax._backend.batching import block_max
+from glbjax._backend.precision import TOLERANCE, solving_to
 from glbjax.core.arms import Arm, ArmSet
 from glbjax.core.environment import Environment
 from glbjax.core.metric import Metric, Step, can_end_run, measures
@@ -18,7 +19,7 @@ from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.rounds import totals
 from glbjax.rounds.bandit import METRICS, REWARDS, Bandit, most_owed, rewards_known
 from glbjax.rounds.failures import Failures
-from glbjax.rounds.states import check_unchanged, firm, zeros
+from glbjax.rounds.states import firm, kept_alike, zeros
 from glbjax.rounds.steps import Counted, Learner
 
 STOPS = 32
@@ -40,6 +41,7 @@ class Plan(NamedTuple):
     """The choices of a run that its compiled code depends on."""
 
     horizon: int
+    tolerance: float = TOLERANCE
     decisions: int | None = None
     """In a run that jumps, how many a row buffer has room for; None round by round."""
     varying: tuple[bool, ...] = ()
@@ -97,6 +99,7 @@ class Run:
         self.policy = setup.policy
         self.metrics = setup.metrics
         self.last_round = setup.last_round
+        self.tolerance = plan.tolerance
         self.bandit = Bandit(setup.env, plan.horizon, seed, index)
         self.instance = self.bandit.instance
         sets_tested = any(metric.tests_sets for metric in setup.metrics.values())
@@ -107,6 +110,10 @@ class Run:
 
     def start(self, reasons: dict[str, str] | None = None) -> Carry:
         """The carry before round 1. `reasons` gets, for each metric that the policy cannot give, why not."""
+        with solving_to(self.tolerance):
+            return self._start({} if reasons is None else reasons)
+
+    def _start(self, reasons: dict[str, str]) -> Carry:
         state = self.learner.start()
         env_state = self.bandit.first_state()
         played = jnp.zeros((), int)
@@ -126,7 +133,7 @@ class Run:
             totals={},
         )
         example = self._as_step(carry, number, observation.arms)
-        carry = carry._replace(totals=totals.start_totals(self.metrics, example, {} if reasons is None else reasons))
+        carry = carry._replace(totals=totals.start_totals(self.metrics, example, reasons))
         if not any(measures(self.metrics[name]) for name in carry.totals):
             carry = carry._replace(circumstances=None)
         return carry
@@ -138,8 +145,9 @@ class Run:
     def stretch(self, carry: Carry, ends: tuple[Array, Array]) -> tuple[Carry, Record]:
         """Plays the steps after the first of `ends`, up to the second, and records that one."""
         done, last = ends
-        carry = self._steps(carry, done, last)
-        readings = lax.cond(last > done, lambda: self._readings(carry, last), lambda: self.blank_readings(carry))
+        with solving_to(self.tolerance):
+            carry = self._steps(carry, done, last)
+            readings = lax.cond(last > done, lambda: self._readings(carry, last), lambda: self.blank_readings(carry))
         record = Record(
             played=carry.played,
             failed_fits=carry.failures.failed_fits,
@@ -195,7 +203,7 @@ class Run:
         counted = updated.then(selected)
         regret = self.instance.regret(self.problem, carry.env_state, observation, feedback.arm)
         env_state = firm(self.instance.update(carry.env_state, feedback))
-        check_unchanged("the environment's update", carry.env_state, env_state)
+        env_state = kept_alike("the environment's update", carry.env_state, env_state)
 
         after = carry._replace(
             state=counted.state,

@@ -103,6 +103,7 @@ class Prepared:
         metrics: Those to record beside the standard ones.
         horizon: The number of rounds.
         precision: The precision of a run that does not jump. One that does is in float64.
+        tolerance: That of its solves, in standard errors.
         seed: The root seed, whose first problem the policy's `check` is shown.
         no_jumps: Why the run must not jump; None if it may.
 
@@ -122,6 +123,7 @@ class Prepared:
         *,
         horizon: int,
         precision: str,
+        tolerance: float,
         seed: int,
         no_jumps: str | None,
     ) -> None:
@@ -134,7 +136,7 @@ class Prepared:
             )
         self._seed = seed
         self._obstacle = no_jumps or self._obstacle_to_jumps(env, policy, metrics, horizon)
-        self.plan = self._choose_plan(policy, horizon)
+        self.plan = self._choose_plan(policy, horizon)._replace(tolerance=tolerance)
         self.precision = "float64" if self.plan.jumps else precision
         every_metric = standard.always(horizon) | metrics
         every_metric = {name: cast(metric, self.precision) for name, metric in every_metric.items()}
@@ -182,7 +184,7 @@ class Prepared:
     def _check_policy(self, policy: Policy) -> None:
         def check(problem: Problem) -> None:
             with _refusing():
-                check_suited(policy, problem)
+                check_suited(policy, problem, self.survey.arms.finite)
 
         try:
             jax.eval_shape(lambda setup: check(run_of(setup, self.plan, 0, 0).problem), self.setup)

@@ -14,13 +14,14 @@ from jaxtyping import Array, ArrayLike
 from glbjax import validation
 from glbjax._backend import precision
 from glbjax._backend.batching import block_max
-from glbjax._backend.nesting import Nestable
+from glbjax._backend.nesting import Nestable, is_staged
 from glbjax.core.environment import Environment, checked_environment
 from glbjax.core.metric import jump_rule
 from glbjax.core.policy import Policy
 from glbjax.errors import InputError
 from glbjax.metrics.given import Metrics, checked_metrics
 from glbjax.rounds import limits
+from glbjax.rounds.demands import beyond_float32
 from glbjax.rounds.jumps import at_rounds, run_of
 from glbjax.rounds.loop import STOPS, Carry, Plan, Run, Setup
 from glbjax.rounds.planning import Prepared, check_rows
@@ -116,6 +117,22 @@ def _number(name: str, value: Any) -> Any:
     return value.astype(jnp.uint32)
 
 
+def _refuse_float32_if_too_coarse(prepared: Prepared, seed: int) -> None:
+    if prepared.precision == "float64" or validation.is_traced(prepared.setup.env):
+        return
+    if reason := beyond_float32(prepared, seed):
+        raise InputError(
+            f"float32 would give wrong results here, since {reason}. For float64, call your jitted function within "
+            "`with jax.enable_x64(True):`"
+        )
+
+
+def _in_callers_precision(run: Rollout) -> Rollout:
+    dtypes = jax.tree.map(lambda leaf: jax.dtypes.canonicalize_dtype(leaf.dtype), run)
+    with precision.numerics("float64"):
+        return jax.tree.map(lax.convert_element_type, run, dtypes)
+
+
 def rollout(
     env: Environment,
     policy: Policy,
@@ -126,12 +143,16 @@ def rollout(
     record: Any = None,
     metrics: Metrics | None = None,
     jump: bool = True,
+    tolerance: float = precision.TOLERANCE,
 ) -> Rollout:
     """Plays one seed, as a pure function that works under your own `jit` and `vmap`.
 
-    It uses the keys of run number `index` of `gb.simulate`, and the caller's precision. `seed`, `index` and the real
-    fields of the policy, the environment and the metrics may be traced. Traced values are not checked, and failures
-    give no warning: read `first_failure`.
+    It uses the keys of run number `index` of `gb.simulate`. `seed`, `index` and the real fields of the policy, the
+    environment and the metrics may be traced. Traced values are not checked, and failures give no warning: read
+    `first_failure`.
+
+    It works in float64, and gives its results in the caller's precision. Under `jit` it can only work in that
+    precision, and refuses float32 where that clearly will not do. `jax.enable_x64` turns float64 on.
 
     Args:
         env: An environment.
@@ -142,6 +163,7 @@ def rollout(
         record: The rounds to record, as for `gb.simulate`.
         metrics: A mapping from names to metrics, or to functions of the step.
         jump: Whether to play a repeated decision in one draw, where that is exact and the caller is in float64.
+        tolerance: How near each solve must be to the exact one, in standard errors.
 
     Returns:
         A pytree. `t` and `regret` have shape (rounds,), with an entry for each recorded round. `metrics` maps each name
@@ -161,17 +183,23 @@ def rollout(
     elif precision.current() != "float64" and policy.repeats_decisions:
         no_jumps = "jumps need float64, which jax.enable_x64 turns on"
 
-    prepared = Prepared(
-        checked_environment(env),
-        policy,
-        asked,
-        horizon=horizon,
-        precision=precision.current(),
-        seed=0 if validation.is_traced(seed) else int(seed),  # type: ignore[arg-type]
-        no_jumps=no_jumps,
-    )
-    with precision.numerics(prepared.precision):
+    root_seed = 0 if validation.is_traced(seed) else int(seed)  # type: ignore[arg-type]
+    # A user's `jit` compiles later, under its own setting, so within one the precision cannot be changed.
+    working_precision = precision.current() if is_staged() else "float64"
+    with precision.numerics(working_precision):
+        prepared = Prepared(
+            checked_environment(env),
+            policy,
+            asked,
+            horizon=horizon,
+            precision=working_precision,
+            tolerance=limits.checked_tolerance(tolerance),
+            seed=root_seed,
+            no_jumps=no_jumps,
+        )
+        _refuse_float32_if_too_coarse(prepared, root_seed)
         run = _play(_Inputs(prepared.setup, seed, index, rounds), prepared.plan)
+    run = _in_callers_precision(run)
 
     if not asked.keys() <= run.metrics.keys():
         for name, reason in prepared.absent_metrics().items():

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+from glbjax._backend.batching import conformed
 from glbjax.errors import InputError
 
 
@@ -25,8 +26,10 @@ def zeros(shapes: Any, *leading: int) -> Any:
     return jax.tree.map(lambda leaf: jnp.zeros((*leading, *leaf.shape), leaf.dtype), shapes)
 
 
-def check_unchanged(method: str, before: Any, after: Any, name: str = "state") -> None:
-    """Refuses a method that has changed the structure, a shape or a dtype of what it was given."""
+def kept_alike(method: str, before: Any, after: Any, name: str = "state") -> Any:
+    """What a method gave, in the widths that it was given. Another structure, shape or kind of number is refused."""
+    if jax.tree.structure(before) == jax.tree.structure(after):  # type: ignore[operator]
+        after = jax.tree.map(conformed, after, before)
 
     def outline(tree: Any) -> dict[str, str]:
         leaves = jax.tree_util.tree_leaves_with_path(tree)
@@ -40,3 +43,4 @@ def check_unchanged(method: str, before: Any, after: Any, name: str = "state") -
                 f"{method} changed {part} from {old.get(part, 'absent')} to {new.get(part, 'absent')}; "
                 f"a {name} must keep the structure, shapes and dtypes that init gave it"
             )
+    return after

@@ -13,7 +13,7 @@ from glbjax.core.problem import Problem
 from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.errors import InputError
 from glbjax.rounds.bandit import POLICY_INIT, SELECT, UPDATE
-from glbjax.rounds.states import check_unchanged, firm
+from glbjax.rounds.states import firm, kept_alike
 from glbjax.solvers.estimate import Estimate
 
 
@@ -47,6 +47,10 @@ class Counted(NamedTuple):
             failed += (new & jnp.logical_not(estimate.converged)).sum(dtype=jnp.int32)
         return Counted(firm(jax.tree.map(_marked, state, is_leaf=is_estimate)), refitted, failed)
 
+    def like(self, method: str, before: Any) -> "Counted":
+        """With the state in the types that a method of the policy was given."""
+        return self._replace(state=kept_alike(method, before, self.state))
+
     def then(self, later: "Counted") -> "Counted":
         """The later state, with both counts."""
         return Counted(later.state, self.refitted | later.refitted, self.failed + later.failed)
@@ -69,14 +73,11 @@ class Learner(NamedTuple):
         new_state, decision = result
         if not isinstance(decision.arm, Arm):
             raise InputError("Decision.arm must be an Arm, as arms.best, arms.argmax and arms.take return")
-        after = Counted.of(new_state)
-        check_unchanged("select", state, after.state)
+        after = Counted.of(new_state).like("select", state)
         after = after._replace(failed=after.failed + jnp.logical_not(decision.arm.solved))
         return after, Decision(arm=firm(decision.arm), memo=decision.memo)
 
     def update(self, state: Any, feedback: Feedback, step: Array) -> Counted:
         """Takes in the reward of that step, with the same key however late it comes."""
         key = keys.for_round(self.streams[UPDATE], step + 1)
-        after = Counted.of(self.policy.update(self.problem, state, feedback, key))
-        check_unchanged("update", state, after.state)
-        return after
+        return Counted.of(self.policy.update(self.problem, state, feedback, key)).like("update", state)

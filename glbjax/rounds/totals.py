@@ -12,7 +12,7 @@ from glbjax import validation
 from glbjax.core.metric import Metric, Step, measures
 from glbjax.errors import InputError, Refusal
 from glbjax.metrics import standard
-from glbjax.rounds.states import check_unchanged, firm
+from glbjax.rounds.states import firm, kept_alike
 
 Totals = dict[str, Any]
 """By the metric's name. One that the policy cannot give is absent."""
@@ -77,7 +77,7 @@ def _first_total(name: str, metric: Metric, example: Step) -> Any:
     after = jax.eval_shape(lambda: firm(metric.update(total, example)))
     if jax.tree.structure(total) == jax.tree.structure(after):  # type: ignore[operator]
         total = jax.tree.map(_widened, total, after)
-    check_unchanged(f"the update of metric {name!r}", total, after, "total")
+    jax.eval_shape(lambda: updated({name: metric}, {name: total}, example))
     jax.eval_shape(lambda: reading(name, metric, total, example))
     return total
 
@@ -90,7 +90,10 @@ def _widened(first: Array, later: jax.ShapeDtypeStruct) -> Array:
 
 
 def updated(metrics: Mapping[str, Metric], totals: Totals, step: Step) -> Totals:
-    return {name: firm(metrics[name].update(total, step)) for name, total in totals.items()}
+    return {
+        name: kept_alike(f"the update of metric {name!r}", total, firm(metrics[name].update(total, step)), "total")
+        for name, total in totals.items()
+    }
 
 
 def reading(name: str, metric: Metric, total: Any, step: Step | None) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from glbjax import validation
 from glbjax._backend.compiling import program
-from glbjax._backend.precision import on_host
+from glbjax._backend.precision import current, numerics, on_host, solving_to
 from glbjax.errors import InputError
 from glbjax.families.base import Family
 from glbjax.families.checks import checked_family
@@ -80,7 +80,7 @@ def fit(
         x = jnp.asarray(x, float)
         y = jnp.asarray(y, float)
         _check_shapes(x, y)
-        with jax.default_matmul_precision("highest"):
+        with numerics(current()), solving_to(None):
             rows = Rows(x.T, jnp.ones_like(y), y)
             return solve(family, rows, start, ridge=ridge, norm_bound=norm_bound, shift=shift, solver=solver)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from glbjax._backend.precision import TOLERANCE, tolerance
 from glbjax.solvers.ball import distance_to_sphere
 from glbjax.solvers.interior import DampedFactor
 from glbjax.solvers.kernels.layout import Matrices, PerArm, Scalars, Vectors, dot, for_each_arm, norm, once
@@ -76,10 +77,11 @@ class Geometry:
         model = DampedFactor.of(self.hessian, 1 / self.bound**2).factor
         identity = jnp.broadcast_to(jnp.eye(len(self.center))[..., None], self.hessian.shape)
         trace = self.tilt**2 * (for_each_arm(model.forward, identity) ** 2).sum(axis=(0, 1))
-        level = 1.01 + 0.01 / self.threshold  # room for a centre that is only nearly the minimiser
+        room = 0.01 * max(1, tolerance(self.center.dtype) / TOLERANCE)  # for a centre that is only nearly the minimiser
         if self.center_errors is not None:
             trace *= 1 + self.center_errors.hessian
-            level = 1.05 + 0.05 / self.threshold  # a fit from a summary uses more of its tolerance
+            room *= 5  # a fit from a summary uses more of its tolerance
+        level = 1 + room + room / self.threshold
         linear = trace * level
         constant = trace * (2 * level + (1 + norm(self.center) / self.bound) ** 2)
         root = (linear + jnp.sqrt(linear**2 + 4 * constant)) / 2

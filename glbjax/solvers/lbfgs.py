@@ -10,10 +10,11 @@ from jax import lax
 from jaxtyping import Array
 
 from glbjax._backend.batching import over_seeds, when
+from glbjax._backend.precision import tolerance
 from glbjax.solvers.estimate import Estimate, Status
 from glbjax.solvers.kernels.layout import Vectors, dot
 from glbjax.solvers.newton import newton
-from glbjax.solvers.objective import Objective, Task, tolerance
+from glbjax.solvers.objective import Objective, Task
 
 ITERATION_LIMIT = 500
 
@@ -39,7 +40,7 @@ def descend(task: Task) -> Estimate:
     """L-BFGS alone. It claims convergence only where ‖gradient‖²/ridge, a bound on the decrement, proves it."""
     objective = Objective(task)
     directions = optax.scale_by_lbfgs()
-    target = _TIGHTER * tolerance(objective.start.dtype)
+    target = _TIGHTER * tolerance(objective.start.dtype) ** 2
 
     def unfinished(state: _State) -> Array:
         return state.running.any() & (state.iteration < ITERATION_LIMIT)

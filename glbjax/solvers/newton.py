@@ -7,12 +7,13 @@ from jax import lax
 from jaxtyping import Array
 
 from glbjax._backend.batching import over_seeds
+from glbjax._backend.precision import tolerance
 from glbjax.solvers import domain
 from glbjax.solvers.ball import ball_step, distance_to_sphere
 from glbjax.solvers.estimate import Estimate, Status
 from glbjax.solvers.kernels.layout import Matrices, Scalars, Vectors, dot
 from glbjax.solvers.kernels.linalg import cholesky, diagonal
-from glbjax.solvers.objective import Objective, Task, tolerance
+from glbjax.solvers.objective import Objective, Task
 
 ITERATION_LIMIT = 200
 
@@ -62,7 +63,7 @@ def _free_step(gradient: Vectors, hessian: Matrices, ridge: Scalars) -> tuple[Ve
 
 def _final_error(dtype: jnp.dtype) -> float:
     """How many standard errors the gradient of the last step may be wrong by."""
-    return _SUMMARY_SHARE * tolerance(dtype) ** 0.5
+    return _SUMMARY_SHARE * tolerance(dtype)
 
 
 def _is_small(theta: Vectors, hessian: Matrices, multiplier: Scalars, step: Vectors, decrement: Scalars) -> Array:
@@ -70,7 +71,7 @@ def _is_small(theta: Vectors, hessian: Matrices, multiplier: Scalars, step: Vect
     # With enough data, one unit in the last place of theta is more than the tolerance.
     resolution = (8 * jnp.finfo(theta.dtype).eps) ** 2 * dot(diagonal(hessian) + multiplier, theta**2)
     resolved = (decrement <= resolution) & (dot(step, step) <= 1e-6 * dot(theta, theta))
-    return (decrement <= tolerance(theta.dtype)) | resolved
+    return (decrement <= tolerance(theta.dtype) ** 2) | resolved
 
 
 def _unfinished(state: _State) -> Array:

@@ -34,11 +34,6 @@ class Task(NamedTuple):
     summary: Summary | None = None
 
 
-def tolerance(dtype: jnp.dtype) -> float:
-    """The squared Newton decrement at which a solve stops. Its unit is the squared standard error of theta."""
-    return 1e-3 if jnp.finfo(dtype).bits <= 32 else 1e-10
-
-
 class _Bracket(NamedTuple):
     """The state of a line search: the loss is still falling at the length `low`, and no length exceeds `high`."""
 

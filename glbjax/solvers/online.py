@@ -8,6 +8,7 @@ from jax import lax
 from jaxtyping import Array
 
 from glbjax._backend.batching import over_seeds
+from glbjax._backend.precision import tolerance
 from glbjax.families.bernoulli import Bernoulli
 from glbjax.solvers.ball import ball_step
 from glbjax.solvers.estimate import Estimate, Status
@@ -77,7 +78,7 @@ def implicit_step(start: Array, matrix: Array, bound: Array, x: Array, row: Arra
     offset, count, total = row
     family = Bernoulli()
     # The last step leaves an error of its square.
-    final_reach = 1e-2 if jnp.finfo(start.dtype).bits <= 32 else 1e-5
+    final_reach = min(1e-2, tolerance(start.dtype))
 
     def iterate(state: _State) -> _State:
         z = dot(x, state.theta) + offset

@@ -16,6 +16,7 @@ from jax import lax
 from jaxtyping import Array
 
 from glbjax._backend.batching import over_seeds, seed_count
+from glbjax._backend.precision import tolerance
 from glbjax.families.base import Family
 from glbjax.solvers.estimate import Estimate, Status
 from glbjax.solvers.geometry import Geometry
@@ -37,7 +38,7 @@ _PATIENCE = 25
 _SUMMARY_LIMIT = 20
 """The most iterations that one arm is given on a summary."""
 
-_ROUGH = 200.0
+_ROUGH = 10.0
 """An arm is put aside at this many times its final gap, since the others may settle the matter."""
 
 _LOST = 100.0
@@ -46,8 +47,8 @@ _LOST = 100.0
 SCORE_ROUNDING = 170
 """The least gap that the bounds can be closed to, in the machine's epsilon times the size of the scores."""
 
-_OF_WIDTH = 1e-3
-"""Where rounding allows it, the gap is at most this share of how far the set lets the scores move."""
+_OF_MOVE = 0.01
+"""An arm whose score cannot rise at all is taken to rise by this share of how far theta moves the others'."""
 
 
 class Region(NamedTuple):
@@ -81,11 +82,6 @@ class Indices(NamedTuple):
     """Whether each arm may be the best, of shape (arms,)."""
     estimate: Estimate
     """The point of the set that has the greatest lower bound, with the solve's status."""
-
-
-def tolerance(dtype: jnp.dtype) -> float:
-    """The gap between the bounds at which an arm is solved, as a share of the size of the scores."""
-    return 2e-5 if jnp.finfo(dtype).bits <= 32 else 1e-8
 
 
 class _State(NamedTuple):
@@ -127,6 +123,7 @@ class _Search:
         self.largest_features = jnp.abs(arms).max(axis=0)
         self.arm_numbers = jnp.arange(len(arms), dtype=jnp.int32)[:, None]
         self.geometry = Geometry(self.loss, arms, center, threshold, bound)
+        self.center_scores = self.geometry.scores(center)
         self.center_size = self._score_size(center)
         self.outlook = outlook(self.geometry)
 
@@ -142,7 +139,7 @@ class _Search:
         slack, dual = jnp.ones((2, 2, len(zeros)), no_move.dtype)
         done = broken | (self.arm_norms == 0)
         return _State(
-            lower=geometry.scores(geometry.center),
+            lower=self.center_scores,
             upper=upper,
             done=done,
             blurred=jnp.zeros_like(done),
@@ -157,7 +154,7 @@ class _Search:
     def contenders(self, state: _State) -> Array:
         """The arms that the bounds do not rule out, as (arms, seeds). Equal arms must stay in despite rounding."""
         top = state.lower.max(axis=0)
-        return state.upper >= top - self._gap(state.best) / 4
+        return state.upper >= top - self._rounding(state.best) / 4
 
     def open_arms(self, state: _State) -> Array:
         """The arms that still need work, as (arms, seeds)."""
@@ -204,7 +201,7 @@ class _Search:
         own = dot(x, theta) + room + flatness * dot(residual, residual) / 2
         own = arm_norm * (own + local.hessian.unexplained(residual) * (geometry.bound + norm(theta)))
         cap = jnp.where(doubt.room > 0, jnp.inf, geometry.cap_bounds(point.move, excess, gradient))
-        own, cap, gap = once((own, cap, self._gap(member)), geometry.arms)
+        own, cap, gap = once((own, cap, self._gaps(lower, member)), geometry.arms)
         bounds = jnp.where(current, jnp.fmin(own, bounds), bounds)
         upper = once(jnp.fmin(state.upper, jnp.fmin(bounds, cap)), geometry.arms)
         solved = once(upper - lower <= gap, geometry.arms)
@@ -243,15 +240,20 @@ class _Search:
         """A bound on |x·theta| over the arms. The second is the tighter where the features have different scales."""
         return jnp.minimum(self.longest_arm * norm(theta), dot(self.largest_features, jnp.abs(theta)))
 
-    def _gap(self, theta: Vectors) -> Scalars:
-        """The distance between its bounds at which an arm is solved."""
+    def _rounding(self, theta: Vectors) -> Scalars:
+        """The least distance that two bounds can be told apart by."""
         size = jnp.maximum(self._score_size(theta), self.center_size)
-        usual = tolerance(theta.dtype)
-        least = SCORE_ROUNDING * float(jnp.finfo(theta.dtype).eps)
-        if least >= usual:
-            return usual * size
-        width = self._score_size(theta - self.geometry.center)
-        return jnp.clip(_OF_WIDTH * width, least * size, usual * size)
+        return SCORE_ROUNDING * float(jnp.finfo(theta.dtype).eps) * size
+
+    def _gaps(self, lower: PerArm, theta: Vectors) -> PerArm:
+        """The distance between its bounds at which each arm is solved: a share of how far the set lets its score rise.
+
+        The share is the tolerance's square, since all the arms that are left within it are taken to be tied.
+        """
+        asked = tolerance(theta.dtype)
+        share = max(asked**2, asked / 1000)
+        rise = lower - self.center_scores + _OF_MOVE * self._score_size(theta - self.geometry.center)
+        return jnp.maximum(share * rise, self._rounding(theta))
 
     def _next_arm(self, state: _State, open_arms: Array) -> tuple[Array, Array]:
         """The number of each seed's arm for this iteration, and whether it stays the same."""

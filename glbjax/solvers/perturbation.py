@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from glbjax._backend.batching import over_seeds, seed_count
+from glbjax._backend.precision import tolerance
 from glbjax.families.base import Family
 from glbjax.solvers.kernels.chunks import Chunk
 from glbjax.solvers.kernels.linalg import rounding, seeds_last
@@ -15,7 +16,6 @@ from glbjax.solvers.kernels.noise import chunk_noise, normal_with_covariance
 from glbjax.solvers.kernels.rows import Rows
 from glbjax.solvers.likelihood import Likelihood
 from glbjax.solvers.loss import Loss
-from glbjax.solvers.objective import tolerance
 from glbjax.solvers.summary import Summary
 
 
@@ -33,7 +33,7 @@ def fitted_buffer_noise(family: Family, rows: Rows, summary: Summary | None, the
     if loss.taylor is None or type(family).variance is not Family.variance:
         return (loss.likelihood.data.fold(part) / family.dispersion).T
     predicted = loss.taylor.at(theta)
-    accurate = predicted.errors.hessian <= tolerance(theta.dtype) ** 0.5
+    accurate = predicted.errors.hessian <= tolerance(theta.dtype)
     from_rows = loss.likelihood.only(~accurate).data.fold(part) / family.dispersion
     return jnp.where(accurate, normal_with_covariance(predicted.hessian, key_data), from_rows).T
 
@@ -44,7 +44,7 @@ def unit_buffer_noise(rows: Rows, summary: Summary, key_data: Array) -> Array:
     block_size = seed_count((rows, summary, key_data))
     gram, key_data, _ = seeds_last(summary.gram.value, key_data, jnp.zeros(block_size))
     error = rounding(gram).max(axis=0) / summary.gram_floor
-    accurate = summary.sound & (error <= tolerance(gram.dtype) ** 0.5)
+    accurate = summary.sound & (error <= tolerance(gram.dtype))
     buffer = Likelihood(summary.family, rows, block_size).only(~accurate).data
     from_rows = buffer.fold(lambda chunk: chunk_noise(chunk, chunk.count, key_data))
     return jnp.where(accurate, normal_with_covariance(gram, key_data), from_rows).T

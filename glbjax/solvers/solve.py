@@ -5,6 +5,7 @@ from jaxtyping import Array, ArrayLike
 
 from glbjax import validation
 from glbjax._backend.batching import over_seeds, seed_count
+from glbjax._backend.precision import tolerance
 from glbjax.families.base import Family
 from glbjax.solvers.estimate import Estimate
 from glbjax.solvers.kernels.linalg import add_diagonal
@@ -12,7 +13,7 @@ from glbjax.solvers.kernels.rows import Rows
 from glbjax.solvers.lbfgs import lbfgs
 from glbjax.solvers.loss import Loss
 from glbjax.solvers.newton import newton
-from glbjax.solvers.objective import Task, tolerance
+from glbjax.solvers.objective import Task
 from glbjax.solvers.summary import Summary
 
 LBFGS_FROM = 40
@@ -60,4 +61,4 @@ def hessian(family: Family, rows: Rows, summary: Summary | None, theta: Array, r
     block_size = seed_count((family, rows, summary, theta, ridge))
     theta = jnp.broadcast_to(theta.T, (theta.shape[1], block_size))
     loss = Loss(family, rows, summary, ridge, block_size)
-    return add_diagonal(loss.hessian(theta, tolerance(theta.dtype) ** 0.5), ridge).transpose(2, 0, 1)
+    return add_diagonal(loss.hessian(theta, tolerance(theta.dtype)), ridge).transpose(2, 0, 1)

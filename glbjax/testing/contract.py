@@ -58,7 +58,7 @@ def check_policy(
         The reason for each environment that the policy refuses, by label.
     """
     labelled("policy", policy, Policy)
-    settings = Settings.checked(horizon, 0, "float32", _BLOCK_SIZE, engine=machine.XLA, jump=False)
+    settings = Settings.checked(horizon, 0, "float64", _BLOCK_SIZE, engine=machine.XLA, jump=False)
     candidates = env
     if env is None:
         candidates = example_environments(settings.horizon) if "arms" in policy.plays else example_duels()
@@ -195,7 +195,7 @@ def _check_under_delay(prompt: Pairing, settings: Settings) -> None:
 
 def _check_repeats(env: Environment, policy: Policy, settings: Settings) -> None:
     probes: dict[str, Metric] = {"breaks repeats": BreaksRepeats(policy), "ignores count": IgnoresCount(policy)}
-    pairing = _quick(env, policy, settings._replace(precision="float64"), probes)
+    pairing = _quick(env, policy, settings, probes)
     steps = _play(pairing, pairing.indices(0))
     _require(
         not steps["breaks repeats"].any(),

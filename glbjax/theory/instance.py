@@ -12,6 +12,7 @@ from jaxtyping import Array
 from glbjax import validation
 from glbjax._backend.precision import numerics
 from glbjax.confidence.thesis import evaluate
+from glbjax.core.arms import Ball
 from glbjax.core.environment import Environment
 from glbjax.core.records import Observation
 from glbjax.errors import InputError
@@ -93,6 +94,8 @@ class Seed:
         state = bandit.first_state()
         arms = bandit.arms(state, t)
         theta = bandit.instance.theta(state, t)
+        if not (arms.finite or isinstance(arms, Ball)):
+            raise InputError(f"the constants need finite arms or the unit ball, and these are a {type(arms).__name__}")
         z = arms.rows @ theta if arms.finite else jnp.linalg.norm(theta) * _GRID
         misfit = jnp.zeros(())
         if arms.finite and not bandit.instance.follows_fixed_model:

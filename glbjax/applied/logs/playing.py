@@ -216,7 +216,7 @@ class Stage(Instance):
     """The environment of a replay. It only tells the policy the problem, since the rewards come from the log.
 
     Attributes:
-        features: The items', or with `n_items`, a sample of the contexts. The choice of precision goes by them.
+        features: The items', or with `n_items`, a sample of the contexts.
     """
 
     features: Any

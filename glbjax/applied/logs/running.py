@@ -130,8 +130,6 @@ def _play_group(
     log = _log(data, logger, stage)
     expected = expected_rounds(logger)
     horizon = min(log.length, math.ceil(expected + 6 * math.sqrt(expected) + 10))  # the log runs out before then
-    # Only at float32's tolerance does a round's cost stop growing. Amounts need no tolerance, but may need the digits.
-    precision = "float64" if stage.n_items is None or data.family == "Gaussian" else None
     with warnings.catch_warnings():
         # A replay claims no paper's guarantee, and its table gives the failed fits.
         warnings.filterwarnings("ignore", "outside its paper's guarantee|some rounds failed")
@@ -143,7 +141,6 @@ def _play_group(
             seeds=seeds,
             seed=seed,
             progress=progress,
-            precision=precision,
             block_size={machine.CPU: min(seeds, _BLOCK_SIZE), machine.GPU: seeds},
             record=[horizon],
             metrics={"tally": Tally()},

@@ -24,6 +24,7 @@ class Settings(msgspec.Struct, kw_only=True):
     seeds: Any = UNSET
     seed: Any = UNSET
     precision: Any = UNSET
+    tolerance: Any = UNSET
     engine: Any = UNSET
     block_size: Any = UNSET
     record: Any = UNSET

@@ -18,14 +18,14 @@ def pairs_of(observation: Observation) -> Pairs:
     return observation.arms
 
 
-def refitted(problem: Problem, state: Widened) -> Widened:
-    """The state with the fit of the code of Di et al. (2024), whose ridge grows with the duels."""
-    ridge = 2e-4 * jnp.maximum(state.gram.pulls, 1)
-    return state._replace(fit=state.history.fit(problem, state.fit, ridge=ridge))
+def refitted(problem: Problem, state: Widened, ridge: float, variant: str) -> Widened:
+    """The state with a new fit. In the code of Di et al. (2024), its ridge is not the matrix's, and grows."""
+    of_fit = 2e-4 * jnp.maximum(state.gram.pulls, 1) if variant == "code" else ridge
+    return state._replace(fit=state.history.fit(problem, state.fit, ridge=of_fit))
 
 
 def usual_ellipsoid(problem: Problem, state: Widened, ridge: float, scale: float) -> Ellipsoid:
-    """That of the same code. Its radius is 2·√(d·ln T)."""
+    """That of the code of Di et al. (2024). Its radius is 2·√(d·ln T)."""
     radius = 2 * math.sqrt(problem.dim * math.log(problem.horizon))
     return Ellipsoid(state.fit.theta, state.gram.matrix(ridge), scale * radius)
 

@@ -97,13 +97,17 @@ class Warmed(NamedTuple):
 
     def _widest(self, problem: Problem, sizes: Sizes, arms: ArmSet, key: PRNGKeyArray) -> tuple[Gram, Arm]:
         """A round of the warm-up."""
-        # On the ball the matrix stays diagonal, so a basis vector is always among the widest.
-        listed = arms if arms.finite else FiniteArms(jnp.eye(problem.dim))
-        arm = listed.argmax(squared_widths(self.design.matrix(sizes.ridge), listed.rows), key)
-        design = self.design.add(arm.features, 1 / Constants.of(problem).kappa)
-        if isinstance(arms, Ball):
-            arm = arms.along(arm.features)
-        return design, arm
+
+        def widest_of(listed: ArmSet) -> Arm:
+            return listed.argmax(squared_widths(self.design.matrix(sizes.ridge), listed.rows), key)
+
+        if arms.finite:
+            arm = widest_of(arms)
+        elif isinstance(arms, Ball):  # there the matrix stays diagonal, so a basis vector is always among the widest
+            arm = arms.along(widest_of(FiniteArms(jnp.eye(problem.dim))).features)
+        else:
+            arm = arms.random(key)
+        return self.design.add(arm.features, 1 / Constants.of(problem).kappa), arm
 
     def add(self, problem: Problem, sizes: Sizes, feedback: Feedback, matrix: Array) -> "Warmed":
         """The state after one reward. `matrix` is that of the present ellipsoid, W."""

@@ -8,12 +8,12 @@ from jax import lax
 from jaxtyping import Array
 
 from glbjax._backend.batching import when
+from glbjax._backend.precision import tolerance
 from glbjax.core.history import History
 from glbjax.core.matrices import solve
 from glbjax.core.problem import Problem
 from glbjax.core.sets import within_ball
 from glbjax.solvers.estimate import Estimate, Status
-from glbjax.solvers.objective import tolerance
 from glbjax.solvers.online import projected_step
 
 _ITERATION_LIMIT = 200
@@ -59,7 +59,7 @@ def projected(problem: Problem, history: History, ridge: Array, fit: Estimate) -
     """
     bound = jnp.asarray(problem.norm_bound, float)
     outside = ~within_ball(fit.theta, bound)
-    close_enough = tolerance(fit.theta.dtype)
+    close_enough = tolerance(fit.theta.dtype) ** 2
 
     def unfinished(state: _Descent) -> Array:
         return ~state.done & (state.steps < _ITERATION_LIMIT)

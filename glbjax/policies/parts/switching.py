@@ -35,6 +35,14 @@ def pulls_until_grown(gain: Array, vector: Array, growth: float) -> Array:
     return jnp.where(pulls >= 1, pulls, 1)
 
 
+def by_the_clock(dim: int, start: Array) -> Array:
+    """In place of a pull's information, a vector that brings a switch once the rounds have grown by the same share.
+
+    An arm whose features are all 0 has none, and would otherwise be kept for good.
+    """
+    return jnp.eye(dim)[0] / jnp.sqrt(start)
+
+
 def most_switches(problem: Problem, growth: float) -> float:
     """A generous guess at the switches in a run."""
     return problem.dim * (10 + math.log(problem.horizon)) / math.log1p(growth)
@@ -61,6 +69,12 @@ class Frozen(NamedTuple):
     whitener: Array
     """L⁻ᵀ."""
     gain: RunningSum
+    start: Array
+    """The round of the switch."""
+
+    def information(self, x: Array) -> Array:
+        """The vector whose outer product one pull of x adds to the gain."""
+        return jnp.where(x.any(), x @ self.whitener, by_the_clock(len(x), self.start))
 
     @property
     def ellipsoid(self) -> Ellipsoid:
@@ -78,7 +92,9 @@ class Switching(NamedTuple):
     def start(dim: int) -> "Switching":
         arm = Arm(features=jnp.zeros(dim), index=jnp.zeros((), jnp.int32))
         nothing = RunningSum.zeros((dim, dim))
-        frozen = Frozen(Estimate.zeros(dim), jnp.eye(dim), jnp.ones(()), jnp.zeros(dim), arm, jnp.eye(dim), nothing)
+        frozen = Frozen(
+            Estimate.zeros(dim), jnp.eye(dim), jnp.ones(()), jnp.zeros(dim), arm, jnp.eye(dim), nothing, jnp.ones(())
+        )
         return Switching(Regression.empty(dim), frozen, jnp.zeros((), bool))
 
     def select(
@@ -103,6 +119,7 @@ class Switching(NamedTuple):
                 arm=self.frozen.arm,
                 whitener=whitened(raised(ellipsoid.matrix), jnp.eye(problem.dim)),
                 gain=RunningSum.zeros(ellipsoid.matrix.shape),
+                start=self.regression.gram.pulls + 1,
             )
             if problem.arms is None:
                 return frozen
@@ -114,10 +131,10 @@ class Switching(NamedTuple):
 
     def add(self, feedback: Feedback) -> "Switching":
         x = feedback.arm.features
-        vector = x @ self.frozen.whitener
+        vector = self.frozen.information(x)
         gain = self.frozen.gain.add(feedback.count * jnp.outer(vector, vector))
         regression = self.regression.add(x, feedback.reward / feedback.count, feedback.count)
         return Switching(regression, self.frozen._replace(gain=gain), self.started)
 
     def repeats(self, decision: Decision, growth: float) -> Array:
-        return pulls_until_grown(self.frozen.gain.value, decision.arm.features @ self.frozen.whitener, growth)
+        return pulls_until_grown(self.frozen.gain.value, self.frozen.information(decision.arm.features), growth)

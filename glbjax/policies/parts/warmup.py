@@ -36,13 +36,16 @@ class Warmup(eqx.Module):
             rounds: Its length.
             key: It breaks ties between arms of equal weight.
             design: "uniform" plays random arms. "g-optimal" plays the rounded G-optimal design of constant arms, and
-                the arm that is least explored where the arms change.
+                the arm that is least explored where the arms change. A set that cannot be listed, other than the ball,
+                has no such design, and gets random arms.
         """
         rounds = validation.integer("rounds", rounds, minimum=0)
         if validation.choice("design", design, DESIGNS) == "uniform" or rounds == 0:
             return UniformPlay(rounds)
         if problem.arms is None:
             return WidestPlay(rounds, jnp.zeros((problem.dim, problem.dim)))
+        if not (problem.arms.finite or isinstance(problem.arms, Ball)):
+            return UniformPlay(rounds)
         return PlannedPlay.of(problem.arms, rounds, key)
 
     @abc.abstractmethod
@@ -98,6 +101,8 @@ class WidestPlay(Warmup):
     gram: Array
 
     def select(self, arms: ArmSet, key: PRNGKeyArray) -> tuple[Warmup, Arm]:
+        if not arms.finite:
+            return self, arms.random(key)
         # V is singular at first. The jitter follows the units of each feature.
         size = jnp.diag(self.gram) + (arms.rows**2).mean(axis=0)
         regular = self.gram + jnp.diag(jnp.where(size > 0, 1e-5 * size, 1))

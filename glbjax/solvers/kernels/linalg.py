@@ -122,5 +122,5 @@ def draw_normal(key: PRNGKeyArray, precision: Float[Array, "dim dim"]) -> Float[
     Returns:
         A vector of shape (dim,). It is NaN if `precision` is not positive definite.
     """
-    white = jax.random.normal(keys.fast(key), precision.shape[:1], precision.dtype)
+    white = keys.normal(key, precision.shape[:1])
     return _coloured(precision, white)
