@@ -8,7 +8,7 @@ CUDA ?= cuda
 # The tests that lean most on other libraries, for other versions of them.
 QUICK := $(patsubst %,tests/test_%.py,cluster devices kernel_engine kernel_operations layout machines precision results tables)
 
-.PHONY: quickstart test test-all test-sample test-newest test-lowest lint docs notebooks benchmarks gpu
+.PHONY: quickstart test test-all test-sample test-newest test-lowest test-bounds lint docs notebooks benchmarks gpu
 
 quickstart: $(VENV)/.run
 	$(BIN)/glbjax run quickstart --out "$(OUT)"
@@ -34,6 +34,9 @@ test-lowest: $(VENV)/.dev
 		> $(VENV)/lowest/versions.txt
 	$(BIN)/uv pip install --quiet --python $(VENV)/lowest --constraints $(VENV)/lowest/versions.txt --editable ".[dev]"
 	$(VENV)/lowest/bin/pytest -n 2 --dist loadfile $(QUICK)
+
+test-bounds: $(VENV)/.dev
+	$(BIN)/python tests/bounds.py $(VENV)/bounds
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -52,7 +52,7 @@ def _policy(bandit):
 def compiled_pairing(bandit, policy=None, block_size=None):
     """Checks, traces and compiles what `gb.simulate` will run."""
     pairing = Pairing(
-        bandit.env(), policy or _policy(bandit), Settings.checked(bandit.horizon, 0, "float32", block_size, jump=False)
+        bandit.env(), policy or _policy(bandit), Settings(bandit.horizon, 0, "float32", block_size, jump=False)
     )
     for device in machine.devices():
         pairing.compile(device)
@@ -61,7 +61,7 @@ def compiled_pairing(bandit, policy=None, block_size=None):
 
 def glbjax(bandit, seeds):
     def play():
-        runs = gb.simulate(bandit.env(), _policy(bandit), horizon=bandit.horizon, seeds=seeds, progress=False)
+        runs = gb.simulate(bandit.env(), _policy(bandit), horizon=bandit.horizon, seeds=seeds, precision="float32", progress=False)
         assert not runs.failed_fits.any() and not runs.compile_seconds.any()
         return runs.regret.values[0, 0, :, -1]
 

@@ -39,7 +39,7 @@ class Corners(gb.protocol.Environment):
 
 
 def duels():
-    policies = {kind: getattr(gb.policies, kind)() for kind in ("MaxInP", "MaxPairUCB", "CoLSTIM")}
+    policies = {kind: getattr(gb.policies, kind)(variant="code") for kind in ("MaxInP", "MaxPairUCB", "CoLSTIM")}
     runs = gb.simulate(gb.envs.Dueling(Corners()), policies, horizon=4000, seeds=64)
     print("Twice the average regret")
     print(gb.table(runs.assign(regret=2 * runs.regret), format="markdown"))
@@ -51,7 +51,7 @@ def stopping():
         env = gb.envs.FixedArms(arms, 4 * np.eye(dim)[0], BERNOULLI, norm_bound=5.0)
         rage = {f"RAGE-GLM, {variant}": gb.policies.RAGEGLM(variant=variant) for variant in ("code", "paper")}
         for policies, seeds, horizon in [(rage, 256, 10**11), ({"ReTS-GLB": gb.policies.ReTSGLB()}, 16, 10**6)]:
-            runs = gb.identify(env, policies, horizon=horizon, seeds=seeds, block_size=seeds, precision="float64")
+            runs = gb.identify(env, policies, horizon=horizon, seeds=seeds, block_size=seeds)
             for name in policies:
                 own = runs.sel(policy=name)
                 print(

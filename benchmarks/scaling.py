@@ -11,9 +11,9 @@ import glbjax as gb
 
 def seconds(env, horizon, seeds):
     """The wall time of a run, after a short one has compiled the code."""
-    gb.simulate(env, gb.policies.SGLMPHE(), horizon=10, seeds=1, progress=False)
+    gb.simulate(env, gb.policies.SGLMPHE(), horizon=10, seeds=1, precision="float32", progress=False)
     began = time.perf_counter()
-    runs = gb.simulate(env, gb.policies.SGLMPHE(), horizon=horizon, seeds=seeds, progress=False)
+    runs = gb.simulate(env, gb.policies.SGLMPHE(), horizon=horizon, seeds=seeds, precision="float32", progress=False)
     assert not runs.failed_fits.any()
     return time.perf_counter() - began
 

@@ -38,9 +38,12 @@ keeps_barriers = jax.make_user_context(False)
 _occasion = jax.make_user_context(None)
 
 
-def afresh() -> contextlib.AbstractContextManager[Any]:
-    """For tracing with no help from JAX's caches, which know a function by its identity and not by what it reads."""
-    return _occasion(uuid.uuid4().hex)
+def afresh(is_needed: bool) -> contextlib.AbstractContextManager[Any]:
+    """For tracing with no help from JAX's caches, which know a function by its identity and not by what it reads.
+
+    That takes a second or two more, so it is kept for users' code that JAX may have cached as a part of the whole.
+    """
+    return _occasion(uuid.uuid4().hex) if is_needed else contextlib.nullcontext()
 
 
 @functools.cache

@@ -1,7 +1,9 @@
 """Looks inside a traced computation."""
 
 import functools
+import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,14 +12,20 @@ from jax.extend import core
 from jaxtyping import Array
 
 _EVERY_ROW = "glbjax reads every row"
+_OUR_FOLDERS = (f"{Path(jax.__file__).parent}{os.sep}", f"{Path(__file__).parents[1]}{os.sep}")
+
+
+def _parts(operation: Any) -> list[Any]:
+    parameters = jax.tree.leaves(list(operation.params.values()))
+    return [part for part in parameters if isinstance(part, core.Jaxpr | core.ClosedJaxpr)]
 
 
 def _operations(traced: Any, seen: set[int]) -> Iterator[Any]:
     """Those of the computation and of all its parts. A part that is used twice is visited once."""
     for operation in getattr(traced, "jaxpr", traced).eqns:
         yield operation
-        for part in jax.tree.leaves(list(operation.params.values())):
-            if isinstance(part, core.Jaxpr | core.ClosedJaxpr) and id(part) not in seen:
+        for part in _parts(operation):
+            if id(part) not in seen:
                 seen.add(id(part))
                 yield from _operations(part, seen)
 
@@ -33,6 +41,16 @@ def reads_from_python(traced: Any) -> bool:
     """Whether its results depend on a callback, as they do not on a print."""
     callbacks = (operation for operation in _operations(traced, set()) if "callback" in operation.primitive.name)
     return any(operation.outvars for operation in callbacks)
+
+
+def has_users_part(traced: Any) -> bool:
+    """Whether a part of it, such as a `jit` or the body of a loop, is a user's function, whose trace JAX may keep."""
+    for operation in _operations(traced, set()):
+        for part in _parts(operation):
+            _, _, place = getattr(part, "jaxpr", part).debug_info.func_src_info.partition(" at ")
+            if place and not place.startswith(_OUR_FOLDERS):
+                return True
+    return False
 
 
 def every_row(size: Array) -> Array:

@@ -1,6 +1,7 @@
 """Functions that users may call directly, or under their own `jit` and `vmap`."""
 
 import contextlib
+import functools
 from collections.abc import Callable, MutableMapping
 from typing import Any
 
@@ -10,6 +11,7 @@ from jax import lax
 
 from glbjax._backend import digests, faulty_sums, machine
 from glbjax._backend.compiling import afresh, tracing
+from glbjax._backend.jaxprs import has_users_part
 from glbjax._backend.reusing import compiled_once
 from glbjax.errors import InputError
 from glbjax.validation import is_traced
@@ -30,18 +32,23 @@ class Nestable:
     """
 
     def __init__(self, fn: Callable[[Any, Any], Any]) -> None:
+        self._fn = fn
         self._jitted = jax.jit(fn, static_argnums=1)
         self.compiled: MutableMapping[Any, Any] = cachetools.LRUCache(_KEPT_PROGRAMS)
 
-    def __call__(self, inputs: Any, static: Any) -> Any:
+    def __call__(self, inputs: Any, static: Any, has_own_family: bool) -> Any:
+        """`has_own_family` says that the solvers' cached traces may hold a user's code."""
         is_foreign = digests.is_foreign(inputs)
-        with afresh() if is_foreign else contextlib.nullcontext():
-            if not is_staged() and not is_traced(inputs):
+        jitted = jax.jit(functools.partial(self._fn), static_argnums=1) if is_foreign else self._jitted
+        is_called_directly = not is_staged() and not is_traced(inputs)
+        with tracing() if is_called_directly else contextlib.nullcontext():
+            closed = jax.make_jaxpr(jitted, static_argnums=1)(inputs, static)
+
+        with afresh(has_own_family or (is_foreign and has_users_part(closed))):
+            # A user's function may hold a value that is being traced.
+            if is_called_directly and not is_traced(closed.consts):
                 with tracing():
-                    closed = jax.make_jaxpr(self._jitted, static_argnums=1)(inputs, static)
-                    # A user's function may hold a value that is being traced.
-                    if not is_traced(closed.consts):
-                        return compiled_once(self._jitted.trace(inputs, static), self.compiled)(inputs)
+                    return compiled_once(jitted.trace(inputs, static), self.compiled)(inputs)
             if is_foreign and machine.platform() == machine.CPU and not faulty_sums.ARE_RIGHT:
                 raise InputError(faulty_sums.ADVICE)
-            return self._jitted(inputs, static)
+            return jitted(inputs, static)

@@ -3,11 +3,13 @@
 JAX keys its caches on the class. Without this, a redefined helper or global would silently give the old results.
 """
 
+import functools
+
 import jax
 
 from glbjax._backend.compiling import afresh
 from glbjax._backend.digests import is_foreign, of_program
-from glbjax._backend.jaxprs import reads_from_python
+from glbjax._backend.jaxprs import has_users_part, reads_from_python
 from glbjax.engine.pairing import Pairing
 
 
@@ -18,8 +20,10 @@ def refresh(pairing: Pairing) -> bool:
     programs = pairing.programs
     with programs.tracing(pairing.precision):
         cached = programs.block_outline.trace(pairing.setup, pairing.plan).jaxpr
-        with afresh():
-            current = of_program(programs.block_outline.trace(pairing.setup, pairing.plan).jaxpr)
+        unseen = jax.jit(functools.partial(programs.block_outline.__wrapped__), static_argnums=1)
+        # The solvers' cached traces hold a family's code.
+        with afresh(has_users_part(cached) or is_foreign(pairing.survey.problem.family)):
+            current = of_program(unseen.trace(pairing.setup, pairing.plan).jaxpr)
     has_run = pairing.signature in programs.code
     stale = of_program(cached) != current or (has_run and reads_from_python(cached))
     if stale:

@@ -30,6 +30,9 @@ class ReTSGLB(Policy):
     the arm that is furthest behind that sum. Its rule stops once (x_best - x)·theta + epsilon > beta·‖x_best - x‖ for
     every other arm. The norm is that of the inverse of the Hessian over 2 + 2S, and beta is `OFUGLB`'s radius.
 
+    The design has the 20 Frank-Wolfe steps of the authors' code for up to 4 features. With more, those would leave arms
+    out, so the steps are multiplicative.
+
     Args:
         delta: The chance that it names a wrong arm. `gb.identify` sets it, and `epsilon` too.
         epsilon: An arm that is this close to the best in x·theta* counts as right. The paper has 0.

@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike
 from glbjax import validation
 from glbjax._backend import precision
 from glbjax._backend.batching import block_max
+from glbjax._backend.digests import is_foreign
 from glbjax._backend.nesting import Nestable, is_staged
 from glbjax.core.environment import Environment, checked_environment
 from glbjax.core.metric import jump_rule
@@ -198,7 +199,9 @@ def rollout(
             no_jumps=no_jumps,
         )
         _refuse_float32_if_too_coarse(prepared, root_seed)
-        run = _play(_Inputs(prepared.setup, seed, index, rounds), prepared.plan)
+        run = _play(
+            _Inputs(prepared.setup, seed, index, rounds), prepared.plan, is_foreign(prepared.survey.problem.family)
+        )
     run = _in_callers_precision(run)
 
     if not asked.keys() <= run.metrics.keys():
