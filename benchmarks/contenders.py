@@ -61,7 +61,9 @@ def compiled_pairing(bandit, policy=None, block_size=None):
 
 def glbjax(bandit, seeds):
     def play():
-        runs = gb.simulate(bandit.env(), _policy(bandit), horizon=bandit.horizon, seeds=seeds, precision="float32", progress=False)
+        runs = gb.simulate(
+            bandit.env(), _policy(bandit), horizon=bandit.horizon, seeds=seeds, precision="float32", progress=False
+        )
         assert not runs.failed_fits.any() and not runs.compile_seconds.any()
         return runs.regret.values[0, 0, :, -1]
 

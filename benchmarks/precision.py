@@ -21,7 +21,9 @@ CASES = [
 def microseconds(kind, env, dim, horizon, precision):
     problem = getattr(gb.envs, env)(dim=dim, n_arms=20, theta_norm=3.0, family=gb.families.Bernoulli())
     seeds = 256 if env == "RandomArms" else 32
-    runs = gb.simulate(problem, getattr(gb.policies, kind)(), horizon=horizon, seeds=seeds, precision=precision, workers=1)
+    runs = gb.simulate(
+        problem, getattr(gb.policies, kind)(), horizon=horizon, seeds=seeds, precision=precision, workers=1
+    )
     return 1e6 * runs.seconds.item() / horizon / seeds
 
 

@@ -56,7 +56,7 @@ class Leaning(Policy):
         return None
 
     def select(self, problem, state, observation, key):
-        stray = jax.random.uniform(key) > jnp.minimum(self.scale, 1 / self.scale)
+        stray = jax.random.uniform(key, dtype=jnp.float32) > jnp.minimum(self.scale, 1 / self.scale)
         return None, Decision(arm=observation.arms.take(self.best ^ stray))
 
     def update(self, problem, state, feedback, key):

@@ -91,13 +91,13 @@ CASES = [
     ("OL2M", rivals.ol2m, "Bernoulli", 0.1, {}),
     ("GLBOMD", rivals.glb_omd, "Poisson", 0.3, {}),
     ("GLBOMD", rivals.glb_omd, "Gaussian", 0.3, {"variant": "code"}),
-    ("AdaOFUECOLog", rivals.ada_ofu_ecolog, "Bernoulli", 0.2, {}),
+    ("AdaOFUECOLog", rivals.ada_ofu_ecolog, "Bernoulli", 0.2, {"variant": "paper"}),
     ("AdaOFUECOLog", rivals.ada_ofu_ecolog, "Bernoulli", 0.2, {"variant": "code"}),
     ("TSECOLog", rivals.ts_ecolog, "Bernoulli", 0.1, {}),
     ("TSECOLog", rivals.ts_ecolog, "Bernoulli", 0.2, {"variant": "code"}),
     ("RSGLinCB", rivals.rs_glin_cb, "Bernoulli", 0.006, {"ridge": 0.1}),
     ("SupLinUCB", rivals.sup_lin_ucb, "Bernoulli", 0.25, {"S": 0.9}),
-    ("AdaOFUECOLog", rivals.ada_ofu_ecolog, "Bernoulli", 0.2, {"S": 8.0}),
+    ("AdaOFUECOLog", rivals.ada_ofu_ecolog, "Bernoulli", 0.2, {"S": 8.0, "variant": "paper"}),
     ("UCBGLM", more_rivals.ucb_glm, "Bernoulli", 0.1, {}),
     ("UCBGLM", more_rivals.ucb_glm, "Gaussian", 0.5, {}),
     ("SupCBGLM", more_rivals.sup_cb_glm, "Gaussian", 0.1, {}),
@@ -198,7 +198,7 @@ def test_lin_phe_adds_coin_flips(variant):
     c = np.sqrt(2 * np.log(ROUNDS + ROUNDS**2 / 2)) / 2 + 1.5
     a = 0.25 * (np.ceil(16 * c**2) if variant == "paper" else 2)
     flips, ridge = np.ceil(a * pulls).astype(int), a + 1 if variant == "paper" else 1e-3
-    heads = np.random.default_rng(0).binomial(flips, 0.5, (20_000, 5))
+    heads = np.random.default_rng(0).binomial(flips, 0.5, (20_000, 5)) - flips / 2  # these arms span no constant
     theta = np.linalg.solve(ridge * np.eye(2) + (FIXED.T * (pulls + flips)) @ FIXED, FIXED.T @ (clicks + heads).T)
     jitter = np.random.default_rng(1).normal(0, 1e-4, (2, 20_000, 5))  # so that rounding cannot split an atom
     assert same_distribution(arm.valid + jitter[0], (FIXED @ theta).T + jitter[1])

@@ -57,7 +57,7 @@ def on_both(monkeypatch, env, policy, **keywords):
     ],
 )
 def test_in_float64_each_seed_has_the_regret_that_it_has_on_a_cpu(monkeypatch, env, kind, horizon):
-    size = {"horizon": horizon, "seeds": 8, "block_size": 8, "precision": "float64"}
+    size = {"horizon": horizon, "seeds": 8, "block_size": 8, "tolerance": 1e-5}
     on_cpu, on_gpu = on_both(monkeypatch, env, getattr(gb.policies, kind)(), **size)
     # A draw in float32 may differ in its last place, and so change one close choice and all that follows it.
     assert np.isclose(on_gpu, on_cpu, rtol=1e-4).sum() >= 6

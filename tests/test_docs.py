@@ -20,7 +20,7 @@ CHECKED_BELOW = ["docs/how-to/writing-a-policy.md", "docs/how-to/writing-an-envi
 EXAMPLES = [page for page in PAGES if pages.blocks(page) and page not in CHECKED_BELOW]
 NOTEBOOKS = [path.name for path in sorted((ROOT / "notebooks").glob("*.ipynb"))]
 # The other pages take long, and other tests cover the same calls.
-QUICK = ["docs/how-to/live-use.md", "docs/how-to/long-runs.md", "docs/explanation/numerics.md"]
+QUICK = ["docs/how-to/live-use.md", "docs/how-to/long-runs.md"]
 
 
 @pytest.fixture(autouse=True)
@@ -43,7 +43,7 @@ def public_names():
             yield name, value
 
 
-@pytest.mark.filterwarnings("default:Overdispersion", "default:Poor fit", "ignore:under your own jit")
+@pytest.mark.filterwarnings("default:Overdispersion", "default:Poor fit")
 @pytest.mark.parametrize("page", [page if page in QUICK else slow(page) for page in EXAMPLES])
 @pytest.mark.optimised
 def test_the_examples_run(page):

@@ -25,7 +25,7 @@ CHANGING = gb.envs.ChangingArms(dim=2, n_arms=5, theta=THETA, norm_bound=1.5, fa
 
 
 def trace(env, policy, horizon, **keywords):
-    return gb.trace(env, policy, horizon=horizon, precision="float64", block_size=1, **keywords)
+    return gb.trace(env, policy, horizon=horizon, tolerance=1e-5, block_size=1, **keywords)
 
 
 def test_rotating_turns_the_first_two_features_that_vary():

@@ -64,7 +64,7 @@ def pair_widths(rows, matrix):
 
 
 def usual(rows, past, scale):
-    theta = rivals.fit(SETTING, past, 2e-4 * max(len(past), 1))
+    theta = rivals.fit(SETTING, past, 1e-3)
     matrix = 1e-3 * np.eye(2) + sum(np.outer(z, z) for z, *_ in past)
     return rows @ theta, pair_widths(rows, matrix), scale * 2 * sqrt(2 * log(T)), matrix
 
@@ -115,7 +115,7 @@ def dueling_ofuglb(rows, past, scale):
     ids=lambda value: getattr(value, "__name__", ""),
 )
 def test_each_pair_has_the_greatest_literal_score(policy, literal):
-    run = gb.trace(gb.envs.Dueling(CHANGING), policy, horizon=T, precision="float64", block_size=1)
+    run = gb.trace(gb.envs.Dueling(CHANGING), policy, horizon=T, tolerance=1e-5, block_size=1)
     past = [(z, r, 1) for z, r in zip(run.features.values, run.reward.values, strict=True)]
     for t, pair in list(enumerate(zip(*pairs_in(run), strict=True)))[4:]:
         scores = literal(run.arms.values[t], past[:t], policy.scale)
@@ -183,7 +183,7 @@ def test_a_policy_keeps_the_contract_and_a_mask_and_never_builds_the_differences
 @pytest.mark.slow
 def test_an_agent_duels_as_the_simulator_does(tmp_path):
     policy = gb.policies.DoubleTS()
-    run = gb.trace(gb.envs.Dueling(FIXED), policy, horizon=T, precision="float64", block_size=1)
+    run = gb.trace(gb.envs.Dueling(FIXED), policy, horizon=T, tolerance=1e-5, block_size=1)
 
     def new():
         return gb.Agent(policy, family=BERNOULLI, arms=ITEMS, horizon=T, dueling=True)

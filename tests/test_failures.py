@@ -22,13 +22,13 @@ class Faulty(Policy):
 
     def init(self, problem, key):
         harmless = jnp.array([jnp.nan, 0.0]), jnp.array([jnp.inf, 0.0]), jnp.zeros(2)
-        return ~jax.random.bernoulli(key), jnp.ones(self.size), Estimate.zeros(3), harmless
+        return ~jax.random.bernoulli(key, np.float32(0.5)), jnp.ones(self.size), Estimate.zeros(3), harmless
 
     def select(self, problem, state, observation, key):
         unlucky, theta, fit, harmless = state
         now, arms = unlucky & (observation.t >= 31), observation.arms
         if self.fault == "diverging":
-            theta = jnp.where(now, theta * 1e20, theta)
+            theta = jnp.where(now, theta * 1e200, theta)
         if self.fault == "silent":
             theta = jnp.where(now, jnp.nan, theta)
         if self.fault == "fit":

@@ -63,7 +63,7 @@ def test_a_block_ends_once_its_seeds_have_stopped():
 
 @pytest.mark.slow
 def test_the_set_stops_a_run_at_the_first_test_that_it_passes():
-    size = {"horizon": 600, "precision": "float64", "block_size": 4}
+    size = {"horizon": 600, "tolerance": 1e-5, "block_size": 4}
     runs = gb.identify(ENV, gb.policies.Uniform(), epsilon=0.1, seeds=4, **size).squeeze()
     tests = [0]
     while tests[-1] < 600:
@@ -116,9 +116,7 @@ def design(directions, theta, steps):
 @pytest.mark.slow
 def test_rets_tracks_its_designs_and_stops_by_its_rule():
     metrics = {"answer": lambda step: step.answer}
-    run = gb.trace(
-        ENV, gb.policies.ReTSGLB(scale=0.15), horizon=150, precision="float64", block_size=1, metrics=metrics
-    )
+    run = gb.trace(ENV, gb.policies.ReTSGLB(scale=0.15), horizon=150, tolerance=1e-5, block_size=1, metrics=metrics)
     owed, answer, choices = np.zeros(3), -1, run.choice.values
     for t in range(150):
         theta, pulls = run.estimate.values[t], np.bincount(choices[:t], minlength=3)

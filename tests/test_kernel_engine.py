@@ -37,7 +37,7 @@ needs_nvrtc = pytest.mark.skipif(sys.platform != "linux", reason="the tests inst
 
 
 def pairing_of(env, policy, engine="kernel", precision="float64", **settings):
-    return Pairing(env, policy, Settings(100, 0, precision, 16, engine=engine, **settings))
+    return Pairing(env, policy, Settings(100, 0, precision, 16, engine=engine, tolerance=1e-5, **settings))
 
 
 def first_pairing(kind, arms, **settings):
@@ -69,7 +69,7 @@ def assert_same_choices(pairing):
 
 
 def on_both(function, *arguments, **keywords):
-    return [function(*arguments, precision="float64", engine=engine, **keywords) for engine in ("kernel", "xla")]
+    return [function(*arguments, tolerance=1e-5, engine=engine, **keywords) for engine in ("kernel", "xla")]
 
 
 def assert_same_results(runs, others):
@@ -176,11 +176,11 @@ def test_a_sweep_shares_a_batch_and_a_folder_resumes(tmp_path):
     runs, others = on_both(gb.simulate, TWO_ARMS, policies, seeds=20, **size)
     assert_same_results(runs, others)
     for seeds in (8, 20):
-        kept = gb.simulate(TWO_ARMS, policies, seeds=seeds, precision="float64", engine="kernel", out=tmp_path, **size)
+        kept = gb.simulate(TWO_ARMS, policies, seeds=seeds, tolerance=1e-5, engine="kernel", out=tmp_path, **size)
     assert_same_results(kept, runs)
     assert engines(gb.load(tmp_path)) == [["kernel"] * 3]
     with pytest.raises(ValueError, match="engine was 'kernel' and is now 'xla'"):
-        gb.simulate(TWO_ARMS, policies, seeds=20, precision="float64", engine="xla", out=tmp_path, **size)
+        gb.simulate(TWO_ARMS, policies, seeds=20, tolerance=1e-5, engine="xla", out=tmp_path, **size)
 
 
 @pytest.mark.agreement

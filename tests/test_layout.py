@@ -68,7 +68,7 @@ def test_the_results_do_not_rest_on_the_tuning(monkeypatch):
     def regret():
         jax.clear_caches()
         shared_programs.cache_clear()
-        return final(gb.simulate(env, gb.policies.Greedy(), horizon=60, seeds=8, block_size=8, precision="float64"))
+        return final(gb.simulate(env, gb.policies.Greedy(), horizon=60, seeds=8, block_size=8, tolerance=1e-5))
 
     tuned = regret()
     with monkeypatch.context() as patch:

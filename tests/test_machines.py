@@ -110,7 +110,8 @@ def test_a_limit_on_addresses_is_seen():
 KILLED_ON_ANOTHER_NODE = """
 import os, socket, sys, filelock
 socket.gethostname = lambda: "another-node"
-filelock.SoftFileLease(sys.argv[1], lease_duration=0.5).acquire()
+lease = filelock.SoftFileLease(sys.argv[1], lease_duration=0.5)
+lease.acquire()
 os._exit(0)
 """
 

@@ -91,7 +91,7 @@ def test_a_later_theta_and_a_users_total_are_exact():
 
 
 def test_a_small_ridge_gives_the_ridge_regression():
-    run = gb.trace(ONE_HOT, gb.policies.LinTS(ridge=1e-7, scale=0.3), horizon=300, block_size=2)
+    run = gb.trace(ONE_HOT, gb.policies.GLMTSL(ridge=1e-7, scale=0.3), horizon=300, block_size=2)
     x, y = run.features.values[:-1], run.reward.values[:-1]
     np.testing.assert_allclose(run.estimate[-1], np.linalg.solve(x.T @ x + 1e-7 * np.eye(5), x.T @ y), atol=1e-5)
 

@@ -141,7 +141,7 @@ class HandsOn(protocol.Environment):
 
 
 def traced(env, policy, horizon=150, **keywords):
-    return gb.trace(env, policy, horizon=horizon, index=1, block_size=2, precision="float64", **keywords)
+    return gb.trace(env, policy, horizon=horizon, index=1, block_size=2, tolerance=1e-5, **keywords)
 
 
 @pytest.mark.parametrize(

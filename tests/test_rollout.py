@@ -11,8 +11,6 @@ from helpers import FOR_ARMS, Leaning, slow
 import glbjax as gb
 from glbjax.rounds import rollout
 
-pytestmark = pytest.mark.filterwarnings("ignore:under your own jit")
-
 BERNOULLI = gb.families.Bernoulli()
 ARMS, THETA = np.array([[0.9, 0.1], [-0.2, 0.8], [0.55, 0.6], [-0.5, 0.35]]), np.array([-1.0, 0.6])
 FIXED = gb.envs.FixedArms(ARMS, THETA, BERNOULLI, norm_bound=2.0)

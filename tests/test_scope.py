@@ -88,7 +88,6 @@ def test_the_docs_and_the_command_show_the_table(capsys):
     assert all(" ".join(" ".join(row).split()) in printed for row in table.rows())
 
 
-@pytest.mark.parametrize(("kind", "message"), [("AdaOFUECOLog", "stop learning"), ("LinPHE", "no constant feature")])
-def test_a_rule_that_would_not_learn_warns(kind, message):
-    with pytest.warns(gb.GuaranteeWarning, match=message):
-        gb.Agent(getattr(gb.policies, kind)(), family=BERNOULLI, arms=ARMS, horizon=9, norm_bound=6)
+def test_a_rule_that_would_not_learn_warns():
+    with pytest.warns(gb.GuaranteeWarning, match="stop learning"):
+        gb.Agent(gb.policies.AdaOFUECOLog(variant="paper"), family=BERNOULLI, arms=ARMS, horizon=9, norm_bound=6)

@@ -66,7 +66,7 @@ def test_the_default_is_kept_unless_a_point_is_clearly_better():
     assert best == default and table.default.tolist() == table.chosen.tolist() == [False, False, False, True]
     best, table = gb.tune(ENV, Leaning(scale=0.2), scale=[0.2, 0.9, 4], keep_default=True, **SIZE)
     assert best.scale == 0.9 and table.default.tolist() == [True, False, False] and table.seeds[0] == 64
-    with pytest.raises(ValueError, match="keep_default needs one policy"):
+    with pytest.raises(ValueError, match="keep_default needs a policy"):
         gb.tune(ENV, gb.sweep(default, scale=[1, 2]), keep_default=True, **SIZE)
 
 

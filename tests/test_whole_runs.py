@@ -108,14 +108,16 @@ def exact_indices(hard, x, y, offered, threshold, start):
 )
 def test_every_optimistic_choice_is_that_of_an_exact_solve(name, dim, kind):
     hard = hard_run(name, dim)
-    run = gb.trace(hard.env, getattr(gb.policies, kind)(), horizon=HORIZON, coverage=True, block_size=2)
+    run = gb.trace(
+        hard.env, getattr(gb.policies, kind)(), horizon=HORIZON, coverage=True, block_size=2, tolerance=0.003
+    )
     assert not run.failed_fits.any()
     close_calls = 0
     for n in CHECKED:
         x, y = run.features.values[:n].astype(float), run.reward.values[:n].astype(float)
         start = run.estimate.values[n].astype(float)
         index = exact_indices(hard, x, y, hard.arms[n], float(run.radius[n]) ** 2, start)
-        # Arms tie within the solver's tolerance, which is 2e-5 of the longest arm's norm times theta's.
+        # Arms tie within the square of that tolerance, times at most twice the longest arm's norm times theta's.
         tie = 2.25 * 2e-5 * hard.bound * np.linalg.norm(hard.arms[n], axis=1).max()
         assert index[run.choice[n]] >= index.max() - tie, n
         close_calls += tie < index.max() - np.sort(index)[-2] < 30 * tie

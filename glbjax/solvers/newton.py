@@ -66,6 +66,15 @@ def _final_error(dtype: jnp.dtype) -> float:
     return _SUMMARY_SHARE * tolerance(dtype)
 
 
+def _nothing_to_gain(dtype: jnp.dtype) -> float:
+    """A solve ends once no point of the ball can have a loss that is lower by about this much.
+
+    Far out on a flat tail, a step gains only a factor of e. So this must come before the limit on the iterations does,
+    and before the derivatives underflow.
+    """
+    return max(tolerance(dtype) ** 12, 1e-60, float(jnp.finfo(dtype).tiny) ** 0.5)
+
+
 def _is_small(theta: Vectors, hessian: Matrices, multiplier: Scalars, step: Vectors, decrement: Scalars) -> Array:
     """Whether each seed's step is within the tolerance, of shape (seeds,)."""
     # With enough data, one unit in the last place of theta is more than the tolerance.
@@ -101,8 +110,7 @@ def _iterate(objective: Objective, state: _State) -> _State:
 
     converged = small & (reach <= _FINAL_REACH)
     if bound is not None:
-        # Far out on a flat tail the derivatives underflow before the sphere is reached. Nothing is left to gain there.
-        flat = jnp.abs(gradient).sum(axis=0) * bound <= jnp.finfo(theta.dtype).tiny ** 0.5
+        flat = jnp.abs(gradient).sum(axis=0) * bound <= _nothing_to_gain(theta.dtype)
         usable |= flat
         converged |= flat
         length = jnp.where(flat, 0, length)
