@@ -13,7 +13,8 @@ env = gb.envs.RandomArms(dim=5, n_arms=20, theta_norm=3.0, family=gb.families.Be
 gb.simulate(env, gb.policies.GLMTSL(), horizon=500, seeds=1, precision="float32")
 peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
 began, blocks = time.perf_counter(), int(sys.argv[1])
-with Experiment(env, gb.policies.GLMTSL(), horizon=500, seeds=256 * blocks, precision="float32", out=sys.argv[2]) as experiment:
+size = {"horizon": 500, "seeds": 256 * blocks, "precision": "float32"}
+with Experiment(env, gb.policies.GLMTSL(), **size, out=sys.argv[2]) as experiment:
     finish, playing = experiment.workspace.finish, []
     experiment.workspace.finish = lambda layout: playing.append(peak()) or finish(layout)
     experiment.run(progress=False)

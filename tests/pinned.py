@@ -36,11 +36,8 @@ def cases():
     found = {kind: (kind, {}, "fixed") for kind in KINDS}
     found |= {f"{kind}-changing": (kind, {}, "changing") for kind in KINDS if kind not in NEED_FIXED_ARMS}
     found |= {f"{kind}-code": (kind, {"variant": "code"}, "fixed") for kind in WITH_CODE_VARIANT}
-    found |= {
-        name: (*case[:1], {"variant": "paper"}, case[2])
-        for name, case in found.items()
-        if case[:2] == ("AdaOFUECOLog", {})
-    }
+    for name, env in [("AdaOFUECOLog", "fixed"), ("AdaOFUECOLog-changing", "changing")]:
+        found[name] = ("AdaOFUECOLog", {"variant": "paper"}, env)
     found |= {f"{kind}-curvature": (kind, {"radius": "curvature"}, "fixed") for kind in ("OFUGLB", "OFUGLBe")}
     found |= {f"{kind}-Gaussian": (kind, {}, "Gaussian") for kind in ("EnsembleSampling", "EMK", "GLBOMD", "GLMUCB")}
     return found

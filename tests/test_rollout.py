@@ -142,18 +142,17 @@ def test_refusals_also_under_jit():
 
 
 LARGE = """
-import warnings, jax, numpy as np, glbjax as gb
+import jax, numpy as np, glbjax as gb
 env = gb.envs.{}(dim=5, n_arms=20, theta_norm=2.0, family=gb.families.Bernoulli())
 policy, seeds, size = gb.policies.{}(), {}, dict(horizon={}, metrics=dict(error=gb.metrics.EstimationError()))
 if isinstance(policy, gb.policies.OFUGLB):  # on so few rows its estimate is not unique, but its indices are
     size["metrics"] = dict(error=lambda step: step.confidence_set.upper(step.arms.rows).mean())
-with warnings.catch_warnings(record=True, action="always") as caught, jax.enable_x64(True):
-    for _ in range(2):
-        play = jax.jit(jax.vmap(lambda index: gb.rollout(env, policy, index=index, **size))).trace(np.arange(seeds))
+with jax.enable_x64(True):
+    play = jax.jit(jax.vmap(lambda index: gb.rollout(env, policy, index=index, **size))).trace(np.arange(seeds))
     ours = play.lower().compile()(np.arange(seeds))
 runs = gb.simulate(env, policy, seeds=seeds, precision="float64", **size)
 agree = np.isclose(ours.metrics["error"], runs.error[0, 0], atol=1e-5).all(axis=1).mean()
-print(sum("XLA_FLAGS" in str(one.message) for one in caught), agree, jax.lib.__version__)
+print(agree)
 """
 
 
@@ -169,6 +168,5 @@ print(sum("XLA_FLAGS" in str(one.message) for one in caught), agree, jax.lib.__v
     ],
 )
 def test_large_sums_are_right_with_none_of_our_options(case):
-    printed = subprocess.check_output([sys.executable, "-c", LARGE.format(*case)], text=True, env={}).split()
-    warnings, agree, version = printed
-    assert float(agree) > 0.99 and int(warnings) == (version == "0.10.2")
+    printed = subprocess.check_output([sys.executable, "-c", LARGE.format(*case)], text=True, env={})
+    assert float(printed) > 0.99

@@ -20,7 +20,7 @@ def refresh(pairing: Pairing) -> bool:
     programs = pairing.programs
     with programs.tracing(pairing.precision):
         cached = programs.block_outline.trace(pairing.setup, pairing.plan).jaxpr
-        unseen = jax.jit(functools.partial(programs.block_outline.__wrapped__), static_argnums=1)
+        unseen = jax.jit(functools.partial(programs.block_outline.__wrapped__), static_argnums=1)  # type: ignore[attr-defined]
         # The solvers' cached traces hold a family's code.
         with afresh(has_users_part(cached) or is_foreign(pairing.survey.problem.family)):
             current = of_program(unseen.trace(pairing.setup, pairing.plan).jaxpr)
