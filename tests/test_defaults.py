@@ -150,12 +150,19 @@ def test_the_design_for_the_best_arm_is_within_a_factor_of_two(dim, n_arms):
 @pytest.mark.long
 @pytest.mark.parametrize(("kind", "variant"), [("MaxInP", "paper"), ("CoLSTIM", "code"), slow("MaxPairUCB", "paper")])
 def test_the_ridge_of_a_duels_fit_is_the_keyword_unless_the_codes_is_asked_for(kind, variant):
-    items = gb.envs.FixedArms(0.05 * np.array([[1, 0], [0, 1], [-1, -1]]), [30.0, 0.0], BERNOULLI)
+    items = gb.envs.FixedArms(0.05 * np.array([[1, 0], [0, 1], [-1, -1]]), [30.0, 0.0], BERNOULLI, norm_bound=1000)
     policy = getattr(gb.policies, kind)(ridge=2e-5, variant=variant)
     run = gb.trace(gb.envs.Dueling(items), policy, horizon=101, block_size=2, tolerance=1e-6)
     x, y, theta = run.features.values[:-1], run.reward.values[:-1], run.estimate.values[-1]
     ridge = 2e-5 if variant == "paper" else 2e-4 * 100
     np.testing.assert_allclose(x.T @ (expit(x @ theta) - y) + ridge * theta, 0, atol=1e-6)
+
+
+@pytest.mark.long
+def test_no_seed_of_a_duel_settles_on_a_poor_item():
+    env = gb.envs.Dueling(gb.envs.RandomArms(dim=3, n_arms=8, theta_norm=2.5, family=BERNOULLI))
+    runs = gb.simulate(env, gb.policies.MaxPairUCB(), horizon=1500, seeds=32, record=[1000])
+    assert runs.regret.diff("t").max() < 150
 
 
 class Corners(ArmSet):

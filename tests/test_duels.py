@@ -64,7 +64,7 @@ def pair_widths(rows, matrix):
 
 
 def usual(rows, past, scale):
-    theta = rivals.fit(SETTING, past, 1e-3)
+    theta = rivals.fit(SETTING, past, 2e-4 * max(len(past), 1))
     matrix = 1e-3 * np.eye(2) + sum(np.outer(z, z) for z, *_ in past)
     return rows @ theta, pair_widths(rows, matrix), scale * 2 * sqrt(2 * log(T)), matrix
 
@@ -107,8 +107,8 @@ def dueling_ofuglb(rows, past, scale):
 @pytest.mark.parametrize(
     ("policy", "literal"),
     [
-        slow(gb.policies.MaxInP(scale=0.8), max_in_p),
-        (gb.policies.MaxPairUCB(scale=0.8), max_pair_ucb),
+        slow(gb.policies.MaxInP(scale=0.8, variant="code"), max_in_p),
+        (gb.policies.MaxPairUCB(scale=0.8, variant="code"), max_pair_ucb),
         slow(gb.policies.RCDB(scale=0.01, flips=12), rcdb),
         slow(gb.policies.DuelingOFUGLB(scale=0.4), dueling_ofuglb),
     ],

@@ -109,6 +109,15 @@ def test_a_rollout_is_in_float64_unless_a_jit_forbids_that_and_then_it_is_refuse
     with jax.enable_x64(True):
         assert jax.jit(regret)(1) == expected
 
+    @jax.jit
+    def at_level(level):
+        return gb.rollout(
+            gb.envs.FixedArms([[1, 0], [1, 1]], [level, 2], GAUSSIAN), UNIFORM, horizon=100, index=1
+        ).regret[-1]
+
+    assert at_level(1.0) == expected
+    assert np.isnan(at_level(3e8))
+
 
 def test_every_product_keeps_its_precision_under_a_later_vmap():
     env = gb.envs.RandomArms(dim=14, n_arms=30, theta_norm=1.0, family=BERNOULLI)

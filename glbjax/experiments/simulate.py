@@ -19,7 +19,7 @@ from glbjax.experiments.arguments import policy_table
 from glbjax.experiments.cautions import FailedFitWarning
 from glbjax.experiments.experiment import Experiment
 from glbjax.experiments.race import SEEDS, Rules
-from glbjax.experiments.sweeps import PerEnvironment, name_of, sweep
+from glbjax.experiments.sweeps import PerEnvironment, name_of, settings_of, sweep
 from glbjax.metrics.given import Metrics
 from glbjax.results.folder import Folder
 
@@ -152,7 +152,7 @@ def tune(
     Args:
         env: An environment, or a mapping from labels to them. Each is tuned for apart.
         policy: A policy, or the points to choose among, as `gb.sweep` gives them. With a grid, also a mapping from
-            labels to several policies, each of which is tuned, or from the environments' labels to the version that
+            labels to policies, each of which is tuned, or from the environments' labels to the version that
             each meets.
         horizon: The number of rounds.
         seeds: The number of runs that every point gets.
@@ -166,7 +166,7 @@ def tune(
 
     Returns:
         The best policy. For a mapping of environments, a mapping from their labels to their best policies, which
-        `gb.simulate` takes as one policy. For several policies, a mapping from their labels to such results.
+        `gb.simulate` takes as one policy. For a mapping of policies, one from their labels to such results.
 
         With `return_table`, a pair of that and a DataFrame. It has a row for each environment and point, with the
         point's `label` and values, and its `seeds`, `mean` regret and `failed_fits`. The columns `default` and
@@ -224,7 +224,7 @@ def _has_rivals(policy: Any) -> bool:
     """Whether `policy` is a mapping from labels to policies, other than the points of one sweep."""
     if isinstance(policy, PerEnvironment) or not isinstance(policy, Mapping):
         return False
-    return len(set(map(name_of, policy))) > 1
+    return len(set(map(name_of, policy))) > 1 or not any(map(settings_of, policy))
 
 
 def _has_versions_for(env: Any, policy: Any) -> bool:

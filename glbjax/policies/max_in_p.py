@@ -26,8 +26,8 @@ class MaxInP(Policy):
     Args:
         scale: Multiplies beta.
         ridge: The ridge of the fit, and of the matrix that gives the norm.
-        variant: With "code", the fit has instead a ridge of 0.0002 for each duel, as in the code of Di et al. (2024).
-            That biases it for good, and more so on small features.
+        variant: By default, "paper", the fit has that ridge and stays within the norm bound. With "code" it has no
+            bound and a ridge of 0.0002 for each duel, as in the code of Di et al. (2024), which biases it for good.
     """
 
     scale: float = fields.nonnegative("scale", 1.0)

@@ -160,6 +160,17 @@ def _of_seed(sample: _Sample, horizon: int, ridge: float) -> Demand:
     return min(*_of_scores(sample, longest, horizon), *_of_features(sample, longest, horizon, ridge))
 
 
+def scores_exceed_float32(env: Environment, horizon: int, seed: Array, index: Array) -> Array:
+    """The first rule of `_of_scores`, for one seed of an environment that is being traced."""
+    sample = _samples(env, horizon, seed, jnp.asarray(index)[None], _spread_rounds(horizon, _LEAST_ROUNDS))
+    size = jnp.linalg.norm(sample.rows, axis=-1).max() * jnp.linalg.norm(sample.theta, axis=-1).max()
+    return SCORE_ROUNDING * _EPSILON * size * jnp.sqrt(sample.information[0] * horizon) > _OF_STANDARD_ERROR
+
+
+def _spread_rounds(horizon: int, count: int) -> np.ndarray:
+    return np.linspace(1, min(horizon, 2**31 - 1), count).astype(np.int32)
+
+
 def _ridge_of(policy: Policy) -> float:
     """The policy's own, if it names one below the usual 1."""
     ridge = getattr(getattr(policy, "policy", policy), "ridge", None)
@@ -173,7 +184,7 @@ def beyond_float32(prepared: Prepared, seed: int) -> str | None:
     n_arms = 2 * arms.dim if arms.items is None else min(arms.items.rows.shape[0], _MOST_ARMS)
     n_rounds = max(_LEAST_ROUNDS, math.ceil(4 * arms.dim / n_arms))
     n_seeds = _SEEDS if _SEEDS * n_rounds * n_arms * arms.dim <= _MOST_ENTRIES else 1
-    rounds = np.linspace(1, min(horizon, 2**31 - 1), n_rounds).astype(np.int32)
+    rounds = _spread_rounds(horizon, n_rounds)
     inputs = (np.uint32(seed), np.arange(n_seeds, dtype=np.uint32), rounds)
     env = prepared.setup.env
     with numerics(prepared.precision), at_once(), tracing():

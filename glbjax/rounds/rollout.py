@@ -22,7 +22,7 @@ from glbjax.core.policy import Policy
 from glbjax.errors import InputError
 from glbjax.metrics.given import Metrics, checked_metrics
 from glbjax.rounds import limits
-from glbjax.rounds.demands import beyond_float32
+from glbjax.rounds.demands import beyond_float32, scores_exceed_float32
 from glbjax.rounds.jumps import at_rounds, run_of
 from glbjax.rounds.loop import STOPS, Carry, Plan, Run, Setup
 from glbjax.rounds.planning import Prepared, check_rows
@@ -153,7 +153,8 @@ def rollout(
     `first_failure`.
 
     It works in float64, and gives its results in the caller's precision. Under `jit` it can only work in that
-    precision, and refuses float32 where that clearly will not do. `jax.enable_x64` turns float64 on.
+    precision, and refuses float32 where that clearly will not do. If the environment is traced, the regret is then NaN.
+    `jax.enable_x64` turns float64 on.
 
     Args:
         env: An environment.
@@ -202,6 +203,9 @@ def rollout(
         run = _play(
             _Inputs(prepared.setup, seed, index, rounds), prepared.plan, is_foreign(prepared.survey.problem.family)
         )
+        if prepared.precision == "float32" and validation.is_traced(env):  # nothing can be raised for such values
+            is_wrong = scores_exceed_float32(prepared.setup.env, horizon, seed, index)
+            run = dataclasses.replace(run, regret=jnp.where(is_wrong, jnp.nan, run.regret))
     run = _in_callers_precision(run)
 
     if not asked.keys() <= run.metrics.keys():

@@ -12,6 +12,9 @@ from glbjax.core.records import Observation
 from glbjax.core.sets import Ellipsoid
 from glbjax.policies.parts.widened import Widened
 
+_GREATEST_LEAD = 10.0
+"""Where no norm bound is given, as to an agent, the fit gives no item a greater lead than this."""
+
 
 def pairs_of(observation: Observation) -> Pairs:
     assert isinstance(observation.arms, Pairs)
@@ -20,8 +23,13 @@ def pairs_of(observation: Observation) -> Pairs:
 
 def refitted(problem: Problem, state: Widened, ridge: float, variant: str) -> Widened:
     """The state with a new fit. In the code of Di et al. (2024), its ridge is not the matrix's, and grows."""
-    of_fit = 2e-4 * jnp.maximum(state.gram.pulls, 1) if variant == "code" else ridge
-    return state._replace(fit=state.history.fit(problem, state.fit, ridge=of_fit))
+    if variant == "code":
+        fit = state.history.fit(problem, state.fit, ridge=2e-4 * jnp.maximum(state.gram.pulls, 1))
+    else:
+        # Without a bound, a few duels that all go one way give a huge lead, and that item then meets only itself.
+        bound = jnp.where(jnp.isfinite(problem.norm_bound), problem.norm_bound, _GREATEST_LEAD / problem.arm_bound)
+        fit = state.history.fit(problem, state.fit, ridge=ridge, norm_bound=bound)
+    return state._replace(fit=fit)
 
 
 def usual_ellipsoid(problem: Problem, state: Widened, ridge: float, scale: float) -> Ellipsoid:
