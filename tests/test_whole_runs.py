@@ -66,7 +66,8 @@ def check_fits(model, run, precision, delay=0):
 @pytest.mark.long
 def test_every_fit_is_within_the_tolerance(name, dim, precision):
     hard = hard_run(name, dim)
-    check_fits(hard.model, gb.trace(hard.env, Shown(), horizon=HORIZON, precision=precision, block_size=2), precision)
+    settings = {"precision": precision, "tolerance": STANDARD_ERRORS[precision]}
+    check_fits(hard.model, gb.trace(hard.env, Shown(), horizon=HORIZON, block_size=2, **settings), precision)
 
 
 @pytest.mark.slow
