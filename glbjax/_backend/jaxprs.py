@@ -37,6 +37,7 @@ def calls_python(traced: Any) -> bool:
     return any("callback" in name or "debug" in name for name in names)
 
 
+@functools.lru_cache(maxsize=256)
 def reads_from_python(traced: Any) -> bool:
     """Whether its results depend on a callback, as they do not on a print."""
     callbacks = (operation for operation in _operations(traced, set()) if "callback" in operation.primitive.name)

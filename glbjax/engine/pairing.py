@@ -97,7 +97,7 @@ class Pairing:
         check_rows(self.carry.state, policy, self.plan, self.prepared.steps, lambda: outline.jaxpr)
         self.keeps_rows = bool(row_buffers(self.carry.state, self.plan))
         self._code = self._code_signature(outline.jaxpr)
-        self.reads_from_python = calls_python(outline.jaxpr) and reads_from_python(outline.jaxpr)
+        self.reads_from_python = reads_from_python(outline.jaxpr)
         self.engine, self.why_no_kernel = self._choose_engine()
         self._choose_sizes(2 * _bytes(self.carry) + 2 * _bytes(records))
 

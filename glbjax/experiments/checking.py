@@ -19,7 +19,7 @@ from glbjax.engine.settings import Settings
 from glbjax.errors import InputError, Refusal
 from glbjax.policies import table
 from glbjax.policies.uniform import Uniform
-from glbjax.rounds.demands import beyond_float32
+from glbjax.rounds.demands import beyond_float32, ridge_of
 
 
 class Checker:
@@ -32,6 +32,7 @@ class Checker:
     def __init__(self, metrics: dict[str, Metric]) -> None:
         self.too_fine: dict[tuple[str, str], str] = {}
         self._metrics = metrics
+        self._judged: dict[tuple[str, float], str | None] = {}
         self._warned: dict[tuple[str, str], list[str]] = {}
         """What each policy's own check warned of."""
         self._shown: dict[Any, Any] = {}
@@ -53,7 +54,7 @@ class Checker:
         except Exception as error:
             error.add_note(f"while tracing policy {policy_label!r} on environment {env_label!r}")
             raise
-        if pairing.precision == "float32" and (reason := beyond_float32(pairing.prepared, settings.seed)):
+        if pairing.precision == "float32" and (reason := self._beyond_float32(env_label, pairing)):
             self.too_fine[env_label, policy_label] = reason
         return pairing
 
@@ -85,6 +86,13 @@ class Checker:
             if staleness.refresh(pairing):
                 return Pairing(env, policy, settings, self._metrics)
         return pairing
+
+    def _beyond_float32(self, env_label: str, pairing: Pairing) -> str | None:
+        """It reads only the policy's ridge, so the other points of a sweep need no new sample of the environment."""
+        key = (env_label, ridge_of(pairing.setup.policy))
+        if key not in self._judged:
+            self._judged[key] = beyond_float32(pairing.prepared, pairing.settings.seed)
+        return self._judged[key]
 
 
 def on_executor(settings: Settings, executor: Local | Cluster) -> Settings:

@@ -171,7 +171,7 @@ def _spread_rounds(horizon: int, count: int) -> np.ndarray:
     return np.linspace(1, min(horizon, 2**31 - 1), count).astype(np.int32)
 
 
-def _ridge_of(policy: Policy) -> float:
+def ridge_of(policy: Policy) -> float:
     """The policy's own, if it names one below the usual 1."""
     ridge = getattr(getattr(policy, "policy", policy), "ridge", None)
     return float(ridge) if isinstance(ridge, np.ndarray) and ridge.ndim == 0 and 0 < ridge < 1 else 1.0
@@ -190,7 +190,7 @@ def beyond_float32(prepared: Prepared, seed: int) -> str | None:
     with numerics(prepared.precision), at_once(), tracing():
         compiled = compiled_once(_samples.trace(env, horizon, *inputs), _COMPILED, optimised=False)
         samples = [np.asarray(values, np.float64) for values in compiled(env, *inputs)]
-    ridge = _ridge_of(prepared.setup.policy)
+    ridge = ridge_of(prepared.setup.policy)
     demands = [_of_seed(_Sample(*own), horizon, ridge) for own in zip(*samples, strict=True)]
     middle = sorted(demands)[n_seeds // 2]
     return middle.reason if middle.epsilon < _EPSILON else None
