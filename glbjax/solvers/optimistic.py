@@ -41,6 +41,9 @@ _SUMMARY_LIMIT = 20
 _ROUGH = 10.0
 """An arm is put aside at this many times its final gap, since the others may settle the matter."""
 
+_SPARING = 16.0
+"""A summary's bounds on an arm will do at this many times its final gap, if that is within half the tolerance."""
+
 _LOST = 100.0
 """An iterate is far outside the set once its loss exceeds the centre's by this many thresholds."""
 
@@ -201,7 +204,7 @@ class _Search:
         own = dot(x, theta) + room + flatness * dot(residual, residual) / 2
         own = arm_norm * (own + local.hessian.unexplained(residual) * (geometry.bound + norm(theta)))
         cap = jnp.where(doubt.room > 0, jnp.inf, geometry.cap_bounds(point.move, excess, gradient))
-        own, cap, gap = once((own, cap, self._gaps(lower, member)), geometry.arms)
+        own, cap, gap, sparing_gap = once((own, cap, *self._gaps(lower, member)), geometry.arms)
         bounds = jnp.where(current, jnp.fmin(own, bounds), bounds)
         upper = once(jnp.fmin(state.upper, jnp.fmin(bounds, cap)), geometry.arms)
         solved = once(upper - lower <= gap, geometry.arms)
@@ -217,6 +220,7 @@ class _Search:
             enough = once(jnp.where(doubt.room > 0, blur, rough), geometry.arms)
             finished = once(current & (upper - lower <= enough), geometry.arms)
             blurred |= finished
+            done |= once(finished & (doubt.room > 0) & (upper - lower <= sparing_gap), geometry.arms)
             arm = jnp.where(finished.any(axis=0), -1, arm)  # on the rows, this arm starts afresh
 
         # Take the step.
@@ -245,15 +249,16 @@ class _Search:
         size = jnp.maximum(self._score_size(theta), self.center_size)
         return SCORE_ROUNDING * float(jnp.finfo(theta.dtype).eps) * size
 
-    def _gaps(self, lower: PerArm, theta: Vectors) -> PerArm:
-        """The distance between its bounds at which each arm is solved: a share of how far the set lets its score rise.
+    def _gaps(self, lower: PerArm, theta: Vectors) -> tuple[PerArm, PerArm]:
+        """The distance between its bounds at which each arm is solved, and at which it is not worth reading the rows.
 
-        The share is the tolerance's square, since all the arms that are left within it are taken to be tied.
+        Each is a share of how far the set lets the arm's score rise. The first share is the tolerance's square, since
+        all the arms that are left within it are taken to be tied.
         """
         asked = tolerance(theta.dtype)
         share = max(asked**2, asked / 1000)
         rise = lower - self.center_scores + _OF_MOVE * self._score_size(theta - self.geometry.center)
-        return jnp.maximum(share * rise, self._rounding(theta))
+        return jnp.maximum(share * rise, self._rounding(theta)), min(_SPARING * share, asked / 2) * rise
 
     def _next_arm(self, state: _State, open_arms: Array) -> tuple[Array, Array]:
         """The number of each seed's arm for this iteration, and whether it stays the same."""
