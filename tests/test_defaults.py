@@ -16,6 +16,7 @@ from scipy.special import expit
 
 import glbjax as gb
 from glbjax._backend import faulty_sums
+from glbjax._backend.digests import digest
 from glbjax.errors import Refusal
 from glbjax.policies.parts.allocation import design_for
 from glbjax.protocol import Arm, ArmSet, Decision, Failure, Instance, Problem
@@ -247,12 +248,15 @@ def as_format_2(path):
     with np.load(path) as saved:
         arrays = {name: saved[name] for name in saved}
     header = json.loads(arrays["header"].item()) | {"format_version": 2}
+    arms = [2, False, digest([arrays.pop("arms").astype(np.float32)])]
+    header["identity"] |= {"arms": arms, "horizon": 50, "bounds": [2.0, None], "seed": [0, 0]}
+    del header["settings"], header["ancestors"]
     np.savez(path, **arrays | {"header": json.dumps(header)})
 
 
-def taught(policy):
+def taught(policy, rounds=10):
     agent = gb.Agent(policy, family=BERNOULLI, horizon=50, arms=[[1, 0], [0, 1], [-1, 0]], norm_bound=2.0)
-    for _ in range(10):
+    for _ in range(rounds):
         choice = agent.choose()
         agent.observe(choice, float(choice.features[0] > 0))
     return agent
@@ -263,7 +267,7 @@ def test_an_agent_of_the_old_default_opens_with_its_estimate_and_its_matrix(tmp_
     path = tmp_path / "agent.npz"
     old = taught(gb.policies.AdaOFUECOLog(variant="paper"))
     old.save(path)
-    new = taught(gb.policies.AdaOFUECOLog())
+    new = taught(gb.policies.AdaOFUECOLog(), rounds=0)
     with pytest.raises(ValueError, match="other policy settings"):
         new.restore(path)
     as_format_2(path)

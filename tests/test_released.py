@@ -9,7 +9,7 @@ from helpers import slow
 from pages import ROOT
 
 import glbjax as gb
-from glbjax.results import agents
+from glbjax.agent import saving
 
 CHOICES = json.loads(pinned.FILE.read_text())
 AGENTS = ROOT / "tests/data/agents-1"
@@ -35,7 +35,7 @@ def test_a_saved_agent_goes_on_as_it_did(name):
     agent = gb.Agent(policy, family=gb.families.Bernoulli(), horizon=300, norm_bound=2.0, tolerance=1e-5, **where)
     agent.restore(AGENTS / f"{name}.npz")
     with np.load(AGENTS / f"{name}.npz") as saved:
-        restored = agents.named("state", agent._state)
+        restored = saving.named("state", agent._state)
         shared = restored.keys() & saved.keys()
         assert shared or not restored
         for part in shared:

@@ -2,16 +2,17 @@
 
 import dataclasses
 import functools
-import json
 import math
 import operator
 import os
+import re
+import threading
 import warnings
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from glbjax import validation
@@ -19,27 +20,25 @@ from glbjax._backend import keys, machine
 from glbjax._backend.compiling import program
 from glbjax._backend.digests import digest
 from glbjax._backend.precision import TOLERANCE, numerics, solving_to
-from glbjax.agent import lessons, offers, steps
-from glbjax.core.arms import Arm, Ball, FiniteArms
+from glbjax.agent import growing, lessons, offers, saving, steps
+from glbjax.agent.settings import Settings
+from glbjax.core.arms import Arm, Ball
 from glbjax.core.buffer import RowBuffer
-from glbjax.core.pairs import in_pairs
 from glbjax.core.policy import Policy, check_suited
-from glbjax.core.problem import Problem
 from glbjax.core.records import Feedback
 from glbjax.errors import InputError
 from glbjax.experiments.arguments import labelled
 from glbjax.experiments.cautions import FailedFitWarning
 from glbjax.families.base import Family
-from glbjax.families.checks import checked_family
-from glbjax.results import agents
-from glbjax.results.provenance import describe
 from glbjax.rounds.bandit import streams
 from glbjax.rounds.casting import cast
-from glbjax.rounds.limits import checked_tolerance
 from glbjax.rounds.loop import Plan
 from glbjax.rounds.planning import row_buffers
 from glbjax.rounds.states import zeros
 from glbjax.rounds.steps import Learner
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -54,12 +53,37 @@ class Choice:
     features: np.ndarray
     pair: tuple[int, int] | None = None
 
+    @property
+    def id(self) -> str:
+        """A short text that stands for the round and the arm. Keep it wherever the reward will find it."""
+        # A duel is learned from its features alone, and its index changes with the number of items.
+        return _choice_id(self.t, None if self.pair else self.index, self.features)
+
+
+def _choice_id(t: int, index: Any, features: Any) -> str:
+    """Zeros at the end of the features do not count, since an agent may go on with more features."""
+    trimmed = np.trim_zeros(np.asarray(features, np.float32), "b")
+    return f"{t}-{digest([None if index is None else int(index), trimmed])[:12]}"
+
+
+def _alone(method: Callable[Concatenate["Agent", P], T]) -> Callable[Concatenate["Agent", P], T]:
+    """Makes a method hold the agent's lock."""
+
+    @functools.wraps(method)
+    def locked(agent: "Agent", /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        with agent.lock:
+            return method(agent, *arguments, **keywords)
+
+    return locked
+
 
 _compiled = functools.cache(program)
 
 
 class Agent:
     """Steps a policy from ordinary Python, in float64, with the code and the keys of the simulator.
+
+    Any number of threads may call it. Each call waits for the one before it.
 
     Args:
         policy: Any policy.
@@ -75,11 +99,13 @@ class Agent:
             in and the rounds; by default `horizon`.
         dueling: Whether each round chooses a pair of the arms. The reward is then 1 if the first won, and else 0. A
             duel keeps every observation, as changing arms do.
+        minimize: Whether less of the reward is better, as for a cost.
         tolerance: How near each solve must be to the exact one, in standard errors.
 
     Attributes:
         t: The choices so far.
         failed_fits: The solves that have failed so far.
+        lock: Hold it, by `with agent.lock:`, to keep other threads out between two calls.
     """
 
     def __init__(
@@ -96,81 +122,74 @@ class Agent:
         index: int = 0,
         capacity: int | None = None,
         dueling: bool = False,
+        minimize: bool = False,
         tolerance: float = TOLERANCE,
     ) -> None:
         labelled("policy", {"policy": policy}, Policy)
-        self._tolerance = checked_tolerance(tolerance)
-        if (arms is None) == (dim is None):
-            raise InputError("give exactly one of arms, if they stay the same, and dim, if they change")
-        rows = None
-        if isinstance(arms, Ball):
-            dim = arms.dim
-        elif arms is not None:
-            rows = validation.array("arms", arms, ("arm", "feature"))
-            dim = rows.shape[1]
-        dim = validation.integer("dim", dim, minimum=1)
-        longest = offers.checked_arm_bound(arm_bound, rows)
-        bound = math.nan if norm_bound is None else validation.real("norm_bound", norm_bound, minimum=0)
-        seed = validation.integer("seed", seed, minimum=0, maximum=2**32 - 1)
-        index = validation.integer("index", index, minimum=0, maximum=2**32 - 1)
-        horizon = validation.integer("horizon", horizon, minimum=1)
-        capacity = horizon if capacity is None else validation.integer("capacity", capacity, minimum=horizon)
+        settings = Settings.checked(
+            arms=arms,
+            dim=dim,
+            horizon=horizon,
+            capacity=capacity,
+            norm_bound=norm_bound,
+            arm_bound=arm_bound,
+            seed=seed,
+            index=index,
+            dueling=dueling,
+            minimize=minimize,
+            tolerance=tolerance,
+        )
         with numerics("float64"):
-            problem = Problem(
-                family=cast(checked_family(family), "float64"),
-                dim=dim,
-                horizon=horizon,
-                capacity=capacity,
-                norm_bound=jnp.asarray(bound, float),
-                arm_bound=jnp.asarray(longest, float),
-                arms=arms if rows is None else FiniteArms(rows),
-                rank=dim if rows is None else validation.rank(rows),
-            )
-            if validation.flag("dueling", dueling):
-                problem = in_pairs(problem)
+            problem = settings.problem(family)
             check_suited(policy, problem)
-            self._learner = Learner(cast(policy, "float64"), problem, streams(np.uint32(seed), np.uint32(index)))
+            own_streams = streams(np.uint32(settings.seed), np.uint32(settings.index))
+            self._learner = Learner(cast(policy, "float64"), problem, own_streams)
             shapes = jax.tree.leaves(jax.eval_shape(Learner.start, self._learner))
-            machine.require(24 * sum(leaf.size for leaf in shapes), f"the state for {capacity:,} rounds")
-        self._given = {"policy": policy, "family": family}
-        # The arms and the bounds are rounded to float32, since their last bits may differ between machines.
-        self._settings = {
-            "arms": [dim, isinstance(arms, Ball), None if rows is None else digest([rows.astype(np.float32)])],
-            "horizon": problem.horizon,
-            "bounds": [None if value is None else float(np.float32(value)) for value in (norm_bound, arm_bound)],
-            "seed": [seed, index],
-        }
-        if capacity > horizon:
-            self._settings["capacity"] = capacity
-        if dueling:
-            self._settings["dueling"] = True
+            machine.require(24 * sum(leaf.size for leaf in shapes), f"the state for {settings.capacity:,} rounds")
+        self._policy = policy
+        self._family = family
+        self._settings = settings
+        self.lock = threading.RLock()
         self.t = 0
         self.failed_fits = 0
         self._state = self._run(Learner.start)
         self._owed: dict[int, Feedback] = {}
         self._learned = 0
-        self._keeps_rows = bool(row_buffers(self._state, Plan(horizon)))
+        self._lineage: list[str] = []
+        self._unsaved = 0
+        """The rewards that it has taken in since it was last saved or restored."""
+        self._keeps_rows = bool(row_buffers(self._state, Plan(settings.horizon)))
 
-    def _identity(self, format_version: int = agents.FORMAT_VERSION) -> dict[str, Any]:
-        """What a saved agent must share with this one, as a file of that version holds it."""
-        return json.loads(json.dumps(describe(self._given, public_only=format_version == 1) | self._settings))
+    def __getstate__(self) -> dict[str, Any]:
+        with self.lock:
+            return vars(self) | {"lock": None, "_owed": dict(self._owed)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, lock=threading.RLock())
 
     def _run(self, step: Any, *arguments: Any) -> Any:
-        with numerics("float64"), solving_to(self._tolerance):
+        with numerics("float64"), solving_to(self._settings.tolerance):
             return _compiled(step)(self._learner, *arguments)
+
+    def _directed(self, reward: Any) -> Any:
+        """The reward as the policy gets it, which is mirrored within its range if it is to be low."""
+        if not self._settings.minimize:
+            return reward
+        low, high = self._learner.problem.family.reward_range
+        return low + high - reward if math.isfinite(high) else -reward
 
     def _accept(self, state: Any, failed: int) -> None:
         self._state = state
         if failed > 0:
             self.failed_fits += failed
-            warnings.warn("a fit failed; the agent plays on, and counts it in failed_fits", FailedFitWarning, 3)
+            warnings.warn("a fit failed; the agent plays on, and counts it in failed_fits", FailedFitWarning, 4)
 
     def _check_room(self, more: int) -> None:
         capacity = self._learner.problem.capacity
         if self._keeps_rows and self.t + self._learned + more > capacity:
             raise InputError(
                 f"the agent has room for {capacity:,} observations, and has learned {self._learned:,} and played "
-                f"{self.t:,}, so {more:,} more do not fit; make it with a larger capacity"
+                f"{self.t:,}, so {more:,} more do not fit; save it, and open it with a larger capacity"
             )
 
     def _members(self, index: Any, offer: steps.Offer) -> tuple[Any, Any] | None:
@@ -187,6 +206,7 @@ class Agent:
         if offer.available is not None and not np.asarray(offer.available)[np.asarray(rows)].all():
             raise InputError(f"{name} chose an arm that is not available; it must choose by arms.best or arms.argmax")
 
+    @_alone
     def choose(self, arms: Any = None, *, available: Any = None) -> Choice:
         """Plays a round.
 
@@ -196,7 +216,7 @@ class Agent:
 
         Returns:
             The choice. It has the round `t`, the arm's row `index` (-1 on the ball), its `features` of shape (dim,),
-            and in a duel the `pair` of the two items' rows.
+            in a duel the `pair` of the two items' rows, and an `id` that `observe` takes in its place.
         """
         offer = offers.checked(self._learner.problem, self.t, arms, available)
         self._check_room(1)
@@ -209,6 +229,7 @@ class Agent:
         index = int(owed.arm.index)
         return Choice(t=self.t, index=index, features=owed.arm.features, pair=self._members(index, offer))
 
+    @_alone
     def chances(self, arms: Any = None, draws: int = 1000, *, available: Any = None) -> np.ndarray:
         """Each arm's chance of being chosen now. It changes nothing in the agent.
 
@@ -241,9 +262,10 @@ class Agent:
             counts += np.bincount(chosen.index[: draws - first], minlength=len(counts))
             any_failed |= failed.any() or not chosen.valid.all()
         if any_failed:
-            warnings.warn("a fit failed in some of the draws; they count as they fell", FailedFitWarning, 2)
+            warnings.warn("a fit failed in some of the draws; they count as they fell", FailedFitWarning, 3)
         return counts.reshape(shape) / draws
 
+    @_alone
     def learn(self, arm: Any, reward: Any) -> None:
         """Takes in earlier observations that the agent did not choose. `t` and the warm-up do not advance.
 
@@ -261,7 +283,8 @@ class Agent:
         if len(given.reward) == 0:
             return
         self._check_room(len(given.reward))
-        offers.warn_of_length(self._learner.problem, given.features)
+        offers.warn_of_length(self._learner.problem, given.features, stacklevel=4)
+        given = given._replace(reward=self._directed(given.reward))
         state = self._state
         learned = self._learned
         failed = 0
@@ -275,13 +298,14 @@ class Agent:
                 f"{type(self._learner.policy).__name__} has no room for so many observations during its warm-up"
             )
         self._learned = learned
+        self._unsaved += len(given.reward)
         self._accept(state, failed)
         problem = self._learner.problem
         if self._keeps_rows and learned + problem.horizon > problem.capacity:
             warnings.warn(
                 f"the agent now has room for only {problem.capacity - learned:,} of its {problem.horizon:,} rounds; "
                 f"capacity={learned + problem.horizon} would hold them all",
-                stacklevel=2,
+                stacklevel=3,
             )
 
     def _has_overflowed(self, state: Any) -> bool:
@@ -290,56 +314,108 @@ class Agent:
         buffers = [node for node in nodes if isinstance(node, RowBuffer)]
         return any(np.isnan(buffer.rows(self._learner.problem).total).any() for buffer in buffers)
 
-    def observe(self, choice: Choice | int, reward: float) -> None:
-        """Takes in the reward of a choice. Rewards may come late, and in any order.
-
-        Args:
-            choice: What `choose` returned, or its round `t`.
-            reward: The reward, as one number.
-        """
-        t = validation.integer("choice", choice.t if isinstance(choice, Choice) else choice, minimum=1)
+    def _owed_round(self, choice: Choice | str | int) -> int:
+        """The round of a choice that awaits its reward."""
+        if isinstance(choice, Choice):
+            choice = choice.id
+        if isinstance(choice, str):
+            if not re.fullmatch(r"[0-9]{1,18}-[0-9a-f]{12}", choice):
+                raise InputError(f"{choice!r} is not the id of a choice")
+            t = int(choice.partition("-")[0])
+        else:
+            t = validation.integer("choice", choice, minimum=1)
         if t > self.t:
             raise InputError(f"round {t:,} has not been played")
         if t not in self._owed:
             raise InputError(f"round {t:,} already has its reward")
+        arm = self._owed[t].arm
+        own_id = _choice_id(t, None if self._settings.dueling else arm.index, arm.features)
+        if isinstance(choice, str) and choice != own_id:
+            raise InputError(
+                f"this agent chose another arm in round {t:,}, so the choice is another agent's, or was made after the "
+                "save that this one goes on from. To keep its reward, give its arm to learn"
+            )
+        return t
+
+    @_alone
+    def observe(self, choice: Choice | str | int, reward: float) -> None:
+        """Takes in the reward of a choice. Rewards may come late, and in any order.
+
+        Args:
+            choice: What `choose` returned, or its `id`. Either is refused unless this agent chose that arm in that
+                round. A bare round `t` stands for whatever this agent chose in it.
+            reward: The reward, as one number.
+        """
+        t = self._owed_round(choice)
         low, high = self._learner.problem.family.reward_range
         reward = int(reward) if isinstance(reward, bool | np.bool_) else reward
         value = np.float64(validation.real("reward", reward, minimum=low, maximum=high))
-        feedback = dataclasses.replace(self._owed[t], reward=value)  # type: ignore[arg-type]
+        feedback = dataclasses.replace(self._owed[t], reward=self._directed(value))
         after = self._run(Learner.update, self._state, feedback, np.int32(t))
+        failed = int(after.failed)
         del self._owed[t]
-        self._accept(after.state, int(after.failed))
+        self._unsaved += 1
+        self._accept(after.state, failed)
 
+    @_alone
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the state, and the choices that await a reward. It replaces only another such file.
+        """Writes the settings, the state, and the choices that await a reward. It replaces only another such file.
 
-        If that is another agent's, or holds more rounds or observations than this one, it is kept beside the new one.
+        Unless this agent has grown out of that file, as when it wrote or restored it, the file is kept beside the new.
 
         Args:
             path: The file to write, such as "agent.npz".
         """
-        path = Path(path).expanduser()
-        if path.exists() and path.stat().st_size > 0 and not self._continues(self._read(path).header):
-            kept = agents.keep_beside(path)
-            warnings.warn(f"{path} held another agent, or one that knew more; that is now {kept}", stacklevel=2)
-        header = {"identity": self._identity(), "t": self.t, "failed_fits": self.failed_fits, "owed": list(self._owed)}
-        header["learned"] = self._learned
-        arrays = agents.named("state", self._state)
+        settings = dataclasses.asdict(self._settings)
+        arms = settings.pop("arms")
+        header = {
+            "identity": saving.described(self._policy, self._family),
+            "settings": settings,
+            "t": self.t,
+            "learned": self._learned,
+            "failed_fits": self.failed_fits,
+            "owed": list(self._owed),
+            "ancestors": self._lineage,
+        }
+        arrays = saving.named("state", self._state)
+        if arms is not None:
+            arrays["arms"] = arms
         if self._owed:
             owed = jax.tree.map(keys.to_numpy, list(self._owed.values()))
-            arrays |= agents.named("owed", jax.tree.map(lambda *leaves: np.stack(leaves), *owed))
-        agents.write(path, header, arrays)
+            arrays |= saving.named("owed", jax.tree.map(lambda *leaves: np.stack(leaves), *owed))
+        saved = saving.SavedAgent(Path(path).expanduser(), header, arrays)
+        kept = saving.write(saved)
+        self._lineage = saved.lineage
+        self._unsaved = 0
+        if kept is not None:
+            warnings.warn(f"{path} held what this agent has not seen; that is now {kept}", stacklevel=3)
 
-    def _read(self, path: Path) -> agents.SavedAgent:
-        return agents.read(path).upgraded(self._identity()["policy"])
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], **changes: Any) -> "Agent":
+        """Opens a saved agent with the arguments that its file holds.
 
-    def _continues(self, header: dict[str, Any]) -> bool:
-        """Whether this agent could be the saved one, later on."""
-        same = header["identity"] == self._identity(header["format_version"])
-        return same and self.t >= header["t"] and self._learned >= header.get("learned", 0)
+        Args:
+            path: The file that `save` wrote.
+            changes: Arguments that replace the saved ones, as `restore` allows. A `policy` or a `family` that has code
+                of your own must be given here.
 
+        Returns:
+            A new agent.
+        """
+        saved = saving.read(Path(path).expanduser())
+        if "settings" not in saved.header:
+            raise InputError(f"{path} is from a version that did not store the arguments; use Agent(...).restore(path)")
+        keywords = Settings(**saved.header["settings"], arms=saved.arrays.get("arms")).keywords()
+        keywords["capacity"] += max(changes.get("horizon", 0) - keywords["horizon"], 0)
+        keywords |= {name: saved.built(name) for name in ("policy", "family") if name not in changes}
+        return cls(**keywords | changes)._take_up(saved)
+
+    @_alone
     def restore(self, path: str | os.PathLike[str]) -> "Agent":
-        """Takes up what `save` wrote, from an agent that was made with the same arguments.
+        """Takes up what `save` wrote, in place of what this agent knows.
+
+        The saved agent must have had the same arguments. But where the policy allows it, this one may have a longer
+        horizon, a larger capacity, or more arms after the saved ones.
 
         Args:
             path: The file that `save` wrote.
@@ -347,25 +423,37 @@ class Agent:
         Returns:
             This agent.
         """
-        saved = self._read(Path(path).expanduser())
-        header = saved.header
-        own = self._identity(header["format_version"])
-        for name in own | header["identity"]:
-            if header["identity"].get(name) != own.get(name):
-                raise InputError(
-                    f"{saved.path} is from an agent with other {name} settings: {header['identity'].get(name)}"
-                )
+        return self._take_up(saving.read(Path(path).expanduser()))
 
+    def _take_up(self, file: saving.SavedAgent) -> "Agent":
+        saved = file.upgraded(saving.described(self._policy, self._family)["policy"])
+        saved.check_made_with(self._policy, self._family)
+        settings = saved.settings(self._settings)
+        self._settings.check_extends(settings, saved.path)
+        has_grown = self._settings.sizes != settings.sizes
+        before = Agent(self._policy, family=self._family, **settings.keywords()) if has_grown else self
+
+        header = saved.header
+        state = saved.filled("state", before._state)
         owed = {}
         if header["owed"]:
-            stacked = saved.filled("owed", self._blank_feedback, len(header["owed"]))
+            stacked = saved.filled("owed", before._blank_feedback, len(header["owed"]))
             for place, t in enumerate(header["owed"]):
                 owed[t] = jax.tree.map(operator.itemgetter(place), stacked)
-        self._state = saved.filled("state", self._state)
+        if has_grown:
+            growth = growing.Growth(before._learner, self._learner)
+            state = growth.state(state, before._state, self._run(Learner.start))
+            owed = {t: growth.feedback(feedback, self._blank_feedback) for t, feedback in owed.items()}
+
+        if self._unsaved:
+            warnings.warn(f"restoring drops {self._unsaved:,} rewards that this agent has not saved", stacklevel=4)
+        self._state = state
         self._owed = owed
         self.t = header["t"]
         self._learned = header.get("learned", 0)
         self.failed_fits = header["failed_fits"]
+        self._lineage = file.lineage
+        self._unsaved = 0
         return self
 
     @functools.cached_property

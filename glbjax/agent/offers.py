@@ -12,14 +12,7 @@ from glbjax.core.problem import Problem
 from glbjax.errors import InputError
 
 
-def checked_arm_bound(arm_bound: float | None, rows: np.ndarray | None) -> float:
-    if rows is None:
-        return 1.0 if arm_bound is None else validation.real("arm_bound", arm_bound, minimum=0)
-    longest = float(np.linalg.norm(rows, axis=1).max())
-    return longest if arm_bound is None else validation.real("arm_bound", arm_bound, minimum=longest * 0.99999)
-
-
-def warn_of_length(problem: Problem, rows: np.ndarray, stacklevel: int = 3) -> None:
+def warn_of_length(problem: Problem, rows: np.ndarray, stacklevel: int) -> None:
     bound = float(np.asarray(problem.arm_bound))
     if np.linalg.norm(rows, axis=1).max() > bound * (1 + 1e-5):
         given = bound / 2 if problem.dueling else bound
@@ -32,7 +25,9 @@ def checked(problem: Problem, played: int, arms: Any, available: Any) -> Offer:
     if (arms is None) == (fixed is None):
         raise InputError("give the round's arms if, and only if, the agent was made with dim instead of arms")
     if played >= problem.horizon and (fixed is None or not fixed.finite):
-        raise InputError(f"the agent has played its horizon of {problem.horizon:,} rounds")
+        raise InputError(
+            f"the agent has played its horizon of {problem.horizon:,} rounds; save it, and open it with a longer one"
+        )
     if isinstance(fixed, Ball):
         if available is not None:
             raise InputError("available is a mask over a finite set of arms, and the ball is not one")
@@ -43,7 +38,7 @@ def checked(problem: Problem, played: int, arms: Any, available: Any) -> Offer:
         if rows.shape[1] != problem.dim:
             raise InputError(f"the arms have {rows.shape[1]} features, but dim is {problem.dim}")
         # Two items that are within half the bound have a difference that is within it.
-        warn_of_length(problem, 2 * rows if problem.dueling else rows, stacklevel=4)
+        warn_of_length(problem, 2 * rows if problem.dueling else rows, stacklevel=5)
     if available is None:
         return Offer(rows)
     return Offer(rows, validation.mask("available", available, Offer(rows).n_items(problem)))

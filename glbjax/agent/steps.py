@@ -74,7 +74,8 @@ def learn(learner: Learner, state: Any, lessons: Lessons, count: Array, before: 
 
     def one(place: Array, so_far: Counted) -> Counted:
         arm = Arm(features=lessons.features[place], index=lessons.index[place])
-        feedback = Feedback(arm=arm, reward=lessons.reward[place], count=jnp.ones(()), t=jnp.maximum(t, 1))
+        reward = lessons.reward[place]
+        feedback = Feedback(arm=arm, reward=reward, count=jnp.ones(()), t=jnp.maximum(t, 1), from_log=True)
         # A round's update has the key of a step above 0, so these take the steps below it.
         step = -1 - before - place
         return so_far.then(learner.update(so_far.state, firm(feedback), step))

@@ -44,6 +44,7 @@ class Feedback(eqx.Module):
         count: The number of pulls, which is 1 unless the run jumps.
         t: The round in which the arm was chosen, counted from 1.
         memo: The memo of that round's decision.
+        from_log: Whether it is a row of a past log, which `gb.Agent.learn` hands over between the rounds.
     """
 
     _: KW_ONLY
@@ -52,3 +53,4 @@ class Feedback(eqx.Module):
     count: Array
     t: Int[Array, ""]
     memo: Any = None
+    from_log: bool = eqx.field(static=True, default=False)

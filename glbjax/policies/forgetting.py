@@ -169,8 +169,15 @@ class Forgetting(Policy):
         return jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), fresh, like)
 
     def _updated_within_period(self, problem: Problem, state: State, feedback: Feedback, key: PRNGKeyArray) -> Any:
-        """A reward that was earned before the last restart is dropped."""
+        """A reward that was earned before the last restart is dropped.
+
+        A log that comes before the first round has its own periods, of which the last is kept.
+        """
         assert self.restart is not None
+        if feedback.from_log:
+            begins_period = (state.clock.chosen == 0) & (state.rewards > 0) & (state.rewards % self.restart == 0)
+            inner = state.inner
+            state = state._replace(inner=when(begins_period, lambda: self._afresh(problem, inner, key), inner))
         before_period = jnp.maximum(state.clock.chosen - 1, 0) // self.restart * self.restart
         feedback = dataclasses.replace(feedback, t=(feedback.t - before_period).astype(feedback.t.dtype))
         return optax.tree.where(

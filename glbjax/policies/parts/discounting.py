@@ -53,8 +53,10 @@ class Clock(NamedTuple):
         return Clock(t, faded), discount ** (faded - self.faded).astype(float)
 
     def at_reward(self, feedback: Feedback, discount: Array) -> tuple["Clock", Array, Array]:
-        """The same for a feedback, with the weight that it enters with."""
+        """The same for a feedback, with the weight that it enters with. A row of a log is a round of its own."""
         factor = discount ** (self.chosen - self.faded).astype(float)
+        if feedback.from_log:
+            factor *= discount
         weight = discount ** jnp.maximum(self.chosen - feedback.t, 0).astype(float)
         return Clock(self.chosen, self.chosen), factor, weight
 

@@ -1,6 +1,8 @@
 """The file of a saved agent: a .npz archive with a JSON header, and each array under its path in the state."""
 
 import copy
+import dataclasses
+import inspect
 import io
 import itertools
 import json
@@ -8,27 +10,40 @@ import os
 import zipfile
 import zlib
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple
 
+import filelock
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from glbjax import families, policies
 from glbjax._backend import keys
 from glbjax._backend.compiling import program
+from glbjax._backend.digests import digest
 from glbjax._backend.precision import numerics
 from glbjax._backend.summation import RunningSum
+from glbjax.agent.settings import Settings
 from glbjax.core.buffer import RowBuffer
+from glbjax.core.policy import Policy
 from glbjax.errors import InputError
+from glbjax.families.base import Family
 from glbjax.results import files
+from glbjax.results.locks import LEASE_SECONDS
+from glbjax.results.provenance import describe
 from glbjax.rounds.steps import Counted
 from glbjax.solvers.estimate import Estimate
 from glbjax.solvers.kernels.rows import Rows
 
 FORMAT = "glbjax agent"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """Version 1 lacks each arm's `solved` and a row buffer's summary, and gives the buffer another capacity. It describes
-the policy and the family by their public fields only. Versions 1 and 2 have the differences that `upgraded` undoes."""
+the policy and the family by their public fields only. Versions 1 and 2 have the differences that `upgraded` undoes.
+Versions 1 to 3 lack the arms, the direction, the tolerance and the ancestors, and round the bounds to float32."""
+
+ANCESTORS = 1000
+"""An agent remembers this many of the files that it has grown out of."""
 
 _ADDED_IN_3 = (".flip_mean", ".frozen.start")
 """Parts of `LinPHE`'s state and of rare switching, which an older agent takes as a new one has them."""
@@ -41,10 +56,86 @@ def named(prefix: str, tree: Any) -> dict[str, np.ndarray]:
     return {prefix + jax.tree_util.keystr(path): keys.to_numpy(leaf) for path, leaf in leaves}
 
 
+def described(policy: Policy, family: Family, public_only: bool = False) -> dict[str, Any]:
+    """The two as a file holds them."""
+    return json.loads(json.dumps(describe({"policy": policy, "family": family}, public_only)))
+
+
+def _built(description: Any, module: ModuleType) -> Any:
+    """The object of a built-in class that is so described."""
+    if not isinstance(description, dict):
+        return description
+    if description["kind"] not in module.__all__:
+        raise LookupError(description["kind"])
+    kind = getattr(module, description["kind"])
+    keywords = [name for name in inspect.signature(kind.__init__).parameters if name in description]
+    return kind(**{name: _built(description[name], module) for name in keywords})
+
+
 class SavedAgent(NamedTuple):
     path: Path
     header: dict[str, Any]
     arrays: dict[str, np.ndarray]
+
+    @property
+    def stamp(self) -> str:
+        """A digest of what the agent knew."""
+        counts = [self.header["identity"], self.header["t"], self.header.get("learned", 0), self.header["owed"]]
+        return digest([*counts, *(self.arrays[name] for name in sorted(self.arrays))])
+
+    @property
+    def lineage(self) -> list[str]:
+        """The stamps of the files whose every observation this one holds, with its own as the last."""
+        return list(dict.fromkeys([*self.header.get("ancestors", []), self.stamp]))[-ANCESTORS:]
+
+    def continues(self, other: "SavedAgent") -> bool:
+        """Whether this agent knows all that the other does."""
+        is_blank = other.header["t"] == 0 and other.header.get("learned", 0) == 0
+        return other.stamp in self.lineage or (is_blank and other.header["identity"] == self.header["identity"])
+
+    def settings(self, own: Settings) -> Settings:
+        """Those of the saved agent. What an earlier version did not store is taken from `own`."""
+        if self.header["format_version"] >= 4:
+            return Settings(**self.header["settings"], arms=self.arrays.get("arms"))
+        identity = self.header["identity"]
+        dim, on_ball, arms_digest = identity["arms"]
+        arms = None
+        if arms_digest is not None:
+            rows = np.zeros((0, dim)) if own.arms is None else own.arms[:, :dim]
+            starts = (rows[:count] for count in range(len(rows), 0, -1))
+            arms = next((start for start in starts if digest([start.astype(np.float32)]) == arms_digest), None)
+            if arms is None:
+                raise InputError(f"{self.path} is from an agent with other arms")
+        return dataclasses.replace(
+            own,
+            arms=arms,
+            dim=dim,
+            on_ball=on_ball,
+            horizon=identity["horizon"],
+            capacity=identity.get("capacity", identity["horizon"]),
+            norm_bound=identity["bounds"][0],
+            arm_bound=identity["bounds"][1],
+            seed=identity["seed"][0],
+            index=identity["seed"][1],
+            dueling=identity.get("dueling", False),
+        )
+
+    def check_made_with(self, policy: Policy, family: Family) -> None:
+        own = described(policy, family, public_only=self.header["format_version"] == 1)
+        for name, value in own.items():
+            if self.header["identity"][name] != value:
+                raise InputError(
+                    f"{self.path} is from an agent with other {name} settings: {self.header['identity'][name]}"
+                )
+
+    def built(self, name: str) -> Any:
+        """The "policy" or the "family" of the saved agent."""
+        try:
+            return _built(self.header["identity"][name], policies if name == "policy" else families)
+        except (LookupError, TypeError, ValueError):
+            raise InputError(
+                f"{self.path} holds a {name} with code or data of your own, which no file stores; pass it as {name}="
+            ) from None
 
     def upgraded(self, policy: dict[str, Any]) -> "SavedAgent":
         """The file as this version would have written it for the policy that is described, if it can be that one's."""
@@ -115,7 +206,7 @@ def _in_code_variant(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return arrays | fits | named(f"{prefix}.excess", excess)
 
 
-def keep_beside(path: Path) -> Path:
+def _keep_beside(path: Path) -> Path:
     """Copies a file to the first free name such as agent.earlier-1.npz, and returns that."""
     names = (path.with_name(f"{path.stem}.earlier-{number}{path.suffix}") for number in itertools.count(1))
     kept = next(name for name in names if not os.path.lexists(name))
@@ -123,18 +214,26 @@ def keep_beside(path: Path) -> Path:
     return kept
 
 
-def write(path: Path, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+def write(agent: SavedAgent) -> Path | None:
+    """Writes the file. If its place holds one that is no ancestor, that is kept beside it, and the copy returned."""
+    path = agent.path.resolve()
     data = io.BytesIO()
-    text = json.dumps({"format": FORMAT, "format_version": FORMAT_VERSION, **header})
-    np.savez_compressed(data, allow_pickle=False, header=text, **arrays)
-    files.write(path, data.getbuffer())
+    text = json.dumps({"format": FORMAT, "format_version": FORMAT_VERSION, **agent.header})
+    np.savez_compressed(data, allow_pickle=False, header=text, **agent.arrays)
+    kept = None
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.SoftFileLease(path.with_name(f".{path.name}.lock"), lease_duration=LEASE_SECONDS):
+        if path.exists() and path.stat().st_size > 0 and not agent.continues(read(path)):
+            kept = _keep_beside(path)
+        files.write(path, data.getvalue())
+    return kept
 
 
 def read(path: Path) -> SavedAgent:
     data = io.BytesIO(path.read_bytes())
     try:
         arrays = dict(np.lib.npyio.NpzFile(data))
-        header = json.loads(arrays["header"].item())
+        header = json.loads(arrays.pop("header").item())
         known = header["format"] == FORMAT
     except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, TypeError, EOFError):
         known = False

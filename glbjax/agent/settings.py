@@ -1,0 +1,136 @@
+"""What an agent is made with, apart from its policy and its family."""
+
+import dataclasses
+import math
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from glbjax import validation
+from glbjax.core.arms import ArmSet, Ball, FiniteArms
+from glbjax.core.pairs import in_pairs
+from glbjax.core.problem import Problem
+from glbjax.errors import InputError
+from glbjax.families.base import Family
+from glbjax.families.checks import checked_family
+from glbjax.rounds.casting import cast
+from glbjax.rounds.limits import checked_tolerance
+
+_MUST_STAY = ("on_ball", "norm_bound", "arm_bound", "seed", "index", "dueling", "minimize", "tolerance")
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Settings:
+    """The arguments of `gb.Agent`. `arms` is None if they change or are the ball, and `dim` is always known."""
+
+    arms: np.ndarray | None
+    dim: int
+    on_ball: bool
+    horizon: int
+    capacity: int
+    norm_bound: float | None
+    arm_bound: float | None
+    seed: int
+    index: int
+    dueling: bool
+    minimize: bool
+    tolerance: float
+
+    @staticmethod
+    def checked(*, arms: Any, dim: Any, horizon: Any, capacity: Any, **others: Any) -> "Settings":
+        if (arms is None) == (dim is None):
+            raise InputError("give exactly one of arms, if they stay the same, and dim, if they change")
+        rows = None
+        longest = 0.0
+        if isinstance(arms, Ball):
+            dim = arms.dim
+        elif arms is not None:
+            rows = validation.array("arms", arms, ("arm", "feature"))
+            dim = rows.shape[1]
+            longest = float(np.linalg.norm(rows, axis=1).max())
+        horizon = validation.integer("horizon", horizon, minimum=1)
+
+        def bound(name: str, minimum: float) -> float | None:
+            return None if others[name] is None else validation.real(name, others[name], minimum=minimum)
+
+        return Settings(
+            arms=rows,
+            dim=validation.integer("dim", dim, minimum=1),
+            on_ball=isinstance(arms, Ball),
+            horizon=horizon,
+            capacity=horizon if capacity is None else validation.integer("capacity", capacity, minimum=horizon),
+            norm_bound=bound("norm_bound", 0),
+            arm_bound=bound("arm_bound", longest * 0.99999),
+            seed=validation.integer("seed", others["seed"], minimum=0, maximum=2**32 - 1),
+            index=validation.integer("index", others["index"], minimum=0, maximum=2**32 - 1),
+            dueling=validation.flag("dueling", others["dueling"]),
+            minimize=validation.flag("minimize", others["minimize"]),
+            tolerance=checked_tolerance(others["tolerance"]),
+        )
+
+    def keywords(self) -> dict[str, Any]:
+        """Those that make an agent with these settings."""
+        found = dataclasses.asdict(self)
+        if found.pop("on_ball"):
+            found["arms"] = Ball(self.dim)
+        if found["arms"] is not None:
+            del found["dim"]
+        return found
+
+    def problem(self, family: Family) -> Problem:
+        """What the policy is told."""
+        family = cast(checked_family(family), "float64")
+        low, high = family.reward_range
+        if self.minimize and math.isfinite(low) != math.isfinite(high):
+            raise InputError(
+                f"{type(family).__name__} rewards cannot be minimized, since their negatives are not of that family; "
+                "model them as Gaussian"
+            )
+        arms: ArmSet | None = Ball(self.dim) if self.on_ball else None
+        longest = 1.0
+        if self.arms is not None:
+            arms = FiniteArms(self.arms)
+            longest = float(np.linalg.norm(self.arms, axis=1).max())
+        problem = Problem(
+            family=family,
+            dim=self.dim,
+            horizon=self.horizon,
+            capacity=self.capacity,
+            norm_bound=jnp.asarray(math.nan if self.norm_bound is None else self.norm_bound, float),
+            arm_bound=jnp.asarray(longest if self.arm_bound is None else self.arm_bound, float),
+            arms=arms,
+            rank=self.dim if self.arms is None else validation.rank(self.arms),
+        )
+        return in_pairs(problem) if self.dueling else problem
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The numbers that may grow when an agent is restored."""
+        return self.horizon, self.capacity, self.dim, 0 if self.arms is None else len(self.arms)
+
+    def check_extends(self, saved: "Settings", path: Path) -> None:
+        """Refuses settings that are not the saved ones, or those with more rounds or more arms."""
+        for name in _MUST_STAY:
+            own, other = getattr(self, name), getattr(saved, name)
+            are_close = isinstance(own, float) and isinstance(other, float) and math.isclose(own, other, rel_tol=1e-6)
+            if own != other and not are_close:
+                raise InputError(f"{path} is from an agent with other {name} settings: {other}")
+        for name in ("horizon", "capacity"):
+            if getattr(self, name) < getattr(saved, name):
+                raise InputError(f"{path} is from an agent with the {name} {getattr(saved, name):,}, which cannot fall")
+        if not self._starts_with_arms_of(saved):
+            raise InputError(
+                f"{path} is from an agent with other arms. New arms must follow the saved ones, and a new feature must "
+                "be 0 for those"
+            )
+
+    def _starts_with_arms_of(self, saved: "Settings") -> bool:
+        if self.arms is None or saved.arms is None:
+            return self.arms is saved.arms and self.dim == saved.dim
+        if len(self.arms) < len(saved.arms) or self.dim < saved.dim:
+            return False
+        widened = np.pad(saved.arms, [(0, 0), (0, self.dim - saved.dim)])
+        # The last bits of computed features may differ between machines.
+        return np.allclose(self.arms[: len(widened)], widened, rtol=1e-6, atol=1e-12 * np.abs(widened).max())
