@@ -3,6 +3,7 @@
 python benchmarks/advice.py level [TABLES]
 python benchmarks/advice.py context [LOGS]
 python benchmarks/advice.py coverage [LOGS]
+python benchmarks/advice.py columns [LOGS]
 """
 
 import sys
@@ -10,8 +11,11 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
 
 import glbjax as gb
+from glbjax.applied.assignment import columns
 from glbjax.applied.models.context import ContextModel
 from glbjax.applied.models.equality import LEVEL
 from glbjax.applied.models.glm import Model
@@ -39,6 +43,50 @@ def level_in_context(tables=1000):
         loaded = (items.load(log, item="item", reward="y", context="x", **rest) for log, rest in made)
         chances = [ContextModel(one).chance for one in loaded]
         print(f"{name:50} {np.mean(np.less(chances, LEVEL)):.1%} of {tables:,} logs", flush=True)
+
+
+def verdict(log, **keywords):
+    """What `compare` does with a log, short of simulating it."""
+    try:
+        data = columns.checked(items.load(log, item="item", reward="y", family="bernoulli", **keywords), False)
+    except gb.errors.InputError:
+        return "refused"
+    return "winner" if Model(data).chance < LEVEL and not data.doubts else "none"
+
+
+def by_statsmodels(log, keywords):
+    if "unit" in keywords:
+        fit = smf.ols("y ~ item", log).fit(cov_type="cluster", cov_kwds={"groups": log.user})
+    elif "time" in keywords:
+        fit = smf.glm("y ~ item + C(date)", log, family=sm.families.Binomial()).fit()
+    else:
+        fit = smf.wls("y ~ item", log, weights=1 / log.p).fit(cov_type="HC1")
+    return fit.pvalues["item[T.B]"] < LEVEL
+
+
+def other_columns(logs=1000):
+    def without_p(rng, gain):
+        return made_up.targeted(rng, gain).drop(columns="p")
+
+    cases = [
+        (make, 0.0, {}) for make in (made_up.returning, made_up.ramped, made_up.shuffled, without_p, made_up.clean)
+    ]
+    cases.append((made_up.clean, 0.4, {}))
+    for make, gain, keywords in [
+        (made_up.returning, 0.35, {"unit": "user"}),
+        (made_up.shuffled, 0.2, {"time": "date"}),
+        (made_up.targeted, 0.2, {"propensity": "p"}),
+    ]:
+        cases += [(make, 0.0, keywords), (make, gain, keywords)]
+    for make, gain, keywords in cases:
+        rng = np.random.default_rng(0)
+        made = [make(rng, gain) for _ in range(logs)]
+        found = np.array([verdict(log, **keywords) for log in made])
+        line = f"{make.__name__:10} gain {gain:4} {keywords!s:20} refused {np.mean(found == 'refused'):6.1%}"
+        line += f", a winner {np.mean(found == 'winner'):6.1%}"
+        if keywords:
+            line += f", by statsmodels {np.mean([by_statsmodels(log, keywords) for log in made]):6.1%}"
+        print(line, flush=True)
 
 
 def live_value(policy, users, matters, rounds):
@@ -77,4 +125,6 @@ def coverage(logs=200, cases=(True, False)):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", gb.GuaranteeWarning)
-    {"level": level, "context": level_in_context, "coverage": coverage}[sys.argv[1]](*map(int, sys.argv[2:]))
+    {"level": level, "context": level_in_context, "coverage": coverage, "columns": other_columns}[sys.argv[1]](
+        *map(int, sys.argv[2:])
+    )

@@ -19,7 +19,7 @@ def _ramp(rng, rows, draw, family):
 
 def _clicks(rng, views, rate, **features):
     table = pd.DataFrame({"item": range(len(views)), "n": views, "y": rng.binomial(views, rate), **features})
-    return table, {"family": "bernoulli", "trials": "n"}
+    return table, {"family": "bernoulli", "trials": "n", "features": list(features)}
 
 
 def _days(rng):
@@ -101,3 +101,54 @@ def user_log(rng, rows, matters=True):
     shown = (np.arange(rows), item)
     log = pd.DataFrame({"item": item, "click": 1 * (rng.random(rows) < rates[shown]), "p": chances[shown]})
     return log.assign(age=users[:, 0], income=users[:, 1]), rates
+
+
+def _clicked(rng, log, rates, gain):
+    """The log with clicks `y`. The item B multiplies the rate by 1 + gain."""
+    return log.assign(y=1 * (rng.random(len(log)) < rates * (1 + gain * (log["item"] == "B"))))
+
+
+def returning(rng, gain=0.0, users=600):
+    """Each user keeps an item, comes back about 12 times, and has a habit."""
+    user = rng.permutation(np.repeat(np.arange(users), rng.geometric(1 / 12, users)))
+    log = pd.DataFrame({"user": user + 5000, "item": rng.choice(["A", "B"], users)[user]})
+    log["device"] = rng.choice(["phone", "desk"], users)[user]
+    return _clicked(rng, log, rng.beta(0.7, 5, users)[user], gain)
+
+
+def ramped(rng, gain=0.0, rows=8000):
+    """B's share rises day by day, and so does the base rate."""
+    day = np.sort(rng.integers(14, size=rows))
+    log = pd.DataFrame({"date": (pd.Timestamp("2025-05-20") + pd.to_timedelta(day, "D")).strftime("%d.%m.%Y")})
+    log["item"] = np.where(rng.random(rows) < 0.1 + 0.03 * day, "B", "A")
+    return _clicked(rng, log, 0.05 + 0.01 * day, gain)
+
+
+def shuffled(rng, gain=0.0):
+    return ramped(rng, gain).sample(frac=1, random_state=rng.integers(2**31))
+
+
+def targeted(rng, gain=0.0, rows=6000):
+    """Keen people see more of B. How much more, and how keen they are, differ between logs."""
+    keen = rng.random(rows) < 0.4
+    lean = rng.uniform(0, 0.35)
+    share = np.where(keen, 0.5 + lean, 0.5 - lean)
+    log = pd.DataFrame(
+        {"segment": np.where(keen, "keen", "idle"), "item": np.where(rng.random(rows) < share, "B", "A")}
+    )
+    log["p"] = np.where(log["item"] == "B", share, 1 - share)
+    return _clicked(rng, log, 0.1 + rng.uniform(0, 0.2) * keen, gain)
+
+
+def clean(rng, gain=0.0, rows=8000):
+    """A randomised log with ten harmless columns."""
+    item = rng.choice(["A", "B", "C"], rows)
+    device = rng.choice(["phone", "desk", "tablet"], rows)
+    moment = pd.Timestamp("2025-01-01") + pd.to_timedelta(rng.integers(10**6, size=rows), "s")
+    log = pd.DataFrame({"item": item, "row": np.arange(rows), "key": [f"k{n}" for n in rng.permutation(rows)]})
+    log = log.assign(price=log["item"].map({"A": 3.5, "B": 5.0, "C": 5.0}), device=device, moment=moment.astype(str))
+    log = log.assign(score=rng.uniform(0.2, 0.5, rows), city=rng.zipf(1.5, rows), visitor=rng.integers(3000, size=rows))
+    log = _clicked(rng, log, log.score * np.where(device == "phone", 0.7, 0.3), gain)
+    return log.assign(
+        revenue=(log.y * log.price * rng.gamma(2, 1, rows)).round(2), seconds=rng.poisson(20 + 15 * log.y)
+    )

@@ -10,7 +10,7 @@ from helpers import final
 from scipy.special import expit
 
 import glbjax as gb
-from glbjax.applied import outputs, verdict
+from glbjax.applied import answer, outputs
 from glbjax.applied.models.glm import Model
 from glbjax.applied.simulation import ENVIRONMENT, STUDY, Simulation
 from glbjax.applied.tables import items as loading
@@ -40,7 +40,17 @@ def test_from_a_file_to_a_ranking_and_a_study_that_repeats_it(tmp_path, capsys):
     table = pd.DataFrame({"name": ["=1+1", "<b>", *"abcdefghij"], "views": 5000, "size": size})
     table["clicks"] = rng.binomial(5000, rates := expit(size - 1.5))
     table.to_csv(tmp_path / "items.csv", index=False, sep=";", decimal=",")
-    command = ["compare", str(tmp_path / "items.csv"), *FLAGS, "--item", "name", "--out", str(out := tmp_path / "out")]
+    command = [
+        "compare",
+        str(tmp_path / "items.csv"),
+        *FLAGS,
+        "--item",
+        "name",
+        "--features",
+        "size",
+        "--out",
+        str(out := tmp_path / "out"),
+    ]
     assert main([*command, "--horizon", "200", "--seeds", "32", "--delay", "2", "--batch", "3"]) == 0
     said, ranking = capsys.readouterr().out, pd.read_csv(out / "ranking.csv", index_col=0)
     assert "'clicks' lost per 10,000 impressions" in said and "empirical-Bayes" in said and "2 rounds late" in said
@@ -63,7 +73,7 @@ def test_the_study_file_describes_the_objects_that_are_played(family, truth, tmp
     log = pd.DataFrame({"id": np.repeat(range(8), 20), "views": 1000})
     log["size"] = log.id % 4
     log["clicks"] = rng.binomial(1000, rng.gamma(10, 0.002, len(log)) + 0.01 * log.id)
-    data = loading.load(log, item="id", reward="clicks", trials="views", family=family)
+    data = loading.load(log, item="id", reward="clicks", trials="views", family=family, features="size")
     feedback = {"delay": 2, "jump_every": 50}
     simulation = Simulation(data, Model(data), truth=truth, feedback=feedback, horizon=None, seeds=None, seed=3)
     outputs.write(tmp_path, simulation.study_files())
@@ -89,11 +99,10 @@ def test_a_run_is_made_long_enough_for_rare_clicks():
 
 
 @pytest.mark.long
-def test_the_answer_comes_first_and_a_cost_is_minimized():
+def test_the_answer_comes_first_and_a_cost_is_minimized(tmp_path):
     table = pd.DataFrame({"page": ["plain", "video"], "views": 9000, "bounces": [4500, 6300]})
     columns = {"item": "page", "reward": "bounces", "trials": "views", "family": "bernoulli"}
-    with pytest.warns(UserWarning, match="Overdispersion"):
-        found = gb.compare(table, minimize=True, horizon=200, seeds=16, **columns)
+    found = gb.compare(table, minimize=True, horizon=200, seeds=16, **columns)
     best, policy, grounds = str(found).splitlines()[:3]
     assert (
         best
@@ -103,7 +112,8 @@ def test_the_answer_comes_first_and_a_cost_is_minimized():
     assert found.coefficients.coefficient.item() == pytest.approx(np.log(0.6 / 0.4))
     agent = found.agent()
     agent.learn([0, 1] * 50, [0, 1] * 50)
-    assert agent.chances(draws=50)[0] == 1
+    agent.save(tmp_path / "agent.npz")
+    assert gb.Agent.load(tmp_path / "agent.npz").chances(draws=50)[0] == 1
 
 
 @pytest.mark.slow
@@ -120,7 +130,7 @@ def test_an_item_that_is_far_ahead_is_left_out_for_a_second_look():
     table.loc[3, "clicks"] = 700
     simulation = simulation_of(table)
     assert simulation.outlier() == 3 and simulation.environment_without(3).means.max() == pytest.approx(0.195)
-    assert "rests on one item: without row 3, the winner is b" in verdict.one_item("row 3", ["a"], ["b", "c"])
+    assert "rests on one item: without row 3, the winner is b" in answer.one_item("row 3", ["a"], ["b", "c"])
 
 
 @pytest.mark.slow
@@ -128,7 +138,11 @@ def test_a_context_from_a_file_to_an_agent(tmp_path, capsys):
     log, rates = made_up.user_log(np.random.default_rng(0), 20_000)
     log["device"] = np.where(log.income > 0, "phone", "desk")
     columns = {"item": "item", "reward": "click", "family": "bernoulli", "context": ["age", "device"]}
-    found = gb.compare(log, horizon=1000, seeds=16, out=tmp_path / "out", **columns)
+    log = log.drop(columns="income")
+    found = gb.compare(log, horizon=1000, seeds=16, out=tmp_path / "out", propensity="p", **columns)
+    assert "The results hold a copy of the rows' contexts" in str(found)
+    some_context = f"{found.env.contexts[0, 1]:.6f}"[:-1]
+    assert not any(some_context.encode() in file.read_bytes() for file in (tmp_path / "out/report").glob("*.*"))
     assert "Context: it matters" in str(found).splitlines()[1]
     assert not any("no features" in label for label in found.winners)
     assert found.ranking.lost["even split"] == pytest.approx(
@@ -148,5 +162,5 @@ def test_a_context_from_a_file_to_an_agent(tmp_path, capsys):
 
 
 def test_the_advice_names_a_policy_whose_default_was_kept():
-    assert verdict.call(gb.policies.GLMFPL()) == "GLMFPL(ridge=1)"
-    assert verdict.call(gb.policies.GLMFPL(scale=0.5)) == "GLMFPL(scale=0.5, ridge=1)"
+    assert answer.call(gb.policies.GLMFPL()) == "GLMFPL(ridge=1)"
+    assert answer.call(gb.policies.GLMFPL(scale=0.5)) == "GLMFPL(scale=0.5, ridge=1)"

@@ -39,7 +39,7 @@ def test_amounts_get_welchs_answer_in_any_unit(unit, offset):
     rng = np.random.default_rng(0)
     old, new = 20 + stats.zscore(rng.normal(size=2700)), 20.28 + 3 * stats.zscore(rng.normal(size=300))
     log = pd.DataFrame({"item": [0] * 2700 + [1] * 300, "y": offset + unit * np.r_[old, new]})
-    model = model_of(log.assign(new=log.item), family="gaussian")
+    model = model_of(log.assign(new=log.item), family="gaussian", features="new")
     assert model.chance == pytest.approx(stats.ttest_ind(old, new, equal_var=False).pvalue, rel=0.3)
     assert model.family.sigma == pytest.approx(unit * np.sqrt(0.9 + 0.9), rel=0.01)
     robust = smf.ols("y ~ item", log).fit(cov_type="HC2").bse
@@ -102,7 +102,7 @@ def test_a_poor_fit_has_quasi_likelihood_errors():
     table["y"] = rng.binomial(table.n, expit(0.3 * table["size"] - 3 + 0.5 * rng.normal(size=80)))
     theirs = smf.glm("y + I(n - y) ~ size", table, family=sm.families.Binomial()).fit()
     expected = theirs.bse * np.sqrt(theirs.pearson_chi2 / theirs.df_resid)
-    np.testing.assert_allclose(model_of(table, **CLICKS).coefficients.std_error, expected, rtol=1e-4)
+    np.testing.assert_allclose(model_of(table, features="size", **CLICKS).coefficients.std_error, expected, rtol=1e-4)
 
 
 @pytest.mark.usefixtures("no_compiling")

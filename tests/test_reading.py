@@ -1,6 +1,7 @@
 """Files that were once read wrongly: decimal marks, totals, quotes, encodings and other forms of table."""
 
 import functools
+import itertools
 import json
 import unicodedata
 
@@ -26,12 +27,14 @@ def load(tmp_path):
     return read
 
 
-def test_another_column_never_sets_the_decimal_mark_against_the_files(load):
+def test_a_column_decides_its_own_decimal_mark(load):
     text = 'item,kg,tags\nA,2.612,"1,2"\nB,1.333,3\nA,1.830,"1,2"\nB,3,3\n'
     assert load(text, AMOUNTS, features=[]).reward.tolist() == [2.612, 1.333, 1.83, 3]
     with pytest.raises(ValueError, match=r"'2\.612' is 2\.612 or 2612"):
         load("item;kg;tags\nA;2.612;1,2\nB;1.333;3\n", AMOUNTS)
-    assert load("views;clicks;price\n1.500;3;2,5\n900;4;1,5\n", CLICKS).trials.tolist() == [1500, 900]
+    assert load("views;clicks\n1.500;3\n900;4\n", CLICKS).trials.tolist() == [1500, 900]
+    with pytest.raises(ValueError, match=r"'2\.000' is 2 or 2000"):
+        load("views;clicks;price\n2.000;1;2,5\n900;4;1,5\n", CLICKS)
 
 
 @pytest.mark.parametrize("separator", ",;")
@@ -115,7 +118,7 @@ def test_an_encoding_can_be_given_and_is_named(load, encoding, name):
 @pytest.mark.parametrize(("cell", "advice"), [("$12.5", "remove the sign"), ("n/a", "a missing value")])
 def test_the_advice_fits_the_cell(load, cell, advice):
     with pytest.raises(ValueError, match=advice) as error:
-        load(f"views,clicks,price\n10,1,3\n20,1,{cell}\n40,5,4\n", CLICKS)
+        load(f"views,clicks,price\n10,1,3\n20,1,{cell}\n40,5,4\n", CLICKS, features="price")
     assert "categorical" not in str(error.value)
 
 
@@ -124,35 +127,35 @@ def test_two_unicode_forms_are_one_item(load):
     assert load(text, AMOUNTS).item.tolist() == [0, 0, 1]
 
 
-def test_thousands_of_columns_are_refused_unread(monkeypatch):
-    monkeypatch.setattr("glbjax.applied.tables.features.Features._why_no_feature", lambda *_: pytest.fail("read"))
-    table = pd.DataFrame(np.random.default_rng(0).random((20, 5000))).rename(columns={0: "kg"})
-    with pytest.raises(ValueError, match="4,999 other columns, and the limit is 100"):
-        items.load(table, reward="kg", family="gaussian")
+@pytest.mark.parametrize("name", ["A→B", "Ã©", "½ off", "™"])
+def test_valid_utf8_is_never_taken_for_something_else(load, name):
+    assert load(f"item,kg\n{name},1\nb,2\n", AMOUNTS).encoding.arms.index[0] == name
 
 
-@pytest.mark.parametrize(
-    "column",
-    [
-        lambda table: (100 * table.clicks / table.views).round(2),
-        lambda table: (100 * table.clicks / table.views).map("{:.1f}%".format),
-        lambda table: table.clicks / table.views,
-        lambda table: table.views - table.clicks,
-        lambda table: (table.clicks / table.clicks[0] - 1).round(4),
-        lambda table: (0.35 * table.clicks).round(2),
-        lambda table: (table.budget / table.clicks).round(3),
-    ],
-)
-def test_a_column_that_is_computed_from_the_reward_is_left_out(column):
+@pytest.mark.parametrize("text", ["3,0,1\n2,1,1\n1,0,4\n", "A,0,phone\nB,1,desk\n"])
+def test_a_file_with_no_header_is_told_so(load, text):
+    with pytest.raises(ValueError, match="has no header"):
+        load(text, AMOUNTS)
+
+
+def test_only_named_columns_are_features_and_the_others_are_not_parsed(load):
+    text = "name,views,clicks,rank,began,size\na,90,9,1,01.03.2024,2\nb,80,4,2,n/a,5\nc,70,1,3,15.03.2024,1\n"
+    found = load(text, CLICKS, features="size")
+    assert list(found.encoding.arms) == ["intercept", "size"]
+    assert "Not used: 'name', 'rank', 'began'." in found.notes[-1]
+
+
+@pytest.mark.parametrize("order", [["week"], ["item", "week"], None])
+def test_running_totals_are_refused_and_growing_traffic_is_not(order):
     rng = np.random.default_rng(0)
-    table = pd.DataFrame({"views": 3_000_000, "size": np.linspace(1, 4, 12), "budget": rng.integers(9000, 99_000, 12)})
-    table["clicks"] = rng.binomial(table.views, 0.01 * np.exp(0.5 * table["size"]))
-    table["extra"] = column(table)
-    found = items.load(table, **CLICKS)
-    assert "size" in found.encoding.arms and "extra" not in found.encoding.arms
-    assert any("computed from the reward" in note and "'extra'" in note for note in found.notes)
-    if table.extra.dtype.kind == "f":
-        assert "'extra' seems to be" in items.load(table, features=["budget", "extra"], **CLICKS).warnings[-1]
+    table = pd.DataFrame(itertools.product(range(6), ["north", "south"], "xyz"), columns=["week", "region", "item"])
+    table["views"] = rng.poisson(40_000 * 1.08**table.week)
+    table["clicks"] = rng.binomial(table.views, 0.2)
+    running = table.assign(**table.groupby(["region", "item"])[["views", "clicks"]].cumsum())
+    running = running.sort_values(order, ascending=False) if order else running.sample(frac=1, random_state=0)
+    assert items.load(table, item="item", time="week", **CLICKS).trials.sum() == table.views.sum()
+    with pytest.raises(ValueError, match="running total"):
+        items.load(running, item="item", time=None if order else "week", **CLICKS)
 
 
 def test_a_column_for_each_item(load):

@@ -6,11 +6,13 @@ import made_up
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from helpers import Leaning, slow
 
 import glbjax as gb
 from glbjax.applied.logs import estimates, logger
 from glbjax.applied.logs.running import Played
+from glbjax.applied.models.glm import Model
 from glbjax.applied.tables import items
 from glbjax.cli import main
 from glbjax.protocol import Decision, Policy
@@ -45,7 +47,7 @@ def test_replay_finds_the_value_of_a_fixed_policy(uniform):
     if not uniform:
         assert abs(log.click[log.item == 0].mean() - 0.3) > 0.04
         with pytest.raises(ValueError, match="this log is not uniform"):
-            gb.replay(log, item="item", reward="click")
+            gb.replay(log.drop(columns="p"), item="item", reward="click")
 
 
 @pytest.mark.usefixtures("no_compiling")
@@ -166,17 +168,19 @@ def test_good_times_make_no_best_item_and_a_trend_is_no_sorting():
     item = rng.integers(0, 2 + early)
     amounts = np.where(early, 20, 10) + np.array([1, 0, -1])[item] + rng.normal(size=30_000)
     data = items.load(pd.DataFrame({"item": item, "click": amounts}), family="gaussian", **COLUMNS)
-    best = estimates.best_item(data, logger.of(data))
+    best = Model(logger.of(data).data).best()
     assert data.titles[best.item] == "'0'" and best.mean.value == pytest.approx(15.3, abs=0.1)
 
 
 def test_seeds_that_learn_differently_widen_the_interval():
     rng = np.random.default_rng(0)
 
+    amounts = items.load(synthetic_log(100, True), family="gaussian", **COLUMNS)
+
     def half_width(spread):
         weights = np.full((200, 127), 10.0)
         rewards = rng.normal(weights * rng.normal(0, spread, (200, 1)), np.sqrt(weights))
-        mean = estimates.mean_reward(Played(np.stack([weights, rewards, weights], axis=2), 1270, 0, False), "Gaussian")
+        mean = estimates.mean_reward(Played(np.stack([weights, rewards, weights], axis=2), 1270, 0, False), amounts)
         return mean.high - mean.value
 
     assert half_width(0.1) == pytest.approx(1.96 * 0.1, rel=0.15) and half_width(0) < 0.05
@@ -186,3 +190,44 @@ def test_columns_in_one_string_get_the_advice_to_use_a_list():
     log, _ = made_up.user_log(np.random.default_rng(0), 200)
     with pytest.raises(ValueError, match=r"as a list: \['age', 'income'\]"):
         gb.replay(log, gb.policies.Uniform(), **USERS | {"context": "age,income"})
+
+
+def test_an_item_is_on_offer_only_in_the_segments_that_the_log_shows_it_to():
+    rng = np.random.default_rng(0)
+    member = rng.random(9000) < 0.25
+    item = rng.integers(0, 2 + member)
+    item[:3], member[:3] = [2, 0, 1], True
+    log = pd.DataFrame({"item": item, "plan": np.where(member, "paid", "free"), "click": 10.0 * member - item})
+
+    class First(Policy):
+        init, update = Leaning.init, Leaning.update
+        reads_features = False
+
+        def select(self, problem, state, observation, key):
+            return None, Decision(arm=observation.arms.argmax(-np.arange(3.0), key))
+
+    found = gb.replay(log, First(), context="plan", family="gaussian", **COLUMNS)
+    row = found.estimates.iloc[0]
+    assert row.ci_low < 8 * member.mean() < row.ci_high
+    assert str(found).startswith("Best single item: '0'")
+    assert "'2' where 'plan' is free" in str(found)
+
+
+@pytest.mark.usefixtures("no_compiling")
+def test_propensities_that_do_not_fit_name_no_winner(tmp_path):
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"item": rng.choice(2, 5000, p=[0.7, 0.3]), "p": 0.5})
+    log["click"] = rng.random(5000) < 0.2 + 0.2 * log["item"]
+    found = gb.replay(log, propensity="p", out=tmp_path, **COLUMNS)
+    assert found.winners == []
+    assert (tmp_path / "summary.txt").read_text().startswith("No item can be named. The propensities do not fit")
+
+
+def test_the_interval_of_returning_users_is_that_of_statsmodels():
+    log = made_up.returning(np.random.default_rng(0))
+    found = gb.replay(log, Leaning(), item="item", reward="y", unit="user")
+    own = log[log["item"] == log["item"][0]]
+    theirs = smf.ols("y ~ 1", own).fit(cov_type="cluster", cov_kwds={"groups": own.user})
+    row = found.estimates.iloc[0]
+    assert row.ci_high - row.ci_low == pytest.approx(2 * 1.96 * theirs.bse.item(), rel=0.15)
+    assert str(found).startswith("Ahead so far, perhaps by chance")

@@ -13,11 +13,12 @@ from glbjax.applied.tables import items, numbers, reading
 
 CLEAN = "name,clicks,views,price,colour\na,12,1500,1.5,red\nb,30,2100,2.25,blue\nc,7,900,0.5,red\nd,21,1200,3,blué\n"
 COLUMNS = {"reward": "clicks", "trials": "views", "family": "bernoulli"}
+FEATURES = {"features": ["price", "colour"]}
 
 
 def load(tmp_path, content, **keywords):
     (tmp_path / "items.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return items.load(tmp_path / "items.csv", **COLUMNS | keywords)
+    return items.load(tmp_path / "items.csv", **COLUMNS | FEATURES | keywords)
 
 
 def assert_same(found, clean):
@@ -52,8 +53,8 @@ def test_a_workbook_and_a_data_frame(tmp_path):
     with pd.ExcelWriter(tmp_path / "items.xlsx") as book:
         pd.DataFrame({"notes": ["none"]}).to_excel(book, sheet_name="About")
         frame.to_excel(book, sheet_name="Data", startrow=2, index=False)
-    assert_same(items.load(tmp_path / "items.xlsx", **COLUMNS), clean)
-    assert_same(items.load(frame, **COLUMNS), clean)
+    assert_same(items.load(tmp_path / "items.xlsx", **COLUMNS, **FEATURES), clean)
+    assert_same(items.load(frame, **COLUMNS, **FEATURES), clean)
 
 
 @pytest.mark.parametrize(
@@ -77,8 +78,8 @@ def test_a_bad_value_is_located(old, new, message, tmp_path):
 def test_an_unclear_decimal_mark_is_not_guessed(tmp_path):
     text = "clicks;views;price\n1;10;1,250\n2;10;3,500\n"
     with pytest.raises(ValueError, match=r"row 2, column 'price': '1,250' is 1250 or 1\.25"):
-        load(tmp_path, text)
-    assert load(tmp_path, text, decimal=",").encoding.to_units[1, 1] == pytest.approx(1 / 1.125)
+        load(tmp_path, text, features="price")
+    assert load(tmp_path, text, features="price", decimal=",").encoding.to_units[1, 1] == pytest.approx(1 / 1.125)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +115,7 @@ def test_the_limits(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="2,001 items, and the limit is 2,000"):
         items.load(frame, **COLUMNS)
     with pytest.raises(ValueError, match="200 columns, of which 'kind' makes 199, and the limit is 100"):
-        items.load(frame[:400], **COLUMNS)
+        items.load(frame[:400], features="kind", **COLUMNS)
     monkeypatch.setattr(reading, "ROW_LIMIT", 3)
     with pytest.raises(ValueError, match="4 rows, and the limit is 3"):
         load(tmp_path, CLEAN)
@@ -136,7 +137,9 @@ def test_a_log_with_a_second_file_is_its_table():
     features = ["likes", "kind"]
     expected = Model(items.load(table, features=features, **COLUMNS)).coefficients
     for source, second in [(log, table[["id", *features]]), (log.merge(table[["id", *features]]), None)]:
-        found = Model(items.load(source, items=second, item="id", reward="clicks", family="Bernoulli"))
+        found = Model(
+            items.load(source, items=second, item="id", reward="clicks", family="Bernoulli", features=features)
+        )
         pd.testing.assert_frame_equal(found.coefficients, expected, rtol=1e-6)
     with pytest.raises(ValueError, match=r"column 'id': '7' is not among the items"):
         items.load(log, items=table[:7], item="id", reward="clicks", family="Bernoulli", features=features)
@@ -167,7 +170,7 @@ def test_the_deviance_of_items_with_no_clicks_or_only_clicks(family):
         theirs = smf.glm("clicks + I(views - clicks) ~ size", frame, family=sm.families.Binomial()).fit()
     else:
         theirs = smf.glm("clicks ~ size", frame, family=sm.families.Poisson()).fit()
-    model = Model(items.load(frame, **COLUMNS | {"family": family}))
+    model = Model(items.load(frame, features="size", **COLUMNS | {"family": family}))
     assert model.explained == pytest.approx(1 - theirs.deviance / theirs.null_deviance)
 
 
@@ -186,7 +189,8 @@ def test_identical_items_seldom_seem_to_differ():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"views": 500, "size": rng.normal(size=40)})
     chances = [
-        Model(items.load(frame.assign(clicks=rng.binomial(500, 0.01, 40)), **COLUMNS)).chance for _ in range(200)
+        Model(items.load(frame.assign(clicks=rng.binomial(500, 0.01, 40)), features="size", **COLUMNS)).chance
+        for _ in range(200)
     ]
     assert np.mean(np.less(chances, LEVEL)) <= 0.025 and np.mean(np.less(chances, 0.5)) > 0.25
 
@@ -207,8 +211,8 @@ def test_noisy_days_and_rare_purchases_are_not_differences(family):
 def test_a_bad_cell_in_a_log_does_not_cost_its_feature():
     log = pd.DataFrame({"id": [*"ababab"], "clicks": 1, "views": 9, "price": ["1", "2", "1.0", "n/a", "1", "2"]})
     with pytest.raises(ValueError, match="row 3, column 'price'"):
-        items.load(log, item="id", **COLUMNS)
-    assert "price" in items.load(log, item="id", drop_invalid=True, **COLUMNS).encoding.arms
-    assert "price" in items.load(log.assign(price=log.id == "a"), item="id", **COLUMNS).encoding.arms
+        items.load(log, item="id", features="price", **COLUMNS)
+    assert "price" in items.load(log, item="id", features="price", drop_invalid=True, **COLUMNS).encoding.arms
+    assert "price" in items.load(log.assign(price=log.id == "a"), item="id", features="price", **COLUMNS).encoding.arms
     with pytest.raises(ValueError, match="the items 'a' and 'A'"):
-        items.load(log.assign(id=[*"abAbab"]), item="id", **COLUMNS)
+        items.load(log.assign(id=[*"abAbab"]), item="id", features="price", **COLUMNS)

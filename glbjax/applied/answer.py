@@ -1,18 +1,36 @@
-"""The plain lines that `compare` and `replay` open with, in the user's units."""
+"""The words in which `compare` and `replay` answer, in the user's units."""
 
 import math
+from typing import Any
 
+import numpy as np
+import pandas as pd
+import xarray as xr
 from scipy import stats
 
 from glbjax.analysis.wording import counted
+from glbjax.applied.assignment import periods
+from glbjax.applied.candidates import EVEN
+from glbjax.applied.models.context import EVENTS_FOR_A_FEATURE
+from glbjax.applied.models.equality import LEVEL
 from glbjax.applied.models.intervals import BestItem, Interval
+from glbjax.applied.simulation import CONTEXT_FEATURES, LEAST_EVENTS, n_features, wanted_horizon
 from glbjax.applied.tables.data import Items
-from glbjax.report.tables import number
+from glbjax.core.policy import Policy
+from glbjax.experiments.race import GROWTH
+from glbjax.report.tables import interval, number, tunings
 
 PER = 10_000
 """Rewards are reported per this many impressions."""
 NOTABLE = 0.2
 """A difference worth finding, as a share of the rate, or of an amount's standard deviation."""
+DOUBTFUL = "Policy: there is no winner, since the log is doubtful."
+_FEEDBACK = {
+    "delay": "rewards come {:,} rounds late",
+    "batch": "policies are updated every {:,} rounds",
+    "drift_rounds": "the coefficients drift over {:,g} rounds",
+    "jump_every": "the coefficients jump every {:,} rounds",
+}
 
 
 def as_given(items: Items, mean: Interval) -> Interval:
@@ -31,9 +49,15 @@ def with_interval(mean: Interval, unit: str = "") -> str:
     return f"{value} (95% interval: {low} to {high})"
 
 
-def best_item(items: Items, best: BestItem, lead: str = "Best item") -> str:
+def best_item(items: Items, best: BestItem, items_differ: bool) -> str:
+    """The first line of an answer."""
+    if items.doubts:
+        return f"No item can be named. {' '.join(items.doubts)}"
+    lead = "Best item" if items.context is None else "Best single item"
+    if not items_differ:
+        lead = "Ahead so far, perhaps by chance"
     mean = as_given(items, best.mean)
-    if items.family == "Bernoulli":
+    if items.has_clicks:
         ends = (100 * min(max(end, 0), 1) for end in mean)
         rate = f"a {items.reward_name!r} rate of {with_interval(Interval(*ends), '%')}"
     else:
@@ -41,10 +65,18 @@ def best_item(items: Items, best: BestItem, lead: str = "Best item") -> str:
     return f"{lead}: {items.titles[best.item]}, with {rate}, from {counted(round(best.trials), 'impression')}."
 
 
-def direction(items: Items) -> str:
+def assumptions(items: Items) -> list[str]:
+    """What an answer takes the table to mean."""
+    found = [f"More {items.reward_name!r} is taken to be better; --minimize turns that round."]
     if items.minimize:
-        return f"Less {items.reward_name!r} is taken to be better."
-    return f"More {items.reward_name!r} is taken to be better; --minimize turns that round."
+        found = [f"Less {items.reward_name!r} is taken to be better."]
+    if items.time is not None:
+        found.append(f"The rows are taken in the order of {items.time.name!r}.")
+    elif items.propensity is None and periods.has_lost_order(items):
+        found.append("The rows are sorted, so a split that changed over time would pass for a difference.")
+    if items.unit is not None:
+        found.append(f"The errors allow for the rows coming from {counted(items.unit.max() + 1, 'unit')}.")
+    return found
 
 
 def roughly(count: float) -> str:
@@ -58,13 +90,130 @@ def trials_to_tell(items: Items, spread: float, level: float) -> float:
     `spread` is the standard deviation of one reward.
     """
     z = stats.norm.isf(level / 2) + stats.norm.ppf(0.8)
-    if items.family == "Gaussian":
+    if items.has_amounts:
         return float(2 * (z / NOTABLE) ** 2)
     rate = max(items.event_rate, 1 / items.trials.sum())  # with no event at all, as if there had been one
     return float(2 * z**2 * max(spread**2, rate * (1 - rate)) / (NOTABLE * rate) ** 2)
 
 
 def notable_difference(items: Items) -> str:
-    if items.family == "Gaussian":
+    if items.has_amounts:
         return "a difference of a fifth of a standard deviation"
     return "a difference of a fifth of the rate"
+
+
+def no_difference(items: Items, chance: float, spread: float, worth: np.ndarray) -> str:
+    """The advice for items that the data do not tell apart, with that p-value.
+
+    `spread` is a reward's, and `worth` the independent impressions that each item's can be compared as.
+    """
+    found = f"The data show no difference between the items (p = {chance:.2g}, where one below {LEVEL:g} would)"
+    if items.has_amounts and np.ptp(items.reward / np.maximum(items.trials, 1)) == 0:
+        return f"Policy: an even split will do. {found}, so there is no winner: the reward never varies."
+    trials = items.per_item(items.trials)
+    worth = worth[trials > 0]
+    shown = len(worth)
+    # The test must see past all the items, which costs about as much as a test of each.
+    needed = trials_to_tell(items, spread, LEVEL / (shown - 1))
+    if np.median(worth) >= needed and worth.min() >= needed / 2:
+        return (
+            f"Policy: an even split will do. {found}, so there is no winner, though they are enough to show "
+            f"{notable_difference(items)}."
+        )
+    needed *= min(trials.sum() / max(worth.sum(), 1), 1000)
+    return (
+        f"Policy: there is too little data to say. {found}, so there is no winner. To show "
+        f"{notable_difference(items)} would take about {roughly(needed)} impressions of each item, or "
+        f"{roughly(needed * shown)} in all, where there are {trials.sum():,.0f}."
+    )
+
+
+def too_little_for_context(items: Items) -> str:
+    if items.has_amounts:
+        least = f"{EVENTS_FOR_A_FEATURE * n_features(items):,} rows, where there are {len(items.item):,}"
+    else:
+        needed = EVENTS_FOR_A_FEATURE * n_features(items) / max(items.event_rate, 1 / items.trials.sum())
+        least = f"{roughly(needed)} impressions, where there are {items.trials.sum():,.0f}"
+    return (
+        f"Policy: there is too little data to say, so there is no winner. With the context the model has "
+        f"{n_features(items):,} features, and to fit them would take at least {least}. Fewer context columns or "
+        "categories would need less."
+    )
+
+
+def too_wide_to_simulate(items: Items) -> str:
+    return (
+        f"Policy: none was ranked. With the context the policies would have {n_features(items):,} features, and the "
+        f"limit for a simulation is {CONTEXT_FEATURES}. Name fewer context columns, or use replay."
+    )
+
+
+def context_worth(items: Items, worth: Interval, items_differ: bool) -> str:
+    gain = with_interval(Interval(*(PER * end for end in worth)))
+    verb = "saves" if items.minimize else "gains"
+    found = f"choosing by it {verb} {gain} {items.reward_name!r} per {PER:,} impressions over the best single item"
+    if worth.low > 0 and items_differ:
+        return f"Context: it matters. On held-out rows, {found}."
+    return f"Context: it is not shown to matter. On held-out rows, {found}."
+
+
+def method(sizes: dict[str, Any], feedback: dict[str, Any]) -> str:
+    """What is simulated."""
+    conditions = "".join(f"; {_FEEDBACK[key].format(value)}" for key, value in feedback.items())
+    return (
+        f"Each policy plays {sizes['horizon']:,} impressions on {sizes['seeds']:,} seeds, after tuning on "
+        f"up to {GROWTH * sizes['tune_seeds']:,} others{conditions}."
+    )
+
+
+def too_few_events(items: Items, horizon: int) -> str | None:
+    """Why runs of this length hold too little to learn from; None if they hold enough."""
+    events = horizon * items.event_rate
+    if events >= LEAST_EVENTS:
+        return None
+    return (
+        f"A run of {horizon:,} impressions holds only about {events:.2g} events, which is too few to learn from. "
+        f"Give --horizon {roughly(wanted_horizon(items)).replace(',', '')} or more, if you will have that many."
+    )
+
+
+def one_item(title: str, winners: list[str], without: list[str]) -> str:
+    """What became of the winners when the best item, which is far ahead, was left out."""
+    if set(winners) & set(without):
+        return f"The best item, {title}, is far ahead of the rest, but the advice holds without it."
+    return f"The ranking rests on one item: without {title}, the winner is {without[0]}. Check that item's data."
+
+
+def call(policy: Policy) -> str:
+    """The policy as Python, with the keywords that a comparison sets. One that is left at None is not shown."""
+    values = {keyword: getattr(policy, keyword, None) for keyword in ("scale", "sigma", "ridge")}
+    arguments = [f"{keyword}={value:g}" for keyword, value in values.items() if value is not None]
+    return f"{type(policy).__name__}({', '.join(arguments)})"
+
+
+def advice(table: pd.DataFrame, items: Items) -> str:
+    """The policy to use."""
+    best = table.iloc[0]
+    verb = "costs an extra" if items.minimize else "loses"
+    found = f"Policy: {best.name}, which is gb.policies.{best.settings}. Against always making the best choice, it "
+    found += f"{verb} {number(best.lost)} {items.reward_name!r} per {PER:,} impressions"
+    if best.name != EVEN:
+        found += f", where an even split {verb} {number(table.lost[EVEN])}"
+    tied = list(table.index[table.tied])
+    if len(tied) > 1:
+        return f"{found}. It is a tie with {', '.join(tied[1:])}: these seeds do not tell them apart."
+    return f"{found}."
+
+
+def words(table: pd.DataFrame, runs: xr.Dataset, items: Items) -> str:
+    """The ranking as text."""
+    shown = {"lost": table.lost.map(number), "95% interval": list(map(interval, table.itertuples()))}
+    rounded = pd.DataFrame(shown | {"settings": table.settings}).reset_index().to_string(index=False)
+    what = f"Extra {items.reward_name!r}" if items.minimize else f"{items.reward_name!r} lost"
+    whom = "" if items.context is None else " for the context"
+    parts = [f"{what} per {PER:,} impressions, against always showing the best item{whom}", rounded]
+    if edges := [choice["policy"] for choice in tunings(runs) if choice["edges"]]:
+        parts.append(f"The best scale lay at the edge of its grid for {', '.join(edges)}; the study file can widen it.")
+    if failed := int(runs.failed_fits.sum()):
+        parts.append(f"{failed:,} fits failed. Those runs are kept.")
+    return "\n\n".join(parts)

@@ -1,22 +1,34 @@
-"""`gb.compare`."""
+"""`gb.compare`, and what it returns."""
 
 import contextlib
+import dataclasses
 import logging
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
+import xarray as xr
+
 from glbjax import validation
-from glbjax.applied import outputs, verdict
-from glbjax.applied.analysis import Analysis
-from glbjax.applied.comparison import Comparison
-from glbjax.applied.simulation import CONTEXT_TRUTHS, ENVIRONMENT, TRUTHS, Simulation
+from glbjax.agent import Agent, Choice
+from glbjax.analysis.statistics import differences, summary
+from glbjax.applied import answer, outputs
+from glbjax.applied.assignment import columns
+from glbjax.applied.models.context import EVENTS_FOR_A_FEATURE, ContextModel
+from glbjax.applied.models.equality import LEVEL
+from glbjax.applied.models.glm import Model
+from glbjax.applied.options import as_names, with_table_options
+from glbjax.applied.simulation import CONTEXT_FEATURES, CONTEXT_TRUTHS, ENVIRONMENT, TRUTHS, Simulation, n_features
 from glbjax.applied.tables import items as loading
-from glbjax.applied.tables.columns import Names, as_names
+from glbjax.applied.tables.data import Items
 from glbjax.applied.tables.reading import Source
 from glbjax.applied.tables.table import folded
+from glbjax.core.environment import Environment
 from glbjax.core.policy import Policy
+from glbjax.envs.contextual import item_arm_bound, item_rows, item_theta
 from glbjax.errors import InputError
 from glbjax.experiments.experiment import Experiment
 from glbjax.report import page, tables
@@ -25,6 +37,173 @@ from glbjax.results.workspace import REPORT
 
 LOGGER = logging.getLogger("glbjax.compare")
 """Gets each part of the account at the level INFO, as soon as it is known."""
+
+
+class _IgnoringContext(Agent):
+    """An agent whose policy ignores the context. It has fixed arms, and lets those of the round be given all the same."""
+
+    def choose(self, arms: Any = None, *, available: Any = None) -> Choice:
+        return super().choose(available=available)
+
+    def chances(self, arms: Any = None, draws: int = 1000, *, available: Any = None) -> np.ndarray:
+        return super().chances(None, draws, available=available)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
+class Comparison:
+    """What `gb.compare` found. It prints as the command does.
+
+    Attributes:
+        winners: The label of the best policy, and those that tie with it; empty if none can be advised.
+        ranking: A row for each policy, best first: `lost` per 10,000 impressions, `ci_low`, `ci_high`, `tied`
+            (with the best) and `settings`.
+        policies: The tuned policies, by label.
+        coefficients: The fit, in the table's own units, with standard errors.
+        arms: The encoded features, with a row for each item.
+        env: The environment that was simulated; None if there was no need.
+        runs: Its Dataset, or None.
+    """
+
+    winners: list[str]
+    ranking: pd.DataFrame
+    policies: dict[str, Policy]
+    coefficients: pd.DataFrame
+    arms: pd.DataFrame
+    env: Environment | None
+    runs: xr.Dataset | None
+    _items: Items
+    _model: Model | ContextModel
+    _text: str
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def arms_for(self, context: Any) -> np.ndarray:
+        """The arms to give the agent in one context, which maps the context's columns to their values.
+
+        Row i stands for the item `arms.index[i]`.
+        """
+        if self._items.context is None:
+            raise InputError("this comparison has no context, so its agent needs no arms")
+        return item_rows(self._items.n_items, self._items.context.of(context))
+
+    def agent(
+        self, label: str | None = None, *, seed: int = 0, horizon: int | None = None, capacity: int | None = None
+    ) -> Agent:
+        """A tuned policy, by default the best, ready to choose among the items. It starts with no data.
+
+        With a context, give its `choose` the arms from `arms_for`. `horizon` is by default that of the simulation,
+        and it and `capacity` are as for `gb.Agent`.
+        """
+        if self.runs is None:
+            raise InputError("no policy was tuned; the printed result says why")
+        if label is None:
+            label = self.ranking.index[0]
+        policy = self.policies[validation.choice("policy", label, self.policies)]
+        keywords: dict[str, Any] = {"arms": self.arms}
+        if isinstance(self._model, Model):
+            theta = self._model.theta
+        else:
+            theta = item_theta(self._model.effects)
+            if policy.reads_features:
+                longest = item_arm_bound(self._model.contexts)
+                keywords = {"dim": len(theta), "arm_bound": 2 * longest}  # a new context may lie beyond the log's
+        kind = Agent if self._items.context is None or policy.reads_features else _IgnoringContext
+        return kind(
+            policy,
+            family=self._model.family,
+            horizon=int(self.runs.t[-1]) if horizon is None else horizon,
+            norm_bound=float(np.linalg.norm(theta)),
+            seed=seed,
+            capacity=capacity,
+            minimize=self._items.minimize,
+            **keywords,
+        )
+
+
+class _Analysis:
+    """What a table says before anything is simulated.
+
+    Attributes:
+        plain: The model of the items alone.
+        contextual: The model with the context, if there is one and enough data for it.
+        model: The one of those that the answer rests on.
+        warnings: What may be wrong with the fit.
+        details: The paragraphs that describe the table and the fit.
+    """
+
+    def __init__(self, items: Items) -> None:
+        self.items = items
+        self.plain = Model(items)
+        self.contextual = None
+        events = len(items.item) if items.has_amounts else items.trials.sum() * items.event_rate
+        if items.context is not None and events >= EVENTS_FOR_A_FEATURE * n_features(items):
+            self.contextual = ContextModel(items)
+        self.model = self.contextual or self.plain
+        if items.context is None and np.isnan(self.plain.chance):
+            raise InputError(
+                "this table cannot tell differences from noise; give several rows for each item, with --item, or name "
+                "the columns that describe the items with --features"
+            )
+        self._has_model = items.context is None or self.contextual is not None
+        self._items_differ = self._has_model and self.model.chance < LEVEL
+        self.warnings = self.model.warnings if self._has_model else []
+        self.details = ["\n".join(items.notes)]
+        if items.context is None:
+            self.details.append(self.plain.account())
+        if self._has_model:
+            printed = self.model.coefficients.rename_axis(None).rename(columns={"std_error": "standard error"})
+            self.details.append(printed.to_string(float_format="{:.6g}".format, max_rows=100))
+        self.details += [f"Warning: {warning}" for warning in self.warnings]
+
+    def why_no_simulation(self) -> str | None:
+        """The advice, if it is known without one."""
+        if self.items.doubts:
+            return answer.DOUBTFUL
+        if not self._has_model:
+            return answer.too_little_for_context(self.items)
+        if not self._items_differ:
+            plain = self.plain
+            return answer.no_difference(self.items, self.model.chance, plain.reward_spread, plain.comparable_trials)
+        if self.contextual is not None and n_features(self.items) > CONTEXT_FEATURES:
+            return answer.too_wide_to_simulate(self.items)
+        return None
+
+    def opening(self, advice: str, grounds: list[str]) -> str:
+        """The best item, the policy, and what they rest on, of which `grounds` has the simulation's part."""
+        items = self.items
+        lines = [answer.best_item(items, self.model.best(), self._items_differ)]
+        if self.contextual is not None and not items.doubts:
+            lines.append(answer.context_worth(items, self.contextual.worth, self._items_differ))
+        how = "" if items.propensity is None else ", weighted by their propensities"
+        rests_on = [f"This rests on {items.trials.sum():,.0f} impressions of {items.n_items:,} items{how}."]
+        rests_on += answer.assumptions(items)
+        if self.plain.periods > 1 and self.contextual is None:
+            rests_on.append(
+                f"Their shares may change, so the items are compared within {self.plain.periods:,} periods."
+            )
+        rests_on += grounds
+        if self.warnings:
+            rests_on.append("Read the warnings below.")
+        return "\n".join([*lines, advice, " ".join(rests_on)])
+
+    def files(self) -> dict[str, bytes]:
+        """By name, the files that describe the fit."""
+        means = {"observed": self.items.as_given(self.plain.observed), "fitted": self.items.as_given(self.plain.fitted)}
+        return {
+            "coefficients.csv": tables.as_csv(self.model.coefficients.reset_index()),
+            "items.csv": tables.as_csv(pd.DataFrame({"item": self.items.encoding.arms.index, **means})),
+        }
+
+    def comparison(self, text: str, **outcome: Any) -> Comparison:
+        return Comparison(
+            coefficients=self.model.coefficients,
+            arms=self.items.encoding.arms,
+            _items=self.items,
+            _model=self.model,
+            _text=text,
+            **outcome,
+        )
 
 
 def _feedback(delay: int, batch: int, drift_rounds: float | None, jump_every: int | None) -> dict[str, Any]:
@@ -43,19 +222,12 @@ def _feedback(delay: int, batch: int, drift_rounds: float | None, jump_every: in
     return found
 
 
+@with_table_options
 def compare(
     table: Source,
     *,
-    reward: Names = None,
     family: str,
-    features: Names = None,
-    categorical: Names = None,
     trials: str | None = None,
-    item: str | None = None,
-    items: Source | None = None,
-    context: Names = None,
-    wide: bool = False,
-    minimize: bool = False,
     truth: str = "posterior",
     delay: int = 0,
     batch: int = 1,
@@ -64,27 +236,16 @@ def compare(
     horizon: int | None = None,
     seeds: int | None = None,
     seed: int = 0,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    drop_invalid: bool = False,
     out: Folder | None = None,
     progress: bool | None = None,
+    **options: Any,
 ) -> Comparison:
     """Fits a model to a table of items, tunes some policies on a simulation of it, and ranks them.
 
     Args:
         table: A DataFrame, or a CSV or .xlsx file. It has a row for each item, or with `item`, for each impression.
-        reward: The column of clicks, counts or amounts.
         family: "Bernoulli", "Poisson" or "Gaussian".
-        features: The columns that describe an item; by default all the others that can.
-        categorical: Columns of numbers that stand for categories.
         trials: The column of impressions that each row's reward is summed over.
-        item: The column that names each row's item.
-        items: A second table, with that column and the features.
-        context: A column, or a list of columns, about the user or the moment of each impression.
-        wide: Whether the table has a column for each item, and a row for each round with every item's reward. `reward`
-            then lists those columns; by default they are all but the context.
-        minimize: Whether less of the reward is better, as for a cost.
         truth: The items' true means in the simulation: "posterior", "fitted" or "observed".
         delay: The further choices that are made before a reward is known.
         batch: The policies are updated only after every this many rounds.
@@ -93,9 +254,6 @@ def compare(
         horizon: The impressions in a run; by default 10,000, fewer for a large table, and more for rare rewards.
         seeds: The number of runs; by default 256, or fewer for a large table. Tuning uses up to half as many more.
         seed: The root of all randomness.
-        decimal: "." or ",", where the table does not show which it uses.
-        encoding: That of a text file, such as "cp1251"; by default UTF-8, UTF-16 or Windows-1252.
-        drop_invalid: Whether to leave out rows with a blank or impossible value, instead of refusing them.
         out: A folder for the results, the report, and a study file that repeats the run.
         progress: Whether to show a bar.
 
@@ -107,7 +265,7 @@ def compare(
         gives a `gb.Agent` with no data yet, by default for the winner. `arms_for(context)` gives the features, of shape
         (items, dim), for a mapping from the context's columns to their values.
     """
-    truth = validation.choice("truth", folded(truth), CONTEXT_TRUTHS if as_names(context) else TRUTHS)
+    truth = validation.choice("truth", folded(truth), CONTEXT_TRUTHS if as_names(options.get("context")) else TRUTHS)
     feedback = _feedback(delay, batch, drift_rounds, jump_every)
     seed = validation.integer("seed", seed, minimum=0, maximum=2**32 - 1)
     if seeds is not None:
@@ -116,28 +274,13 @@ def compare(
         horizon = validation.integer("horizon", horizon, minimum=1)
     folder = None if out is None else Path(out).expanduser()
 
-    data = loading.load(
-        table,
-        reward=reward,
-        family=family,
-        features=features,
-        categorical=categorical,
-        trials=trials,
-        item=item,
-        items=items,
-        context=context,
-        wide=wide,
-        minimize=minimize,
-        decimal=decimal,
-        encoding=encoding,
-        drop_invalid=drop_invalid,
-    )
+    data = columns.checked(loading.load(table, family=family, trials=trials, **options), for_replay=False)
     if drift_rounds is not None or jump_every is not None:
         if data.context is not None:
             raise InputError("drift and jumps cannot be simulated with a context; leave out one or the other")
         if data.encoding.arms.shape[1] == 1:
-            raise InputError("drift and jumps move the coefficients of the features, and these items have none")
-    analysis = Analysis(data)
+            raise InputError("drift and jumps move the coefficients of the features, and --features names none")
+    analysis = _Analysis(data)
     LOGGER.info("%s\n", "\n\n".join(analysis.details))
     for warning in analysis.warnings:
         warnings.warn(warning, stacklevel=2)
@@ -148,7 +291,7 @@ def compare(
     return _simulated(analysis, simulation, feedback, horizon is not None, folder, progress)
 
 
-def _without_simulation(analysis: Analysis, advice: str, folder: Path | None) -> Comparison:
+def _without_simulation(analysis: _Analysis, advice: str, folder: Path | None) -> Comparison:
     opening = analysis.opening(advice, [])
     LOGGER.info("%s", opening)
     text = "\n\n".join([opening, *analysis.details])
@@ -156,15 +299,26 @@ def _without_simulation(analysis: Analysis, advice: str, folder: Path | None) ->
         content = analysis.files() | {outputs.SUMMARY: f"{text}\n".encode()}
         outputs.check_same(folder, content)
         outputs.write(folder, content)
-    return analysis.comparison(text, winners=[], ranking=verdict.unranked(), policies={}, env=None, runs=None)
+    ranking = pd.DataFrame(columns=["lost", "ci_low", "ci_high", "tied", "settings"]).rename_axis("policy")
+    return analysis.comparison(text, winners=[], ranking=ranking, policies={}, env=None, runs=None)
 
 
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "outside its paper's guarantee|tuning .* at the edge")  # the verdict says so
+        warnings.filterwarnings("ignore", "outside its paper's guarantee|tuning .* at the edge")  # the answer says so
         warnings.filterwarnings("ignore", "this run is mostly padding")  # its user cannot set the block size
         yield
+
+
+def _ranking(runs: xr.Dataset, policies: dict[str, Policy]) -> pd.DataFrame:
+    """The table that `Comparison.ranking` describes."""
+    rows = summary(runs).droplevel(0)
+    gaps = differences(runs).droplevel(0)
+    table = rows[["mean", "ci_low", "ci_high"]].rename(columns={"mean": "lost"}) * answer.PER / int(runs.t[-1])
+    table["tied"] = ~(gaps.ci_low > 0) & table.lost.notna()
+    table["settings"] = [answer.call(policies[label]) for label in table.index]
+    return table.sort_values("lost", kind="stable")
 
 
 def _winners_without(
@@ -174,12 +328,12 @@ def _winners_without(
     with _quietly(), Experiment(simulation.environment_without(item), policies, **simulation.settings) as experiment:
         runs = experiment.run(progress)
     assert runs is not None
-    ranking = verdict.ranking(runs, policies)
+    ranking = _ranking(runs, policies)
     return list(ranking.index[ranking.tied])
 
 
 def _simulated(
-    analysis: Analysis,
+    analysis: _Analysis,
     simulation: Simulation,
     feedback: dict[str, Any],
     horizon_is_given: bool,
@@ -188,7 +342,7 @@ def _simulated(
 ) -> Comparison:
     items = analysis.items
     env = simulation.environment()
-    method = f"The truth in the simulation: {simulation.account}. {verdict.method(simulation.settings, feedback)}"
+    method = f"The truth in the simulation: {simulation.account}. {answer.method(simulation.settings, feedback)}"
     if folder is not None:
         content = analysis.files() | simulation.study_files()
         outputs.check_same(folder, content, outputs.SUMMARY, outputs.RANKING, REPORT)
@@ -203,12 +357,14 @@ def _simulated(
     assert runs is not None
 
     policies = {label: pairing.policy for (_, label), pairing in experiment.pairings.items()}
-    ranking = verdict.ranking(runs, policies)
+    ranking = _ranking(runs, policies)
     winners = list(ranking.index[ranking.tied])
-    advice = verdict.advice(ranking, items)
+    advice = answer.advice(ranking, items)
     horizon = simulation.settings["horizon"]
     grounds = [f"The policies were ranked on a simulation of {horizon:,} impressions."]
-    too_short = verdict.too_few_events(items, horizon)
+    if folder is not None and items.context is not None:
+        grounds.append("The results hold a copy of the rows' contexts; the folder `report` within them holds none.")
+    too_short = answer.too_few_events(items, horizon)
     if too_short and not horizon_is_given:
         winners = []
         advice = f"Policy: there is no winner. {too_short}"
@@ -216,9 +372,9 @@ def _simulated(
         grounds.append(too_short)
     elif (outlier := simulation.outlier()) is not None:
         without = _winners_without(simulation, outlier, policies, progress)
-        grounds.append(verdict.one_item(items.titles[outlier], winners, without))
+        grounds.append(answer.one_item(items.titles[outlier], winners, without))
 
-    outcome = [analysis.opening(advice, grounds), verdict.words(ranking, runs, items)]
+    outcome = [analysis.opening(advice, grounds), answer.words(ranking, runs, items)]
     LOGGER.info("%s", "\n\n".join(outcome))
     text = "\n\n".join([*outcome, method, *analysis.details])
     if folder is not None:

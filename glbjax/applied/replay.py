@@ -2,9 +2,9 @@
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,20 +12,20 @@ import pandas as pd
 from glbjax import policies as built_in
 from glbjax import validation
 from glbjax.applied import answer, candidates, outputs
-from glbjax.applied.answer import PER
+from glbjax.applied.answer import PER, call
 from glbjax.applied.logs import estimates, running
 from glbjax.applied.logs import logger as loggers
 from glbjax.applied.logs.estimates import LEAST_EVENTS
 from glbjax.applied.logs.logger import Logger
 from glbjax.applied.logs.running import Played
+from glbjax.applied.models.equality import LEVEL
 from glbjax.applied.models.glm import Model
 from glbjax.applied.models.intervals import Interval
+from glbjax.applied.options import with_table_options
 from glbjax.applied.simulation import n_features
 from glbjax.applied.tables import items as loading
-from glbjax.applied.tables.columns import Names
 from glbjax.applied.tables.data import Items
 from glbjax.applied.tables.reading import Source
-from glbjax.applied.verdict import call
 from glbjax.core.policy import Policy
 from glbjax.errors import InputError
 from glbjax.experiments.arguments import labelled
@@ -44,10 +44,10 @@ class Replay:
 
     Attributes:
         estimates: A row for each policy: its mean reward for one impression as `value`, with `ci_low` and `ci_high`,
-            the `effective_rows`, the `rounds` that it learned from, and `failed_fits`. If the log is plainly too small,
-            nothing is played: the first three are then NaN, and the next two are what an even split could expect.
+            the `effective_rows`, the `rounds` that it learned from, and `failed_fits`. If the log is doubtful or
+            plainly too small, nothing is played: the first three are then NaN, and the next two are what an even split could expect.
         enough_data: Whether the log can rank the policies.
-        winners: The label of the best policy, and those that tie with it; empty if there is too little data.
+        winners: The label of the best policy, and those that tie with it; empty if the log cannot rank them.
     """
 
     estimates: pd.DataFrame
@@ -59,50 +59,30 @@ class Replay:
         return self._text
 
 
+@with_table_options
 def replay(
     log: Source,
     policy: Policy | Mapping[str, Policy] | None = None,
     *,
-    item: str | None = None,
-    reward: Names = None,
-    propensity: str | None = None,
     family: str = "Bernoulli",
-    features: Names = None,
-    categorical: Names = None,
-    items: Source | None = None,
-    context: Names = None,
-    wide: bool = False,
-    minimize: bool = False,
     seeds: int = 16,
     seed: int = 0,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    drop_invalid: bool = False,
     out: Folder | None = None,
     progress: bool | None = None,
+    **options: Any,
 ) -> Replay:
-    """Estimates what policies would have earned, from a log of impressions in the order of time, with no model of it.
+    """Estimates what policies would have earned, from a log of impressions, with no model of it.
+
+    Without `propensity` the log must be uniform. With a `context`, a policy that reads features sees each row's, in the
+    features of `gb.envs.Contextual`.
 
     Args:
         log: A DataFrame, or a CSV or .xlsx file.
         policy: A policy, or a mapping from labels to them; by default those of `gb.compare`, untuned. The arms are the
             logged items, in the order of `items` or else of their first rows.
-        item: The column that names each row's item.
-        reward: The column of rewards.
-        propensity: The column with the chance that the row's item was shown. Without it the log must be uniform.
         family: "Bernoulli" for clicks, "Poisson" for counts, or "Gaussian" for amounts.
-        features: The columns that describe an item; by default all the others that can.
-        categorical: Columns of numbers that stand for categories.
-        items: A second table, with the item column and the features.
-        context: A column, or a list of columns, about the user or the moment. A policy that reads features sees each
-            row's, in the features of `gb.envs.Contextual`.
-        wide: Whether the log has a column for each item, and a row for each round with every item's reward.
-        minimize: Whether less of the reward is better, as for a cost.
         seeds: The runs over the log that are averaged.
         seed: The root of all randomness, from 0 to 2**32 - 1.
-        decimal: "." or ",", where the log does not show which it uses.
-        encoding: That of a text file, such as "cp1251"; by default UTF-8, UTF-16 or Windows-1252.
-        drop_invalid: Whether to leave out rows with a blank or impossible value, instead of refusing them.
         out: A folder for the table and the summary.
         progress: Whether to show a bar.
 
@@ -114,39 +94,35 @@ def replay(
     folder = None if out is None else Path(out).expanduser()
     if folder is not None:
         check_free(folder, _TABLE, outputs.SUMMARY)
-    if item is None and not wide:
+    if options.get("item") is None and not options.get("wide"):
         raise InputError("name the column with each row's item with --item; if each item has a column, pass --wide")
     given = None if policy is None else labelled("policy", policy, Policy)
-    data = loading.load(
-        log,
-        item=item,
-        reward=reward,
-        propensity=propensity,
-        family=family,
-        features=features,
-        categorical=categorical,
-        items=items,
-        context=context,
-        wide=wide,
-        minimize=minimize,
-        decimal=decimal,
-        encoding=encoding,
-        drop_invalid=drop_invalid,
-    )
-    logger = loggers.of(data)
-    for warning in data.warnings:
-        warnings.warn(warning, stacklevel=2)
+    read = loading.load(log, family=family, trials=None, **options)
+    logger = loggers.of(read)
+    data = logger.data
+    model = Model(data)
+    chosen = given or _defaults(model, int(logger.shown.sum()), n_features(data))
+    if data.is_wide:
+        how = "each of which has every item's reward"
+    elif read.propensity is None:
+        how = "taken as uniform"
+    else:
+        how = f"weighted by propensities of {read.propensity.min():.3g} and up"
+    grounds = [f"This rests on {logger.length:,} rows, {how}.", *answer.assumptions(data), *logger.notes]
+    if data.time is None:
+        grounds.insert(1, "Their own order is taken as that of time.")
+    if n_features(data) == 1 and any(one.reads_features for one in (given or {}).values()):
+        grounds.append("No features are named, so the items look alike to a policy that reads them.")
 
     # No policy can match more rows than one that follows the logger's likeliest choice.
-    most_rows = logger.offers.ends[-1] * logger.chances.max()
-    if _shortfall(data, most_rows, running.expected_rounds(logger)) > 1:
-        labels = given or candidates.labels(data.family, int(logger.shown.sum()), n_features(data))
-        found = _unplayed(data, logger, list(labels))
+    most_rows = logger.length / data.weights.min()
+    if data.doubts or _shortfall(data, most_rows, running.expected_rounds(logger)) > 1:
+        rows = data.weights.sum() ** 2 / (data.weights**2).sum() / logger.shown.sum()
+        row = _row(Interval(math.nan, math.nan, math.nan), rows, running.expected_rounds(logger), 0)
+        found = _unranked(logger, model, grounds, _frame(dict.fromkeys(chosen, row)))
     else:
-        model = Model(data)
-        chosen = given or _defaults(model, int(logger.shown.sum()), n_features(data))
         played = running.play(data, model, logger, chosen, seeds, seed, progress)
-        found = _ranked(data, logger, played, None if given else chosen)
+        found = _ranked(logger, model, grounds, played, None if given else chosen)
     if folder is not None:
         table = tables.as_csv(found.estimates.reset_index())
         outputs.write(folder, {_TABLE: table, outputs.SUMMARY: f"{found}\n".encode()})
@@ -178,55 +154,45 @@ def _frame(rows: dict[str, dict[str, float]]) -> pd.DataFrame:
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("policy")
 
 
-def _unplayed(data: Items, logger: Logger, labels: list[str]) -> Replay:
-    weights = 1 / logger.chances
-    rows = weights.sum() ** 2 / (weights**2).sum() / logger.shown.sum()
-    row = _row(Interval(math.nan, math.nan, math.nan), rows, running.expected_rounds(logger), 0)
-    return _too_little(data, logger, _frame(dict.fromkeys(labels, row)))
-
-
-def _too_little(data: Items, logger: Logger, table: pd.DataFrame) -> Replay:
+def _unranked(logger: Logger, model: Model, grounds: list[str], table: pd.DataFrame) -> Replay:
+    data = logger.data
     rows = table.effective_rows.min()
     rounds = table.rounds.min()
-    length = logger.offers.ends[-1]
+    length = logger.length
     least = length * _shortfall(data, rows, rounds)
     enough = length / max(rows, 1) * answer.trials_to_tell(data, data.reward.std(), 0.05)
-    events = "" if data.family == "Gaussian" else f", which would hold about {rows * data.event_rate:.2g} events"
+    events = "" if data.has_amounts else f", which would hold about {rows * data.event_rate:.2g} events"
     advice = (
         f"Policy: there is too little data to rank policies. The effective sample size is as low as {rows:,.0f} rows"
         f"{events}, and a policy learns from as few as {rounds:,.0f}. Any ranking needs about {answer.roughly(least)} "
         f"rows like these, where there are {length:,}, and to show {answer.notable_difference(data)} would take about "
         f"{answer.roughly(max(least, enough))}."
     )
-    text = "\n\n".join([_opening(data, logger, advice, "Ahead so far, perhaps by chance"), "\n".join(data.notes)])
+    if data.doubts:
+        advice = answer.DOUBTFUL
+    best = answer.best_item(data, model.best(), items_differ=False)
+    text = "\n".join([best, advice, " ".join(grounds), "", *data.notes])
     return Replay(estimates=table, enough_data=False, winners=[], _text=text)
 
 
-def _opening(data: Items, logger: Logger, advice: str, lead: str) -> str:
-    """The answer: the best item, the policy, and what they rest on."""
-    if data.is_wide:
-        how = "each of which has every item's reward"
-    elif data.propensity is None:
-        how = "taken as uniform"
-    else:
-        how = f"weighted by propensities of {logger.chances.min():.3g} and up"
-    rests_on = [f"This rests on {logger.offers.ends[-1]:,} rows in the order of time, {how}.", answer.direction(data)]
-    best = answer.best_item(data, estimates.best_item(data, logger), lead)
-    return "\n".join([best, advice, " ".join([*rests_on, *logger.notes, *data.warnings])])
-
-
-def _ranked(data: Items, logger: Logger, played: dict[str, Played], named: dict[str, Policy] | None) -> Replay:
+def _ranked(
+    logger: Logger, model: Model, grounds: list[str], played: dict[str, Played], named: dict[str, Policy] | None
+) -> Replay:
     """The outcome of the replays. `named` has the policies if their settings are to be shown."""
+    data = logger.data
     rows = {}
     for label, one in played.items():
-        mean = answer.as_given(data, estimates.mean_reward(one, data.family))
+        mean = answer.as_given(data, estimates.mean_reward(one, data))
         rows[label] = _row(mean, estimates.effective_rows(one), one.rounds, one.failed_fits)
     table = _frame(rows)
     if _shortfall(data, table.effective_rows.min(), table.rounds.min()) > 1:
-        return _too_little(data, logger, table)
+        return _unranked(logger, model, grounds, table)
     table = table.sort_values("value", ascending=data.minimize, kind="stable")
     first = table.index[0]
-    winners = [label for label in table.index if estimates.ties(played[first], played[label])]
+    items_differ = model.chance < LEVEL
+    # Where no item is shown to be better, a policy must win as clearly as an item would have had to.
+    level = 0.05 if items_differ else LEVEL / max(math.comb(len(table), 2), 1)
+    winners = [label for label in table.index if estimates.ties(played[first], played[label], level)]
 
     scaled = table[["value", "ci_low", "ci_high"]] * PER
     advice = f"Policy: {first}" + (f", which is gb.policies.{call(named[first])}" if named else "")
@@ -246,7 +212,7 @@ def _ranked(data: Items, logger: Logger, played: dict[str, Played], named: dict[
     if named:
         shown["settings"] = [call(named[label]) for label in table.index]
     parts = [
-        _opening(data, logger, advice, "Best item" if data.context is None else "Best single item"),
+        "\n".join([answer.best_item(data, model.best(), items_differ), advice, " ".join(grounds)]),
         f"{data.reward_name!r} per {PER:,} impressions. Only the log's own items are on offer.",
         pd.DataFrame(shown).reset_index().to_string(index=False),
         "\n".join(data.notes),

@@ -18,6 +18,7 @@ from glbjax.core.policy import Policy
 from glbjax.envs import Contextual, Delayed, Drifting, GivenMeans
 from glbjax.experiments.choosing import Candidates
 from glbjax.experiments.sweeps import keywords, points
+from glbjax.families import Poisson
 
 STUDY = "study.toml"
 ENVIRONMENT = "items"
@@ -75,7 +76,7 @@ def _settings(items: Items, horizon: int | None, seeds: int | None, seed: int) -
         block_size = min(32, block_size)
         usual_seeds = max(block_size, usual_seeds // stretch // block_size * block_size)
     seeds = seeds or usual_seeds
-    settings: dict[str, Any] = {
+    return {
         "horizon": horizon or usual_horizon,
         "seeds": seeds,
         "tune_seeds": max(seeds // 8, 4),
@@ -84,7 +85,6 @@ def _settings(items: Items, horizon: int | None, seeds: int | None, seed: int) -
         "seed": seed,
         "block_size": {machine.CPU: block_size},
     }
-    return settings
 
 
 def _npy(array: np.ndarray) -> bytes:
@@ -145,7 +145,7 @@ class Simulation:
                 self._arrays["uncertainty"] = context.uncertainty
             self.account = CONTEXT_TRUTHS[truth]
         self._overdispersion: dict[str, Any] = {}
-        if items.family == "Poisson" and self._model.noise > 1:
+        if isinstance(items.family, Poisson) and self._model.noise > 1:
             self._overdispersion["overdispersion"] = self._model.noise
         self._candidates = candidates(model, items.n_items, n_features(items))
 
@@ -190,8 +190,8 @@ class Simulation:
 
     def study_files(self) -> dict[str, bytes]:
         """By name, a study file that describes the same objects, and the arrays that it names."""
-        env: dict[str, Any] = {"kind": self._kind.__name__, "family": self._items.family}
-        if self._items.family == "Gaussian":
+        env: dict[str, Any] = {"kind": self._kind.__name__, "family": type(self._items.family).__name__}
+        if self._items.has_amounts:
             env["family"] = {"kind": "Gaussian", "sigma": self._model.noise**0.5}
         env |= self._overdispersion | self._feedback
         inputs = {}

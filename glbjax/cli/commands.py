@@ -1,12 +1,17 @@
 """The commands and their flags. Each imports its work only when it runs, so that `--help` answers at once."""
 
 import csv
+import dataclasses
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from glbjax.applied.options import TableOptions, as_names
+
 Flag = Annotated[bool, Parameter(negative=(), show_default=False)]
+TableFlags = Annotated[TableOptions, Parameter(name="*", negative=(), show_default=False)]
+_NO_FLAGS = TableOptions()
 
 
 def run(
@@ -48,36 +53,29 @@ def run(
     running.run(study, out, shard, sizes, keywords, dry_run=dry_run, timed=timing)
 
 
-def _names(text: str | None) -> list[str] | None:
-    """The names in a list with commas between them. One that holds a comma goes in double quotes."""
-    if text is None:
-        return None
-    return [name for row in csv.reader(text.splitlines(), skipinitialspace=True) for name in row if name.strip()]
+def _keywords(flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags of `compare` or `replay` as its keywords.
 
-
-def _with_lists(flags: dict[str, Any]) -> dict[str, Any]:
-    """The flags of `compare` or `replay` as its keywords, with each list of names split."""
-    listed = ["features", "categorical", "context"]
-    if flags["wide"]:
-        listed.append("reward")
-    return flags | {name: _names(flags[name]) for name in listed}
+    Commas part the names in a list, and a name that holds a comma goes in double quotes.
+    """
+    options = dataclasses.asdict(flags["options"])
+    lists = ["features", "categorical", "context", "ignore"]
+    if options["wide"]:
+        lists.append("reward")
+    for key in lists:
+        rows = csv.reader("\n".join(as_names(options[key])).splitlines(), skipinitialspace=True)
+        options[key] = [name for row in rows for name in row if name.strip()] or None
+    return {key: value for key, value in flags.items() if key != "options"} | options
 
 
 def compare(
     table: Path,
     /,
     *,
-    reward: str | None = None,
     family: str,
     out: Path,
-    features: str | None = None,
-    categorical: str | None = None,
+    options: TableFlags = _NO_FLAGS,
     trials: str | None = None,
-    item: str | None = None,
-    items: Path | None = None,
-    context: str | None = None,
-    wide: Flag = False,
-    minimize: Flag = False,
     truth: str = "posterior",
     delay: int = 0,
     batch: int = 1,
@@ -86,25 +84,14 @@ def compare(
     horizon: int | None = None,
     seeds: int | None = None,
     seed: int = 0,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    drop_invalid: Flag = False,
 ) -> None:
     """Fit a model to a table of items, tune some policies on a simulation of it, and rank them.
 
     Args:
         table: A CSV or .xlsx file, with a row for each item, or with --item, for each impression.
-        reward: The column of clicks, counts or amounts.
         family: bernoulli, poisson or gaussian.
         out: The folder for the results, the report, and a study file that repeats the run.
-        features: The columns that describe an item, with commas between them; by default all the others that can.
-        categorical: Columns of numbers that stand for categories.
         trials: The column of impressions that each row's reward is summed over.
-        item: The column that names each row's item.
-        items: A second table, with that column and the features.
-        context: The columns that describe the user or the moment of each impression, with commas between them.
-        wide: Each item has a column, and each row is a round. --reward then lists those columns, by default all.
-        minimize: Less of the reward is better, as for a cost.
         truth: The items' true means in the simulation: posterior, fitted or observed.
         delay: The further choices that are made before a reward is known.
         batch: Update the policies only after every this many rounds.
@@ -113,11 +100,8 @@ def compare(
         horizon: The impressions in a run; by default 10,000, fewer for a large table, and more for rare rewards.
         seeds: The number of runs; by default 256, or fewer for a large table.
         seed: The root of all randomness.
-        decimal: A point or a comma, where the file does not show which it uses.
-        encoding: That of a text file, such as cp1251; by default UTF-8, UTF-16 or Windows-1252.
-        drop_invalid: Leave out rows with a blank or impossible value, instead of refusing them.
     """
-    keywords = _with_lists(locals())
+    keywords = _keywords(locals())
     from glbjax.applied.compare import compare
     from glbjax.applied.simulation import STUDY
 
@@ -132,45 +116,22 @@ def replay(
     log: Path,
     /,
     *,
-    item: str | None = None,
-    reward: str | None = None,
     out: Path,
-    propensity: str | None = None,
+    options: TableFlags = _NO_FLAGS,
     family: str = "bernoulli",
-    features: str | None = None,
-    categorical: str | None = None,
-    items: Path | None = None,
-    context: str | None = None,
-    wide: Flag = False,
-    minimize: Flag = False,
     seeds: int = 16,
     seed: int = 0,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    drop_invalid: Flag = False,
 ) -> None:
     """Estimate what some policies would have earned on a log of impressions.
 
     Args:
-        log: A CSV or .xlsx file, with a row for each impression, in the order of time.
-        item: The column that names each row's item.
-        reward: The column of rewards.
+        log: A CSV or .xlsx file, with a row for each impression. Without --propensity it must be uniform.
         out: The folder for the table and the summary.
-        propensity: The column with the chance that the row's item was shown. Without it the log must be uniform.
         family: bernoulli, poisson or gaussian.
-        features: The columns that describe an item, with commas between them; by default all the others that can.
-        categorical: Columns of numbers that stand for categories.
-        items: A second table, with the item column and the features.
-        context: The columns that describe the user or the moment of each impression, with commas between them.
-        wide: Each item has a column, and each row is a round. --reward then lists those columns, by default all.
-        minimize: Less of the reward is better, as for a cost.
         seeds: The runs over the log that are averaged.
         seed: The root of all randomness.
-        decimal: A point or a comma, where the file does not show which it uses.
-        encoding: That of a text file, such as cp1251; by default UTF-8, UTF-16 or Windows-1252.
-        drop_invalid: Leave out rows with a blank or impossible value, instead of refusing them.
     """
-    keywords = _with_lists(locals())
+    keywords = _keywords(locals())
     from glbjax.applied.replay import replay
 
     print(f"{replay(**keywords)}\n\n{out} holds this summary, and the table")

@@ -1,14 +1,13 @@
-"""What a replay shows: each policy's mean reward with its interval, the ties, and the best item."""
+"""What a replay shows: each policy's mean reward with its interval and the ties."""
 
 import math
 
 import numpy as np
 from scipy import stats
 
-from glbjax.applied.logs.logger import Logger
 from glbjax.applied.logs.running import Played
-from glbjax.applied.models import intervals, periods
-from glbjax.applied.models.intervals import BestItem, Interval
+from glbjax.applied.models import intervals
+from glbjax.applied.models.intervals import Interval
 from glbjax.applied.tables.data import Items
 
 LEAST_EVENTS = 10
@@ -48,49 +47,24 @@ def _luck_of_learning(played: Played) -> float:
     return float(max(between_seeds - noise, 0))
 
 
-def _interval(family: str, value: float, variance: float, rows: float) -> Interval:
-    """That of a mean with an estimated variance, from an effective sample of that many rows."""
-    if family == "Gaussian" or math.isnan(value):
-        return intervals.around(value, variance, rows - 1)
-    of_one = value * (1 - value) if family == "Bernoulli" else value
+def mean_reward(played: Played, data: Items) -> Interval:
+    value, errors = _errors(played)
+    variance = len(errors) * errors.var(ddof=1) + _luck_of_learning(played)
+    rows = effective_rows(played)
+    if data.has_amounts or math.isnan(value):
+        return intervals.around(value, variance, min(rows, len(errors)) - 1)
+    of_one = value * (1 - value) if data.has_clicks else value
+    variance *= (stats.t.ppf(0.975, len(errors) - 1) / intervals.Z) ** 2
     worth = of_one / variance if of_one > 0 and variance > 0 else rows
     if of_one * rows < LEAST_EVENTS:  # too few to estimate a variance from
         worth = min(worth, rows)
-    return intervals.of_rate(family, value, worth)
+    return intervals.of_rate(data.has_clicks, value, worth)
 
 
-def mean_reward(played: Played, family: str) -> Interval:
-    value, errors = _errors(played)
-    variance = len(errors) * errors.var(ddof=1) + _luck_of_learning(played)
-    return _interval(family, value, variance, effective_rows(played))
-
-
-def ties(best: Played, other: Played) -> bool:
-    """Whether the paired 95% interval of their difference holds 0."""
+def ties(best: Played, other: Played, level: float) -> bool:
+    """Whether the paired test at that level finds no difference."""
     best_value, best_errors = _errors(best)
     value, errors = _errors(other)
     luck = _luck_of_learning(best) + _luck_of_learning(other)
     spread = math.sqrt(len(errors) * (best_errors - errors).var(ddof=1) + luck)
-    return bool(best_value - value <= stats.t.ppf(0.975, len(errors) - 1) * spread)
-
-
-def best_item(data: Items, logger: Logger) -> BestItem:
-    """The item whose weighted mean has the highest lower bound, so that a few lucky rows do not make one the best."""
-    weights = 1 / logger.chances
-    if len(logger.offers.ends) > 1:  # an item that was on offer only in good times must not gain by that
-        weighted = periods.levelled(data._replace(trials=weights, reward=weights * data.reward), logger.offers.stretch)
-        weights = np.maximum(weighted.trials, 1e-9)
-        data = data._replace(reward=weighted.reward / weights)
-    totals = data.per_item(weights)
-    values = data.per_item(weights * data.reward) / np.where(logger.shown, totals, 1)
-    squares = data.per_item((weights * (data.reward - values[data.item])) ** 2)
-    square_weights = data.per_item(weights**2)
-    counts = data.per_item(None)
-    found = []
-    for item in np.flatnonzero(logger.shown):
-        rows = totals[item] ** 2 / square_weights[item]
-        variance = squares[item] / totals[item] ** 2
-        if data.family == "Gaussian":  # the whole log's variance counts as one more row, for an item with few
-            variance += data.reward.var() / rows**2
-        found.append(BestItem(int(item), _interval(data.family, values[item], variance, rows), counts[item]))
-    return max(found, key=lambda one: one.mean.low)
+    return bool(best_value - value <= stats.t.isf(level / 2, len(errors) - 1) * spread)

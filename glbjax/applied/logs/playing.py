@@ -28,7 +28,7 @@ from glbjax.families.base import Family
 from glbjax.rounds.states import firm, zeros
 
 BUCKETS = 127
-"""The rows are dealt out in turn to this many sums, whose spread gives the interval. A prime meets no daily rhythm."""
+"""The rows or units are dealt in turn to this many sums, whose spread gives the interval. A prime meets no rhythm."""
 
 
 class Cursor(NamedTuple):
@@ -41,24 +41,20 @@ class Cursor(NamedTuple):
     ended: Array
     """Whether that row ended the round."""
 
-    def counting(self, row: Array, weight: Array, reward: Array, stream: PRNGKeyArray) -> "Cursor":
-        """The cursor past a row. A weight of 0 is that of a row that shows another item."""
-        terms = jnp.stack([weight, weight * reward, weight**2])
-        ended = samplers.uniform(keys.for_round(stream, row), ()) <= weight
-        return Cursor(row + 1, self.sums.at[row % BUCKETS].add(terms), reward, ended)
-
 
 class Log(eqx.Module):
     """The rows of a log.
 
     Attributes:
         features: The items', or with `n_items`, each row's context.
-        stretch: Each row's stretch, within which the same items are `available`. Both are None if all always are.
+        bucket: Each row's.
+        stretch: Each row's group of rows, within which the same items are `available`. Both are None if all always are.
     """
 
     features: Any
     n_items: int | None = eqx.field(static=True)
     length: int = eqx.field(static=True)
+    bucket: Any
     stretch: Any
     available: Any
 
@@ -67,6 +63,12 @@ class Log(eqx.Module):
         if self.n_items is None:
             return FiniteArms(self.features, available)
         return FiniteArms(item_rows(self.n_items, jnp.asarray(self.features)[row]), available)
+
+    def counting(self, cursor: Cursor, row: Array, weight: Array, reward: Array, stream: PRNGKeyArray) -> Cursor:
+        """The cursor past a row. A weight of 0 is that of a row that shows another item."""
+        terms = jnp.stack([weight, weight * reward, weight**2])
+        ended = samplers.uniform(keys.for_round(stream, row), ()) <= weight
+        return Cursor(row + 1, cursor.sums.at[jnp.asarray(self.bucket)[row]].add(terms), reward, ended)
 
     @abc.abstractmethod
     def follow(self, cursor: Cursor, item: Array, stream: PRNGKeyArray) -> Cursor:
@@ -83,7 +85,7 @@ class RowByRow(Log):
     def follow(self, cursor: Cursor, item: Array, stream: PRNGKeyArray) -> Cursor:
         row = cursor.row
         weight = jnp.where(jnp.asarray(self.item)[row] == item, jnp.asarray(self.weight)[row], 0)
-        return cursor.counting(row, weight, jnp.asarray(self.reward)[row], stream)
+        return self.counting(cursor, row, weight, jnp.asarray(self.reward)[row], stream)
 
 
 class EveryReward(Log):
@@ -92,7 +94,7 @@ class EveryReward(Log):
     reward: Any
 
     def follow(self, cursor: Cursor, item: Array, stream: PRNGKeyArray) -> Cursor:
-        return cursor.counting(cursor.row, jnp.ones(()), jnp.asarray(self.reward)[cursor.row, item], stream)
+        return self.counting(cursor, cursor.row, jnp.ones(()), jnp.asarray(self.reward)[cursor.row, item], stream)
 
 
 class Standing(Log):
@@ -120,7 +122,9 @@ class Standing(Log):
         def look(search: tuple[Array, Cursor]) -> tuple[Array, Cursor]:
             place, so_far = search
             weight = jnp.asarray(self.weight)[place]
-            return place + 1, so_far.counting(order[place] - base, weight, jnp.asarray(self.reward)[place], stream)
+            return place + 1, self.counting(
+                so_far, order[place] - base, weight, jnp.asarray(self.reward)[place], stream
+            )
 
         _, last = lax.while_loop(goes_on, look, (jnp.searchsorted(order, base + cursor.row), cursor))
         return last._replace(row=jnp.where(last.ended, last.row, end))

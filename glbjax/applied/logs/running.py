@@ -9,7 +9,7 @@ import numpy as np
 from glbjax._backend import machine
 from glbjax._backend.precision import numerics
 from glbjax.applied.logs.logger import Logger
-from glbjax.applied.logs.playing import EveryReward, Log, Replaying, RowByRow, Stage, Standing, Tally
+from glbjax.applied.logs.playing import BUCKETS, EveryReward, Log, Replaying, RowByRow, Stage, Standing, Tally
 from glbjax.applied.models.glm import Model
 from glbjax.applied.tables.data import Items
 from glbjax.core.policy import Policy
@@ -42,7 +42,7 @@ class Played(NamedTuple):
 
 
 def expected_rounds(logger: Logger) -> float:
-    return float(logger.offers.ends[-1] * logger.floor)
+    return float(logger.length * logger.floor)
 
 
 def _stage(data: Items, model: Model, logger: Logger, with_context: bool) -> Stage:
@@ -53,7 +53,7 @@ def _stage(data: Items, model: Model, logger: Logger, with_context: bool) -> Sta
     assert data.context is not None
     contexts = data.context.arms.to_numpy()
     n_items = int(logger.shown.sum())
-    unit = model.reward_spread if data.family == "Gaussian" else 1.0
+    unit = model.reward_spread if data.has_amounts else 1.0
     norm_bound += _RESPONSE_NORM * unit * math.sqrt(n_items)
     arm_bound = float(item_arm_bound(contexts))
     sample = contexts[np.linspace(0, len(contexts) - 1, _SAMPLE).astype(int)]
@@ -62,23 +62,28 @@ def _stage(data: Items, model: Model, logger: Logger, with_context: bool) -> Sta
 
 def _log(data: Items, logger: Logger, stage: Stage) -> Log:
     offers = logger.offers
-    length = int(offers.ends[-1])
+    length = logger.length
+    step = len(data.item) // length
     features = stage.features
     if stage.n_items is not None and data.context is not None:
-        features = data.context.arms.to_numpy()[:: len(logger.item) // length]
+        features = data.context.arms.to_numpy()[::step]
     common: dict[str, Any] = {"features": features, "n_items": stage.n_items, "length": length}
+    common["bucket"] = (data.clusters[::step] % BUCKETS).astype(np.int32)
     if offers.available.all():
         common |= {"stretch": None, "available": None}
     else:
-        common |= {"stretch": offers.stretch, "available": offers.available}
+        common |= {"stretch": offers.group.astype(np.int32), "available": offers.available}
     if data.is_wide:
         return EveryReward(**common, reward=data.reward.reshape(length, -1))
-    weight = logger.floor / logger.chances
-    if stage.n_items is not None:
-        return RowByRow(**common, item=logger.item.astype(np.int32), reward=data.reward, weight=weight)
-    order = np.argsort(logger.item, kind="stable")
-    keys = logger.item[order] * length + order
-    return Standing(**common, order=keys, reward=data.reward[order], weight=weight[order], ends=offers.ends)
+    weight = logger.floor * data.weights
+    item = (np.cumsum(logger.shown) - 1)[data.item]
+    if stage.n_items is not None or (np.diff(offers.group) < 0).any():
+        return RowByRow(**common, item=item.astype(np.int32), reward=data.reward, weight=weight)
+    order = np.argsort(item, kind="stable")
+    ends = np.cumsum(np.bincount(offers.group))
+    return Standing(
+        **common, order=item[order] * length + order, reward=data.reward[order], weight=weight[order], ends=ends
+    )
 
 
 def _takes_context(policy: Policy, stage: Stage) -> bool:
@@ -98,7 +103,7 @@ def _seconds(stage: Stage, logger: Logger, seeds: int, policies: int) -> float:
     choice = 1e-5 + 2e-8 * dim**2
     if dim > 12 and not isinstance(stage.family, Gaussian):
         choice += 1e-9 * rounds / 2 * dim  # each fit reads the rows so far
-    return policies * seeds * logger.offers.ends[-1] * choice
+    return policies * seeds * logger.length * choice
 
 
 def play(
@@ -154,5 +159,10 @@ def _play_group(
                 f"{label!r} chose an item that was not on offer; it must choose by arms.best or arms.argmax"
             )
         failed_fits = int(runs.failed_fits.values[0, place].sum())
-        found[label] = Played(tally[:, :-1], float(rounds.mean()), failed_fits, stage.n_items is not None)
+        found[label] = Played(
+            tally[:, : min(BUCKETS, data.clusters.max() + 1)],
+            float(rounds.mean()),
+            failed_fits,
+            stage.n_items is not None,
+        )
     return found

@@ -12,7 +12,6 @@ from collections.abc import Callable
 import numpy as np
 from scipy import stats
 
-from glbjax.applied.models import periods
 from glbjax.applied.tables.data import Items
 
 LEVEL = 0.01
@@ -47,8 +46,8 @@ def item_variances(items: Items, errors: np.ndarray) -> np.ndarray:
 
 
 class _Test:
-    def __init__(self, items: Items, period: np.ndarray, tests_spread: bool) -> None:
-        self._trials = periods.table(items, period, items.trials)
+    def __init__(self, items: Items, tests_spread: bool) -> None:
+        self._trials = items.per_cell(items.trials)
         sizes = self._trials.sum(axis=0)
         self._spread_freedom = np.count_nonzero(sizes) - 1 if tests_spread else 0
         self._basis = np.linalg.qr(items.encoding.arms.to_numpy() * np.sqrt(sizes)[:, None])[0][:, 1:]
@@ -86,11 +85,11 @@ class _Test:
         return beyond / tables
 
 
-def of_counts(items: Items, period: np.ndarray, variance: float) -> float:
+def of_counts(items: Items, variance: float) -> float:
     """The p-value for clicks or counts that vary as their family says, with that `variance` for one trial."""
-    test = _Test(items, period, tests_spread=True)
-    trials = periods.table(items, period, items.trials)
-    totals = periods.table(items, period, items.reward)
+    test = _Test(items, tests_spread=True)
+    trials = items.per_cell(items.trials)
+    totals = items.per_cell(items.reward)
     variances = np.full((1, items.n_items), variance)
     observed = test.log_chance(totals[None], variances)[0]
     if test.is_single and len(trials) == 1 and trials[trials > 0].min() * items.event_rate >= _MANY_EVENTS:
@@ -99,18 +98,17 @@ def of_counts(items: Items, period: np.ndarray, variance: float) -> float:
     rng = np.random.default_rng(0)
 
     def draw() -> Draws:
-        if items.family == "Bernoulli":
+        if items.has_clicks:
             return rng.binomial(trials.astype(np.int64), rates, (_BATCH, *trials.shape)), variances
         return rng.poisson(trials * rates, (_BATCH, *trials.shape)), variances
 
     return test.calibrated(observed, draw, _DRAWS)
 
 
-def of_amounts(items: Items, period: np.ndarray) -> float:
+def of_amounts(items: Items) -> float:
     """The p-value for rewards whose variance must be estimated; NaN if the table cannot tell it from a difference."""
-    used = items.trials > 0
-    items = items._replace(item=items.item[used], reward=items.reward[used], trials=items.trials[used])
-    period = period[used]
+    items = items.take(np.flatnonzero(items.trials > 0))
+    period = items.period
     rows = items.per_item(None)
     shown = np.count_nonzero(rows)
     dim = items.encoding.arms.shape[1]
@@ -123,12 +121,12 @@ def of_amounts(items: Items, period: np.ndarray) -> float:
     if np.abs(errors).max() <= 1e-13 * np.abs(items.reward / roots).max():
         return 1.0
     errors /= errors.std()
-    test = _Test(items, period, tests_spread=is_repeated)
+    test = _Test(items, tests_spread=is_repeated)
 
     def summed(some: np.ndarray) -> Draws:
         # With one row for each item, all the spread counts as noise, and only what the features explain is tested.
         variances = item_variances(items, some) if is_repeated else np.full(items.n_items, np.mean(some**2))
-        return periods.table(items, period, roots * some)[None], variances[None]
+        return items.per_cell(roots * some)[None], variances[None]
 
     observed = test.log_chance(*summed(errors))[0]
     if not is_repeated and shown < _FEW_ITEMS:  # too few to shuffle, so it is the regression's F test
@@ -158,4 +156,4 @@ def of_rounds(items: Items) -> float:
     means = gaps.mean(axis=0)
     # Taking off the round's mean has taken one item's worth of the noise with it, which is put back.
     noise = (gaps - means) * np.sqrt(items.n_items / (items.n_items - 1))
-    return of_amounts(items._replace(reward=(means + noise).ravel()), np.zeros(len(items.item), int))
+    return of_amounts(items._replace(reward=(means + noise).ravel()))

@@ -2,19 +2,17 @@
 
 import functools
 
-import jax
 import numpy as np
 import pandas as pd
 from scipy import optimize, stats
 
 from glbjax import families
-from glbjax.applied.models import equality, intervals, periods
-from glbjax.applied.models.formulas import mean_at, unit_deviances, variance_at
+from glbjax.applied.assignment import periods
+from glbjax.applied.models import equality, fitting, intervals, sandwich
+from glbjax.applied.models.fitting import mean_at, unit_deviances, variance_at
 from glbjax.applied.models.intervals import BestItem
 from glbjax.applied.tables.data import Items
 from glbjax.families.base import Family
-from glbjax.solvers.fit import compiled_solve
-from glbjax.solvers.kernels.rows import Rows
 
 CLEAR = 1e-3
 """The p-value below which the user is warned of overdispersion."""
@@ -39,26 +37,29 @@ class Model:
 
     def __init__(self, items: Items) -> None:
         self._given = items
-        self._period = periods.find(items)
-        self.periods = int(self._period.max()) + 1
-        items = periods.levelled(items, self._period)
+        self.periods = int(items.period.max()) + 1
+        items = periods.levelled(items)
         self._items = items
-        self._kind = items.family
-        self._unit_family: Family = getattr(families, items.family)()
-        """The family with a dispersion of 1. `noise` scales its variance."""
         self._arms = items.encoding.arms.to_numpy()
-        self._trials = items.per_item(items.trials)
-        self._totals = items.per_item(items.reward)
+        counted = items
+        if not items.is_simple:
+            counted = self._given.scaled(items.weights)
+            counted = periods.levelled(counted).scaled(sandwich.worth(self._given) / items.weights)
+        self._trials = items.per_item(counted.trials)
+        self._totals = items.per_item(counted.reward)
         self._seen = self._trials > 0
         self._residual_freedom = int(self._seen.sum()) - self._arms.shape[1]
         self.pooled = float(self._totals.sum() / self._trials.sum())
         self.warnings: list[str] = []
 
         self.theta, ridge = self._fit()
-        self.fitted = mean_at(self._unit_family, self._arms @ self.theta)
+        self.fitted = mean_at(self._items.family, self._arms @ self.theta)
         self.observed = np.divide(self._totals, self._trials, out=self.fitted.copy(), where=self._seen)
         self.noise, self._noise_freedom = self._noise(items)
-        if self._kind == "Bernoulli":  # a single click cannot be overdispersed, so the trials count for less instead
+        if not items.is_simple and not items.has_amounts:  # the sandwich has allowed for the overdispersion already
+            self._trials = self._trials * self.noise
+            self._totals = self._totals * self.noise
+        if items.has_clicks:  # a single click cannot be overdispersed, so the trials count for less instead
             self._trials = self._trials / self.noise
             self._totals = self._totals / self.noise
             self.noise = 1.0
@@ -68,9 +69,9 @@ class Model:
     @property
     def family(self) -> Family:
         """The family of the rewards, which for a Gaussian has the estimated noise."""
-        if self._kind == "Gaussian":
+        if self._items.has_amounts:
             return families.Gaussian(self.noise**0.5)
-        return self._unit_family
+        return self._items.family
 
     @property
     def dispersion(self) -> float:
@@ -86,10 +87,10 @@ class Model:
         return float(np.sqrt(self.noise * self._variance(np.array(self.pooled))))
 
     def _variance(self, mean: np.ndarray) -> np.ndarray:
-        return variance_at(self._unit_family, mean)
+        return variance_at(self._items.family, mean)
 
     def _deviance(self, mean: np.ndarray) -> float:
-        return float(self._trials @ unit_deviances(self._unit_family, self.observed, mean))
+        return float(self._trials @ unit_deviances(self._items.family, self.observed, mean))
 
     def _explained(self) -> float:
         without_features = self._deviance(np.full_like(self.fitted, self.pooled))
@@ -101,7 +102,7 @@ class Model:
     def _noises(self) -> np.ndarray:
         """Each item's own `noise`. Only amounts that have several rows for an item can tell it from the others'."""
         items = self._items
-        if self._kind != "Gaussian" or items.per_item(None).max() == 1:
+        if not self._items.has_amounts or items.per_item(None).max() == 1:
             return np.full_like(self.fitted, self.noise)
         errors = (items.reward - items.trials * self.observed[items.item]) / np.sqrt(np.maximum(items.trials, 1e-300))
         return np.maximum(equality.item_variances(items, errors), 1e-12 * self.noise)
@@ -118,44 +119,58 @@ class Model:
         columns = {"coefficient": units @ theta, "std_error": np.sqrt(np.diag(units @ covariance @ units.T))}
         return pd.DataFrame(columns, self._items.encoding.arms.columns.rename("feature"))
 
+    def _is_separated(self) -> bool:
+        """Whether some direction lowers only the items with no reward, and raises only those with nothing else."""
+        arms, trials, totals = self._arms[self._seen], self._trials[self._seen], self._totals[self._seen]
+        signs = self._items.has_clicks * (totals >= trials * (1 - 1e-12)) - 1.0 * (totals == 0)
+        if self._items.has_amounts or not signs.any():
+            return False
+        gains = signs[:, None] * arms
+        others = arms[signs == 0]
+        found = optimize.linprog(
+            -gains.sum(axis=0), -gains, np.zeros(len(arms)), others, np.zeros(len(others)), (-1, 1)
+        )
+        return bool(found.success and -found.fun > 1e-6)
+
     def _fit(self) -> tuple[np.ndarray, float]:
         """The maximum-likelihood coefficients, or where there are none, those with a small ridge; and that ridge."""
-        if self._kind == "Gaussian":  # least squares needs no tolerance, whatever the units of the amounts
-            root = np.sqrt(self._trials)
-            targets = self._totals / np.where(self._seen, root, 1)
-            return np.linalg.lstsq(self._arms * root[:, None], targets)[0], 0.0
-        rows = Rows(self._arms.T, self._trials, self._totals)  # type: ignore[arg-type]
-        for ridge in (0.0, _RIDGE):
-            with jax.enable_x64(True):
-                solved = compiled_solve(self.family, rows, None, ridge=ridge, norm_bound=None, shift=None)
-                found = jax.device_get(solved)
-            if found.converged:
-                return np.array(found.theta), ridge
-            if ridge:
-                self.warnings.append(f"The fit failed: {found.reason}.")
-            else:
-                self.warnings.append(
-                    "Some coefficient has no finite estimate, as when a category has no reward at all. The fit uses "
-                    f"a ridge of {_RIDGE}."
-                )
-        return np.array(found.theta), _RIDGE
+        ridge = 0.0
+        if self._is_separated():
+            ridge = _RIDGE
+            self.warnings.append(
+                "Some coefficient has no finite estimate, as when a category has no reward at all. The fit uses a ridge "
+                f"of {_RIDGE}."
+            )
+        center, scale = fitting.standard_units(self._items)
+        standard = (self._totals - center * self._trials) / scale
+        rows = fitting.Rows(np.zeros(len(standard), int), self._arms, self._trials, standard)
+        found = fitting.fit(self._items.family, rows, ridge * np.eye(self._arms.shape[1]))
+        if found.failure:
+            self.warnings.append(found.failure)
+        theta = scale * found.coefficients[0]
+        theta[0] += center
+        return theta, ridge
 
     def _noise(self, items: Items) -> tuple[float, float]:
         """The dispersion of rewards within an item, where rows repeat it, and its degrees of freedom."""
         mean = self.observed[items.item]
         variance = self._variance(self.observed)[items.item]
         usable = items.trials > 0
-        if self._kind != "Gaussian":
+        if not self._items.has_amounts:
             usable &= mean > 0
         freedom = int(usable.sum()) - len(np.unique(items.item[usable]))
-        freedom = max(0, freedom - len(np.unique(self._period[usable])) + 1) if usable.any() else 0
+        freedom = max(0, freedom - len(np.unique(items.period[usable])) + 1) if usable.any() else 0
         squares = (items.reward - items.trials * mean)[usable] ** 2 / (items.trials * variance)[usable]
         within = float(squares.sum() / max(freedom, 1))
-        if self._kind == "Gaussian":
+        if self._items.has_amounts:
             return self._gaussian_noise(within, freedom)
         if not (freedom and within > 1.1 and stats.chi2.sf(squares.sum(), freedom) < CLEAR):
             return 1.0, np.inf
-        outcome = "The simulated counts do too" if self._kind == "Poisson" else "Their trials count for that much less"
+        outcome = (
+            "The simulated counts do too"
+            if isinstance(self._items.family, families.Poisson)
+            else "Their trials count for that much less"
+        )
         self.warnings.append(
             f"Overdispersion within items: their counts vary {within:.3g} times as much as chance would make them. "
             f"{outcome}."
@@ -183,17 +198,27 @@ class Model:
     @functools.cached_property
     def chance(self) -> float:
         """The p-value of the hypothesis that all items have one mean; NaN if the table cannot test that."""
+        if not self._given.is_simple:
+            return sandwich.chance(self._given)
         if self._given.is_wide:
             return equality.of_rounds(self._given)
         if np.isinf(self._noise_freedom):
-            return equality.of_counts(self._given, self._period, self.reward_spread**2)
-        return equality.of_amounts(self._given, self._period)
+            return equality.of_counts(self._given, self.reward_spread**2)
+        return equality.of_amounts(self._given)
+
+    @property
+    def comparable_trials(self) -> np.ndarray:
+        """What each item's trials are worth for a comparison. Those of a period with no other item are worth nothing."""
+        trials = self._given.per_cell(self._given.trials)
+        with_others = (trials * (1 - trials / np.maximum(trials.sum(axis=1, keepdims=True), 1e-300))).sum(axis=0)
+        totals = trials.sum(axis=0)
+        return self._trials * with_others / np.maximum(totals * (1 - totals / totals.sum()), 1e-300)
 
     def best(self) -> BestItem:
         """The item whose posterior has the highest lower bound, so that a few lucky trials do not make one the best."""
         means, evidence = self.posterior()
         if evidence is not None:
-            noise = self.noise if self._kind == "Gaussian" else 1.0  # the evidence of counts allows for theirs
+            noise = self.noise if self._items.has_amounts else 1.0  # the evidence of counts allows for theirs
             means = means - intervals.Z * np.sqrt(noise * self._variance(means) / evidence)
         means = np.where(self._seen, means, -np.inf)
         # Where the fit leaves nothing but chance, items with equal features have equal means, and the data decide.
@@ -201,16 +226,16 @@ class Model:
         item = int(np.where(means >= means.max() - 1e-9 * np.ptp(means[self._seen]), surprises, -np.inf).argmax())
         value = float(self.observed[item])
         worth = self._trials[item] / self._noises[item]
-        if self._kind == "Gaussian":
+        if self._items.has_amounts:
             rows = self._items.per_item(None)[item]
             mean = intervals.around(value, 1 / worth, rows - 1 if rows > 1 else self._noise_freedom)
         else:
-            mean = intervals.of_rate(self._kind, value, worth)
+            mean = intervals.of_rate(self._items.has_clicks, value, worth)
         return BestItem(item, mean, float(self._given.per_item(self._given.trials)[item]))
 
     @property
     def _has_single_trials(self) -> bool:
-        return self._kind == "Bernoulli" and self._trials.max() <= 1
+        return self._items.has_clicks and self._given.per_item(self._given.trials).max() <= 1
 
     def _judged_excess(self) -> float:
         """Adds the warnings about the fit. Returns by what factor the items vary around it, if that is clear, or 1."""
@@ -224,7 +249,9 @@ class Model:
         excess = self.dispersion / self.noise
         if not (excess > 1.2 and self._tail(self.dispersion * freedom, freedom) < CLEAR):
             return 1.0
-        if self.explained < 0.8 and len(self.theta) > 1:
+        if len(self.theta) == 1:  # items with no features are expected to differ
+            return excess
+        if self.explained < 0.8:
             self.warnings.append(
                 f"Poor fit: the features explain only {self.explained:.0%} of the deviance between the items, so "
                 "policies that rely on them may settle on a wrong item."
@@ -247,14 +274,14 @@ class Model:
 
         def prior_pulls(log_weight: float) -> np.ndarray:
             """The pulls that the prior is worth. For counts, its spread is in proportion to its mean."""
-            if self._kind == "Poisson":
+            if isinstance(self._items.family, families.Poisson):
                 return np.exp(log_weight) / self.fitted
             return np.full_like(self.fitted, np.exp(log_weight))
 
         def surplus(log_weight: float) -> float:
             """By how much the squared residuals exceed what a prior of this weight leads one to expect."""
             prior = prior_pulls(log_weight)[self._seen]
-            spread = (1 - 1 / trials) / (prior + 1) if self._kind == "Bernoulli" else self.noise / prior
+            spread = (1 - 1 / trials) / (prior + 1) if self._items.has_clicks else self.noise / prior
             return float((squares / (self.noise / trials + spread)).sum() - freedom * (1 + 1e-6))
 
         # Single trials say nothing of the spread around the fit.
@@ -267,14 +294,15 @@ class Model:
         prior = prior_pulls(log_weight)
         evidence = self._trials + prior
         means = (self._totals + prior * self.fitted) / evidence
-        if self._kind == "Poisson":
+        if isinstance(self._items.family, families.Poisson):
             return means, evidence / self.noise
         return means, evidence
 
-    def account(self) -> list[str]:
-        """The paragraphs that describe the fit to the user."""
-        sentence = f"The {self._kind} fit explains {self.explained:.0%} of the deviance between the items"
+    def account(self) -> str:
+        """The sentence that describes the fit to the user."""
+        sentence = (
+            f"The {type(self.family).__name__} fit explains {self.explained:.0%} of the deviance between the items"
+        )
         if not np.isnan(self.dispersion):
             sentence += f", and its dispersion is {self.dispersion / self.noise:,.1f}"
-        table = self.coefficients.rename_axis(None).rename(columns={"std_error": "standard error"})
-        return [f"{sentence}.", table.to_string(float_format="{:.6g}".format)]
+        return f"{sentence}."

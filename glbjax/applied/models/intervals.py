@@ -28,9 +28,9 @@ def around(value: float, variance: float, freedom: float) -> Interval:
     return Interval(value, value - half, value + half)
 
 
-def of_rate(family: str, value: float, trials: float) -> Interval:
+def of_rate(has_clicks: bool, value: float, trials: float) -> Interval:
     """The score interval for clicks or counts that are worth that many trials. It is not empty if there were none."""
-    bend = 1.0 if family == "Bernoulli" else 0.0
+    bend = float(has_clicks)
     share = Z**2 / trials
     middle = value + share / 2
     half = math.sqrt(max(share * value * (1 - bend * value), 0) + share**2 / 4)

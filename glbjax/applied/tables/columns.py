@@ -1,93 +1,113 @@
-"""The columns that every form of table has: its rewards, and its context."""
+"""The columns that every form of table has: its rewards, and those that describe a row."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from glbjax.applied.tables import encoding, totals
+from glbjax.applied.options import TableOptions, as_names
+from glbjax.applied.tables import encoding, totals, variables
 from glbjax.applied.tables.encoding import Encoding, listed
 from glbjax.applied.tables.features import Features
-from glbjax.applied.tables.table import UserTable, folded
+from glbjax.applied.tables.table import UserTable
 from glbjax.envs.contextual import DIM_LIMIT
 from glbjax.errors import InputError
+from glbjax.families import Bernoulli, Gaussian, Poisson
+from glbjax.families.base import Family
 
 ITEM_LIMIT = 2000
 
-Names = str | Sequence[str] | None
 
-
-class Columns(NamedTuple):
-    """The names that the user gave. The fields are keywords of `gb.compare` and `gb.replay`."""
-
-    reward: Names = None
-    item: str | None = None
-    trials: str | None = None
-    propensity: str | None = None
-    features: Names = None
-    categorical: Names = None
-    context: Names = None
-
-
-def as_names(given: Names) -> list[str]:
-    if given is None:
-        return []
-    if isinstance(given, str):
-        return [given]
-    return list(given)
-
-
-def checked_rewards(table: UserTable, family: str, reward: int, trials: int | None) -> tuple[np.ndarray, np.ndarray]:
+def checked_rewards(table: UserTable, family: Family, reward: int, trials: int | None) -> tuple[np.ndarray, np.ndarray]:
     """Each row's reward and trials, from the columns at these positions. Impossible rows are rejected."""
-    rewards = table.numbers(reward, holds_counts=family != "Gaussian")
-    counts = np.ones(len(table)) if trials is None else table.numbers(trials, holds_counts=True)
+    has_clicks = isinstance(family, Bernoulli)
+    has_amounts = isinstance(family, Gaussian)
+    has_whole_trials = not isinstance(family, Poisson)  # whose exposure may be any number
+    rewards = table.numbers(reward, are_whole=not has_amounts)
+    counts = np.ones(len(table)) if trials is None else table.numbers(trials, are_whole=has_whole_trials)
     summed = np.nan_to_num(np.column_stack([rewards] if trials is None else [rewards, counts]))
     are_totals = totals.find(table, summed)
     table.reject(are_totals, reward, "is the total of the rows above or below (a real item must be moved or renamed)")
     if trials is not None:
         table.reject(counts < 0, trials, "is negative")
-        if family != "Poisson":  # whose exposure need not be whole
-            table.reject(counts % 1 != 0, trials, "is not a whole number of trials")
+        table.reject(has_whole_trials & (counts % 1 != 0), trials, "is not a whole number of trials")
         table.reject((counts == 0) & (rewards != 0), reward, f"cannot come from 0 {table.names[trials]!r}")
-    if family == "Bernoulli" and trials is None:
+    if has_clicks and trials is None:
         table.reject((rewards != 0) & (rewards != 1), reward, "is neither 0 nor 1; counts of clicks need --trials")
-    elif family != "Gaussian":
+    elif not has_amounts:
         table.reject((rewards < 0) | (rewards % 1 != 0), reward, "is not a count")
-    if family == "Bernoulli" and trials is not None:
+    if has_clicks and trials is not None:
         table.reject(rewards > counts, reward, f"is more than the row's {table.names[trials]!r}")
     return rewards, counts
 
 
-def check_left(table: UserTable) -> None:
-    if table.dropped.all():
-        raise InputError(f"every row of {table.name} has an invalid value")
+def _gives_away(values: np.ndarray, rewards: np.ndarray) -> bool:
+    """Whether a column with a value for each row is the reward in other units, or is 0 just when the reward is."""
+    if values.dtype == object or min(np.ptp(values), np.ptp(rewards)) == 0 or len(values) < 30:
+        return False
+    same_zeros = 0 < np.count_nonzero(rewards) < len(rewards) and ((values == 0) == (rewards == 0)).all()
+    return bool(same_zeros or abs(np.corrcoef(values, rewards)[0, 1]) > 1 - 1e-9)
 
 
-def context_columns(table: UserTable, columns: Columns, taken: list[int | None]) -> Features:
-    """The columns that describe the user or the moment, with their values checked."""
-    found = Features(table, np.arange(len(table)), set(map(folded, as_names(columns.categorical))))
-    positions = list(dict.fromkeys(map(table.find, as_names(columns.context))))
-    features = [table.find(name) for name in as_names(columns.features) if table.has(name)]
-    if set(positions) & {*taken, *features}:
-        raise InputError("a column of the context is also named for another purpose")
-    if len(positions) >= encoding.COLUMN_LIMIT:
-        raise InputError(f"the context has {len(positions):,} columns, and the limit is {encoding.COLUMN_LIMIT - 1}")
-    for position in positions:
-        found.add(position)
-    return found
+class RowColumns:
+    """The time, the unit, the propensity and the context of each row, with their values checked.
 
+    Attributes:
+        taken: The positions of those columns, of the ignored ones, and of the others that the table's form uses.
+    """
 
-def encoded_context(context: Features, kept: np.ndarray, n_items: int) -> Encoding | None:
-    if not context.values:
-        return None
-    rows = context.by_row(kept)
-    found = encoding.encode(rows, np.ones(len(rows), bool))
-    width = found.arms.shape[1]
-    if width == 1:
-        raise InputError(f"the context, {listed(list(rows))}, is the same in every row")
-    if n_items * width > DIM_LIMIT:
-        raise InputError(
-            f"{n_items:,} items with {width} coefficients each for the context make {n_items * width:,} features, and "
-            f"the limit is {DIM_LIMIT:,}; name fewer context columns, or merge rare categories or items"
-        )
-    return found
+    def __init__(self, table: UserTable, options: TableOptions, others: list[int]) -> None:
+        self._table = table
+        named = (options.time, options.unit, options.propensity)
+        time, unit, propensity = (None if name is None else table.find(name) for name in named)
+        context = list(dict.fromkeys(map(table.find, as_names(options.context))))
+        ignored = set(map(table.find, as_names(options.ignore)))
+        # A day may be both the time and the unit, and either may be part of the context.
+        alone = [position for position in (*others, propensity, *ignored) if position is not None]
+        shared = {position for position in (time, unit, *context) if position is not None}
+        self.taken = shared | set(alone)
+        if len(self.taken) < len(shared) + len(alone):
+            raise InputError("one column is named for two purposes")
+        if len(context) >= encoding.COLUMN_LIMIT:
+            raise InputError(f"the context has {len(context):,} columns, and the limit is {encoding.COLUMN_LIMIT - 1}")
+
+        self._time = None if time is None else variables.checked_time(table, time)
+        self._unit = None if unit is None else table.labels(unit).codes
+        self._propensity = None
+        if propensity is not None:
+            self._propensity = table.numbers(propensity)
+            table.reject((self._propensity <= 0) | (self._propensity > 1), propensity, "is not a probability above 0")
+        self._context = Features(table, np.arange(len(table)), options.categorical)
+        for position in context:
+            self._context.add(position)
+
+    def of(self, rows: np.ndarray, rewards: np.ndarray, n_items: int) -> dict[str, Any]:
+        """The fields of `Items` for those rows, which have these rewards."""
+        table = self._table
+        for position, values in self._context.values.items():
+            if _gives_away(values[rows], rewards):
+                raise InputError(f"{table.names[position]!r} is computed from the reward, so it cannot be a context")
+        unnamed = [position for position in table.named() if position not in self.taken]
+        return {
+            "period": np.zeros(len(rows), int),
+            "propensity": None if self._propensity is None else self._propensity[rows],
+            "unit": None if self._unit is None else np.unique(self._unit[rows], return_inverse=True)[1],
+            "time": None if self._time is None else self._time.take(rows),
+            "context": self._encoded_context(rows, n_items),
+            "context_columns": [variables.variable(table, position).take(rows) for position in self._context.values],
+            "unnamed": [variables.variable(table, position).take(rows) for position in unnamed],
+        }
+
+    def _encoded_context(self, rows: np.ndarray, n_items: int) -> Encoding | None:
+        if not self._context.values:
+            return None
+        frame = self._context.by_row(rows)
+        found = encoding.encode(frame, np.ones(len(frame), bool))
+        width = found.arms.shape[1]
+        if width == 1:
+            raise InputError(f"the context, {listed(list(frame))}, is the same in every row")
+        if n_items * width > DIM_LIMIT:
+            raise InputError(
+                f"{n_items:,} items with {width} coefficients each for the context make {n_items * width:,} features, "
+                f"and the limit is {DIM_LIMIT:,}; {encoding.FEWER}"
+            )
+        return found

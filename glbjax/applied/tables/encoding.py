@@ -12,6 +12,7 @@ from glbjax.applied.tables.table import as_text, folded
 from glbjax.errors import InputError
 
 COLUMN_LIMIT = 100
+FEWER = "leave out a column, merge its rare values, or split one that packs several fields, as JSON does"
 
 
 class Encoding(NamedTuple):
@@ -43,11 +44,11 @@ class Encoding(NamedTuple):
         return np.array([raw.get(column, 0.0) for column in self.arms]) @ self.to_units
 
 
-def listed(names: list[str]) -> str:
+def listed(names: list[str], most: int = 8) -> str:
     """The first few names, quoted, and the number of the rest."""
-    text = ", ".join(map(repr, names[:8]))
-    if len(names) > 8:
-        text += f" and {len(names) - 8:,} more"
+    text = ", ".join(map(repr, names[:most]))
+    if len(names) > most:
+        text += f" and {len(names) - most:,} more"
     return text
 
 
@@ -82,7 +83,7 @@ def encode(features: pd.DataFrame, seen: np.ndarray) -> Encoding:
     if width > COLUMN_LIMIT:
         widest = max(widths, key=widths.__getitem__, default=None)
         cause = f", of which {widest!r} makes {widths[widest]:,}" if widest else ""
-        raise InputError(f"the features make {width:,} columns{cause}, and the limit is {COLUMN_LIMIT}; name fewer")
+        raise InputError(f"the features make {width:,} columns{cause}, and the limit is {COLUMN_LIMIT}; {FEWER}")
     machine.require(40 * width * len(features), f"{width} features of {len(features):,} rows", "name fewer columns")
 
     names = ["intercept"]

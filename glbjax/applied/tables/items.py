@@ -3,38 +3,39 @@
 from typing import Any
 
 from glbjax import validation
-from glbjax.applied.tables.columns import Columns
+from glbjax.applied.assignment import periods
+from glbjax.applied.options import TableOptions
+from glbjax.applied.tables import numbers, totals
 from glbjax.applied.tables.data import Items
+from glbjax.applied.tables.encoding import listed
 from glbjax.applied.tables.long import read_long
 from glbjax.applied.tables.reading import Source
-from glbjax.applied.tables.table import Manner, folded
+from glbjax.applied.tables.table import folded
 from glbjax.applied.tables.wide import read_wide
+from glbjax.errors import InputError
+from glbjax.families import Bernoulli, Gaussian, Poisson
 
-FAMILIES = ("Bernoulli", "Poisson", "Gaussian")
-
-
-def _family(name: str) -> str:
-    known = {folded(family): family for family in FAMILIES} | {"binomial": "Bernoulli", "normal": "Gaussian"}
-    return known.get(folded(name)) or validation.choice("family", name, FAMILIES)
+_FAMILIES = {"bernoulli": Bernoulli, "poisson": Poisson, "gaussian": Gaussian}
+_SYNONYMS = {"binomial": "bernoulli", "normal": "gaussian"}
 
 
-def load(
-    source: Source,
-    *,
-    family: str,
-    items: Source | None = None,
-    wide: bool = False,
-    minimize: bool = False,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    drop_invalid: bool = False,
-    **columns: Any,
-) -> Items:
-    """Reads and checks a table, and encodes its items. The keywords are those of `gb.compare` and `gb.replay`."""
-    manner = Manner(decimal, encoding, drop_invalid).checked()
-    minimize = validation.flag("minimize", minimize)
-    reader = read_wide if validation.flag("wide", wide) else read_long
-    found = reader(source, items, _family(family), Columns(**columns), manner)
+def load(source: Source, *, family: str, trials: str | None = None, **keywords: Any) -> Items:
+    """Reads and checks a table, encodes its items, and puts its rows in order. The keywords are `TableOptions`."""
+    options = TableOptions(**keywords)
+    for name in ("wide", "minimize", "drop_invalid"):
+        validation.flag(name, getattr(options, name))
+    if options.decimal is not None:
+        validation.choice("decimal mark", options.decimal, numbers.MARKS)
+    if not isinstance(options.encoding, str | None):
+        raise InputError(f"encoding must be a name such as 'cp1251', got {options.encoding!r}")
+    name = validation.choice("family", _SYNONYMS.get(folded(family), folded(family)), _FAMILIES)
+    reader = read_wide if options.wide else read_long
+    found = periods.in_order(reader(source, _FAMILIES[name](), trials, options))
+    totals.check_not_running(found)
+    found = found._replace(period=periods.find(found))
     if found.context is not None:
-        found = found._replace(notes=[*found.notes, *(f"In the context: {note}" for note in found.context.notes)])
-    return found.turned() if minimize else found
+        found.notes.extend(f"In the context: {note}" for note in found.context.notes)
+    if found.unnamed:
+        names = listed([column.name for column in found.unnamed], 30)
+        found.notes.append(f"Not used: {names}. Name those that describe an item with --features.")
+    return found.turned() if options.minimize else found

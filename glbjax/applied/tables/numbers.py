@@ -81,10 +81,59 @@ def evident_mark(texts: pd.Series) -> str | None:
     return "." if with_point > with_comma else ","
 
 
+def are_mostly_numbers(texts: pd.Series) -> bool:
+    """Whether at least half of the filled texts were meant as numbers, or as yes and no."""
+    return bool(2 * (look_numeric(texts) | (truths(texts) >= 0)).sum() >= (texts != "").sum())
+
+
 def loosely(texts: pd.Series) -> np.ndarray:
     """The texts as numbers under their likeliest mark, with any sign of a currency or a percentage ignored."""
+    plain = np.array(pd.to_numeric(texts, errors="coerce"), float)
+    if (np.isfinite(plain) | (texts == "")).all():  # which is far quicker
+        return plain
     bare = texts.str.replace("[%$€£]", "", regex=True).str.strip()
-    return parse(bare, evident_mark(bare) or ".")
+    values = parse(bare, evident_mark(bare) or ".") / np.where(texts.str.endswith("%"), 100, 1)
+    return np.where(np.isnan(values), truths(texts), values)
+
+
+class Doubt(Exception):
+    """The entry at `place` among the texts leaves the mark in doubt, for that `reason`."""
+
+    def __init__(self, place: int, reason: str) -> None:
+        self.place = place
+        self.reason = reason
+
+
+def decimal_mark(texts: pd.Series, usual: str | None, are_whole: bool) -> str:
+    """That of a column's distinct texts. `usual` is the one that the file's form suggests, if it does."""
+    readings = {mark: parse(texts, mark) for mark in MARKS}
+    with_point, with_comma = readings.values()
+    unclear = np.isfinite(with_point + with_comma) & (with_point != with_comma)
+    evident = evident_mark(texts)
+    if not unclear.any():
+        return evident or usual or "."
+    first = int(unclear.argmax())
+    both = f"is {with_point[first]:g} or {with_comma[first]:g}, depending on the decimal mark"
+
+    def makes_thousands(mark: str) -> bool:
+        return not texts[unclear].str.contains(mark, regex=False).all()
+
+    if evident is not None:
+        witnesses = np.isfinite(readings[evident]) & np.isnan(with_point + with_comma)
+        # An entry with two signs, such as 1.250,5, is no slip. One such as 2,5 may be, and would multiply the rest.
+        is_certain = (texts[witnesses].str.count("[.,]") > 1).any()
+        outnumbers = usual in (None, evident) and witnesses.sum() > unclear.sum()
+        if is_certain or outnumbers or not makes_thousands(evident):
+            return evident
+        reading = readings[evident][first]
+        raise Doubt(int(witnesses.argmax()), f"has a decimal mark under which {texts.iloc[first]!r} is {reading:g}")
+
+    if usual is not None and not makes_thousands(usual):
+        return usual
+    fitting = [mark for mark in MARKS if usual in (None, mark) and (readings[mark][unclear] % 1 == 0).all()]
+    if are_whole and len(fitting) == 1:
+        return fitting[0]
+    raise Doubt(first, both)
 
 
 def advice(text: str) -> str:

@@ -1,6 +1,5 @@
 """Finds the table in a text file, a workbook or a DataFrame."""
 
-import codecs
 import csv
 import io
 import itertools
@@ -9,12 +8,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
+from bs4 import UnicodeDammit
 
 from glbjax.analysis.wording import counted
-from glbjax.applied.tables.table import Manner, UserTable, folded
+from glbjax.applied.options import TableOptions
+from glbjax.applied.tables.table import UserTable, folded
 from glbjax.errors import InputError
 
 ROW_LIMIT = 5_000_000
@@ -22,20 +22,21 @@ BYTE_LIMIT = 1_000_000_000
 WORKBOOK_BYTE_LIMIT = 50_000_000
 
 _SEPARATORS = ",;\t|"
+_USUAL = ("utf-8", "utf-16le", "utf-16be", "cp1252")
 _TOP = 50
 """The header is among this many lines."""
 
 Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 
-def read(source: Source, wanted: str, manner: Manner) -> UserTable:
+def read(source: Source, wanted: str, options: TableOptions) -> UserTable:
     """The table whose header, which may have a title above it, names the column `wanted`."""
     if isinstance(source, pd.DataFrame):
         _check_rows("the DataFrame", len(source))
-        index_names = [folded(name) for name in source.index.names if name]
-        if folded(wanted) in index_names and wanted not in source.columns:
-            source = source.reset_index().set_axis(source.index.to_flat_index())
-        return UserTable("the DataFrame", source, manner, ".")
+        names = [name for name in source.index.names if name is not None and name not in source.columns]
+        if names and (not options.wide or options.reward or options.time or options.unit or options.context):
+            source = source.reset_index(names).set_axis(source.index.to_flat_index())
+        return UserTable("the DataFrame", source, options, ".")
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"a table must be a DataFrame or the path of a file, got {type(source).__name__}")
     path = Path(source).expanduser()
@@ -46,10 +47,10 @@ def read(source: Source, wanted: str, manner: Manner) -> UserTable:
         found = _workbook(path, wanted)
     else:
         _check_bytes(path, BYTE_LIMIT)
-        found = _text(path, wanted, manner.encoding)
+        found = _text(path, wanted, options.encoding)
     _check_rows(found.name, len(found.cells) - 1)
     frame = found.cells.iloc[1:].set_axis(found.cells.iloc[0], axis=1)
-    return UserTable(found.name, frame, manner, found.usual_mark, found.encoding)
+    return UserTable(found.name, frame, options, found.usual_mark, found.encoding)
 
 
 def _check_bytes(path: Path, limit: int, advice: str = "") -> None:
@@ -91,16 +92,14 @@ def _merit(row: Iterable[Any], wanted: str) -> _Merit:
 
 def _decoded(path: Path, data: bytes, encoding: str | None) -> tuple[str, str]:
     """The text, and the name of its encoding."""
-    advice = "name its encoding with --encoding, such as cp1251 or shift_jis, or save it as CSV in UTF-8"
-    if encoding is not None:
-        try:
-            return data.decode(encoding).removeprefix("\ufeff"), codecs.lookup(encoding).name
-        except (LookupError, UnicodeError) as error:
-            raise InputError(f"{path} cannot be read as {encoding!r} ({error}); {advice}") from None
-    decoded = charset_normalizer.from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
-    if decoded is None or "\0" in str(decoded):
-        raise InputError(f"{path} is not a text file in UTF-8, UTF-16 or Windows-1252; {advice}")
-    return str(decoded), codecs.lookup(decoded.encoding).name
+    read = UnicodeDammit(data, [encoding] if encoding else [], user_encodings=["utf-8", "cp1252"])
+    text, found = read.unicode_markup or "", read.original_encoding or ""
+    if found not in ([encoding.lower()] if encoding else _USUAL) or "\0" in text:
+        raise InputError(
+            f"{path} cannot be read as {repr(encoding) if encoding else 'text in UTF-8, UTF-16 or Windows-1252'}; name "
+            "its encoding with --encoding, such as cp1251 or shift_jis, or save it as CSV in UTF-8"
+        )
+    return text, found
 
 
 def _check_quotes(path: Path, cells: pd.DataFrame, separator: str) -> None:
@@ -119,6 +118,8 @@ def _text(path: Path, wanted: str, encoding: str | None) -> _Cells:
     """The cells of a text file, under the separator that gives the best header."""
     data = path.read_bytes()
     _check_rows(str(path), data.count(b"\n") - _TOP)
+    if not data.strip(b"\xef\xbb\xbf\xff\xfe"):
+        raise InputError(f"{path} is empty")
     text, encoding = _decoded(path, data, encoding)
     stream = io.StringIO(text, newline=None)
     lines = list(itertools.islice(stream, _TOP))
@@ -128,9 +129,13 @@ def _text(path: Path, wanted: str, encoding: str | None) -> _Cells:
             for number, line in enumerate(lines)
             for separator in _SEPARATORS
         }
-        if not merits or max(merits.values()) == _Merit(names_the_column=False, words=0):
-            raise InputError(f"{path} has no header: its first line of data must have the columns' names above it")
         header, separator = max(merits, key=merits.__getitem__)
+        # Numbers can name the columns only on the first line, and if no two are alike.
+        names = lines[header].strip().split(separator)
+        if merits[header, separator].words == 0 and not (
+            header == 0 and wanted in names and len(set(names)) == len(names)
+        ):
+            raise InputError(f"{path} has no header: its first line of data must have the columns' names above it")
         # The lines above stay as empty ones, so that pandas counts lines as the user does.
         stream = io.StringIO("\n" * header + "".join(lines[header:]) + stream.read())
         cells = pd.read_csv(
@@ -149,7 +154,7 @@ def _text(path: Path, wanted: str, encoding: str | None) -> _Cells:
     if '"' in text and len(cells) + header < len(text.splitlines()):
         _check_quotes(path, cells, separator)
     usual_mark = "." if separator == "," else None
-    return _Cells(str(path), cells, usual_mark, None if encoding in ("utf-8", "utf-8-sig", "ascii") else encoding)
+    return _Cells(str(path), cells, usual_mark, None if encoding == "utf-8" else encoding)
 
 
 def _workbook(path: Path, wanted: str) -> _Cells:

@@ -1,6 +1,5 @@
 """A user's table: its columns by name, as numbers or as text, and complaints that say where."""
 
-import functools
 import re
 import reprlib
 import unicodedata
@@ -11,27 +10,12 @@ import numpy as np
 import pandas as pd
 
 from glbjax import validation
-from glbjax.applied.tables import marks, numbers
+from glbjax.applied.options import TableOptions
+from glbjax.applied.tables import numbers
 from glbjax.errors import InputError
 
 _SAMPLE = 1000
-"""The rows or distinct values that are searched for evidence of the decimal mark."""
-_SAMPLE_COLUMNS = 100
-
-
-class Manner(NamedTuple):
-    """How the user wants a table read. The fields are keywords of `gb.compare`."""
-
-    decimal: str | None = None
-    encoding: str | None = None
-    drop_invalid: bool = False
-
-    def checked(self) -> "Manner":
-        if self.decimal is not None:
-            validation.choice("decimal mark", self.decimal, numbers.MARKS)
-        if not isinstance(self.encoding, str | None):
-            raise InputError(f"encoding must be a name such as 'cp1251', got {self.encoding!r}")
-        return self._replace(drop_invalid=validation.flag("drop_invalid", self.drop_invalid))
+"""The distinct values that are searched for evidence of the decimal mark."""
 
 
 def folded(name: Any) -> str:
@@ -70,14 +54,14 @@ class UserTable:
     """
 
     def __init__(
-        self, name: str, frame: pd.DataFrame, manner: Manner, usual: str | None, encoding: str | None = None
+        self, name: str, frame: pd.DataFrame, options: TableOptions, usual: str | None, encoding: str | None = None
     ) -> None:
         """`usual` is the decimal mark that the file's form suggests, and `encoding` its own, unless that is UTF-8."""
         self.name = name
         self.encoding = encoding
-        self._decimal = manner.decimal
+        self._decimal = options.decimal
         self._usual = usual
-        self._drop = manner.drop_invalid
+        self._drop = options.drop_invalid
         self.names = [" ".join(as_text(label).split()) for label in frame.columns]
         blank = np.arange(len(frame))
         for position in range(frame.shape[1]):
@@ -121,7 +105,10 @@ class UserTable:
         if all(part and part in self.names for part in parts):
             raise InputError(f"{self.name} has no column {name!r}. Give several columns as a list: {parts}")
         listed = [repr(own)[1:-1] for own in self.names if own]
-        raise InputError(f"{self.name} has no column {name!r}. {validation.suggestion(name, listed)}")
+        advice = validation.suggestion(name, listed)
+        if numbers.look_numeric(pd.Series(self.names, dtype=object)).any():
+            advice += ". If that is a row of data, the file has no header: put the columns' names above it"
+        raise InputError(f"{self.name} has no column {name!r}. {advice}")
 
     def named(self) -> list[int]:
         """The columns that have a name. An index that was saved with the table has none."""
@@ -177,24 +164,16 @@ class UserTable:
         filled = (texts != "").to_numpy()[codes].sum()
         return bool(2 * numberlike >= filled)
 
-    def numbers(self, position: int, holds_counts: bool = False) -> np.ndarray:
+    def numbers(self, position: int, are_whole: bool = False) -> np.ndarray:
         """The column as finite numbers, but for the rows that are dropped."""
         values = self._stored_numbers(position)
         if values is None:
-            values = self._parsed(position, holds_counts)
+            values = self._parsed(position, are_whole)
         bad = ~(np.abs(values) < 1e30) & ~self.dropped
         if bad.any():
             advice = numbers.advice(as_text(self._frame.iloc[int(bad.argmax()), position]))
             self.reject(bad, position, f"is not a usable number{advice}")
         return np.where(self.dropped, np.nan, values)
-
-    def loose_numbers(self, position: int) -> np.ndarray:
-        """The column as numbers, even with a percent sign, or else NaN. It is for recognising a column, not for use."""
-        values = self._stored_numbers(position)
-        if values is not None:
-            return values
-        codes, texts = self.column(position)
-        return numbers.loosely(texts)[codes]
 
     def _stored_numbers(self, position: int) -> np.ndarray | None:
         """The column, if its type is one of numbers."""
@@ -203,7 +182,7 @@ class UserTable:
             return np.array(cells.to_numpy(float, na_value=np.nan))
         return None
 
-    def _parsed(self, position: int, holds_counts: bool) -> np.ndarray:
+    def _parsed(self, position: int, are_whole: bool) -> np.ndarray:
         """Each cell of a column as a number, or NaN. One that is stored as a number is never parsed."""
         codes, distinct = pd.factorize(self._frame.iloc[:, position].astype(object), use_na_sentinel=False)
         stored = np.array([_is_number(cell) for cell in distinct])
@@ -215,10 +194,10 @@ class UserTable:
         mark = self._decimal
         if mark is None:
             try:
-                mark = marks.of_column(texts, marks.Hints(self._usual, lambda: self._shared_mark, holds_counts))
+                mark = numbers.decimal_mark(texts, self._usual, are_whole)
                 if mark == "," and stored.any():
-                    raise marks.Doubt(int(texts.str.contains(",").argmax()), "is text, in a column of numbers")
-            except marks.Doubt as doubt:
+                    raise numbers.Doubt(int(texts.str.contains(",").argmax()), "is text, in a column of numbers")
+            except numbers.Doubt as doubt:
                 row = int((codes == doubt.place).argmax())
                 raise InputError(
                     f"{self.place(row, position)}: {self.shown(row, position)} {doubt.reason}. Correct that, or give "
@@ -235,19 +214,15 @@ class UserTable:
             return self._decimal == "."
         return self._usual == "." or numbers.evident_mark(texts[:_SAMPLE]) == "."
 
-    @functools.cached_property
-    def _shared_mark(self) -> str | None:
-        """The decimal mark that the columns' texts agree on."""
-        found = set()
-        for _, cells in self._frame.iloc[:_SAMPLE, :_SAMPLE_COLUMNS].items():
-            texts = pd.Series([as_text(cell) for cell in cells if not _is_number(cell)], dtype=object)
-            found.add(numbers.evident_mark(texts))
-        found.discard(None)
-        return found.pop() if len(found) == 1 else None
+    def cells(self, position: int) -> pd.Series:
+        """A column as it is stored."""
+        return self._frame.iloc[:, position]
 
-    def cells(self, rows: np.ndarray, position: int) -> pd.Series:
-        """Some cells of a column, as they are stored."""
-        return self._frame.iloc[rows, position]
+    def kept(self) -> np.ndarray:
+        """The rows that are not dropped."""
+        if self.dropped.all():
+            raise InputError(f"every row of {self.name} has an invalid value")
+        return np.flatnonzero(~self.dropped)
 
     def account(self) -> str:
         """The sentences that say what was read."""

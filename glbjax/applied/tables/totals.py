@@ -1,11 +1,14 @@
-"""Finds rows of totals and subtotals: by their arithmetic, whatever they are called, and failing that by their name."""
+"""Finds rows that repeat what others hold: totals and subtotals, by their name or arithmetic, and running totals."""
 
 import re
 
 import numpy as np
+import pandas as pd
+from scipy import stats
 
-from glbjax.applied.tables.leaks import last_digit
+from glbjax.applied.tables.data import Items
 from glbjax.applied.tables.table import UserTable, folded
+from glbjax.errors import InputError
 
 _GROUPED_ROWS = 20_000
 """A longer table is taken for a log, which has no subtotals."""
@@ -22,7 +25,7 @@ def _named(table: UserTable) -> np.ndarray:
         rows = rows[[0, 1, -2, -1]]
     found = np.zeros(len(table), bool)
     for position in range(min(len(table.names), _NAMING_COLUMNS)):
-        cells = table.cells(rows, position)
+        cells = table.cells(position).iloc[rows]
         names = [cell for cell in cells.unique() if isinstance(cell, str) and _NAME.fullmatch(folded(cell))]
         is_named = cells.isin(names).to_numpy()
         if not is_named.all():
@@ -68,10 +71,18 @@ def _subtotals(values: np.ndarray) -> list[int]:
     return _subtotals_below(values) or [len(values) - 1 - row for row in _subtotals_below(values[::-1])]
 
 
+def _last_digit(values: np.ndarray) -> float:
+    """The unit to which the values seem to be rounded."""
+    for decimals in range(13):
+        if np.allclose(values.round(decimals), values, rtol=1e-12, atol=0):
+            return 10.0**-decimals
+    return 0.0
+
+
 def _is_total(row: np.ndarray, parts: np.ndarray) -> bool:
     """Whether the row is the sum of the parts, too exactly to be chance."""
     count = np.count_nonzero(parts[:, -1])
-    unit = np.array([last_digit(column[:1000]) for column in parts.T])
+    unit = np.array([_last_digit(column[:1000]) for column in parts.T])
     allowed = np.where(unit < 1, unit * np.sqrt(count) + 1e-9 * np.abs(row), 0)
     is_telling = len(row) == 2 or count >= 5 or abs(row[0]) >= _LARGE * unit[0]
     return bool(count >= 2 and row.all() and is_telling and (np.abs(row - parts.sum(axis=0)) <= allowed).all())
@@ -95,3 +106,38 @@ def find(table: UserTable, values: np.ndarray) -> np.ndarray:
     if len(others):
         found[others[_by_arithmetic(values[others])]] = True
     return found
+
+
+def _are_running(items: Items, keys: list[np.ndarray]) -> bool:
+    """Whether, among the rows that share the keys, each holds the one before and some more."""
+    rows = pd.DataFrame({"reward": items.reward, "trials": items.trials})
+    steps = rows.groupby(keys).diff().dropna()
+    growing = "trials" if np.ptp(items.trials) > 0 else "reward"
+    if len(steps) < 4 or (steps < 0).any(axis=None) or (steps[growing] > 0).mean() < 0.8:
+        return False
+    # Real traffic may grow too. But it does not grow by about its first size each time, and its rate keeps varying.
+    additions = rows[growing].groupby(keys).diff().fillna(rows[growing])
+    is_steady = (additions / additions.groupby(keys).transform("mean")).std() < 0.7
+    if growing == "reward":
+        return bool(is_steady and len(steps) >= 10 and (items.time is not None or (np.diff(items.reward) < 0).any()))
+    rates = (rows.reward / rows.trials).groupby(keys).diff().dropna()
+    surprise = (rates**2 * rows.trials[rates.index] / 2).sum() / max(
+        items.event_rate * (1 - items.has_clicks * items.event_rate), 1e-300
+    )
+    return bool(is_steady or (not items.has_amounts and stats.chi2.cdf(surprise, len(rates)) < 0.01))
+
+
+def check_not_running(items: Items) -> None:
+    """Refuses running totals of each item, or of each item within the values of one more column."""
+    if len(items.item) > _GROUPED_ROWS or items.reward.max() <= 1:
+        return
+    columns = [column.codes for column in (*items.unnamed, *items.context_columns) if not column.is_number]
+    bare = items._replace(unnamed=[], context_columns=[], context=None)
+    for keys in ([items.item], *([items.item, codes] for codes in columns)):
+        if _are_running(bare, keys) or _are_running(
+            bare.take(np.arange(len(items.item))[::-1]), [key[::-1] for key in keys]
+        ):
+            raise InputError(
+                f"{items.reward_name!r} only ever rises from one of an item's rows to the next, so it seems to be a "
+                "running total, which would be counted many times. Give each row's own numbers, or one row for each item"
+            )

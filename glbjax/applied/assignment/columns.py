@@ -1,0 +1,185 @@
+"""Asks of each column that the user has not named whether it could change the answer.
+
+The answer takes the rows to be independent, and the items to be drawn at random, but for the periods, the units, the
+propensities and the context. A column shows otherwise if it decided the item, if the rows that share its value move
+together, or if it may be a propensity and weighting by it changes the gaps between the items.
+"""
+
+import math
+
+import numpy as np
+from scipy.sparse import csgraph
+
+from glbjax.applied.assignment import association, offers
+from glbjax.applied.assignment.association import binned, crossed
+from glbjax.applied.models import sandwich
+from glbjax.applied.models.equality import LEVEL
+from glbjax.applied.tables.data import Items
+from glbjax.applied.tables.variables import Variable
+from glbjax.errors import InputError
+
+_FALSE_ALARMS = 0.003
+"""About how often each question finds something among all the columns of a clean log."""
+_FEW_VALUES = 20
+_BINS = 8
+_CELL_TRIALS = 20
+"""If most rows sum this many impressions, they are the cells of a cross-tabulation, and not draws of an item."""
+
+
+def _is_one_for_each(groups: np.ndarray, codes: np.ndarray) -> bool:
+    """Whether all the rows of a group have one code."""
+    return len(groups) == 0 or crossed(groups, codes).max() + 1 == len(np.unique(groups))
+
+
+class _Check:
+    def __init__(self, items: Items, for_replay: bool) -> None:
+        self._items = items
+        self._for_replay = for_replay
+        self._rows = association.independent_rows(items)
+        self._drawn = items.take(self._rows)
+        self._has_cells = np.median(items.trials) >= _CELL_TRIALS
+        self._no_reward = items.as_given(items.reward / np.maximum(items.trials, 1e-300)) == 0
+        self._level = math.log(_FALSE_ALARMS / (1 + len(items.unnamed)))
+        self.context_strata = np.zeros(len(items.item), int)
+        if not for_replay and items.propensity is None:  # the model of `compare` allows for its context
+            for column in items.context_columns:
+                if self.is_related(column, self.context_strata) < math.log(LEVEL):
+                    self.context_strata = crossed(self.context_strata, binned(column.codes, 2 * _FEW_VALUES))
+        self._strata = crossed(self.context_strata, items.period)
+
+    def _is_dimension(self, column: Variable) -> bool:
+        """Whether most cells have a value that gives each of several items equally many cells."""
+        cells = association.sums(column.codes, self._items.item, np.ones(len(column.codes)))
+        n_items = np.diff(cells.indptr)
+        sizes = cells.sum(axis=1)
+        is_even = (n_items > 1) & (cells.power(2).sum(axis=1) * n_items == sizes**2)
+        return bool(sizes[is_even].sum() >= sizes.sum() / 2)
+
+    def is_related(self, column: Variable, strata: np.ndarray) -> float:
+        """The log p-value of the hypothesis that within strata, the item does not depend on the column."""
+        if self._has_cells and self._items.unit is None and self._is_dimension(column):
+            return association.by_shares(self._items, binned(column.codes, 500), strata, self._items.trials)
+        if self._has_cells and column.is_number and not _is_one_for_each(column.codes, self._items.item):
+            return 0.0  # a measure of the cell, such as its cost or its rate
+        codes, strata = column.codes[self._rows], strata[self._rows]
+        n_values = len(np.unique(codes))
+        if self._has_cells and n_values > len(codes) / 2:
+            return 0.0
+        if n_values <= _FEW_VALUES:
+            return association.by_shares(self._drawn, binned(codes, _FEW_VALUES), strata)
+        by_order = association.by_shares(self._drawn, binned(codes, _BINS), strata)
+        return min(by_order, association.by_pairs(self._drawn, codes, strata)) + math.log(2)
+
+    def _is_harmless(self, column: Variable) -> bool:
+        """Whether it names each row, describes the item, or is an outcome that only a reward can bring."""
+        is_id = column.is_distinct and not (column.is_number or column.is_date)
+        filled = column.codes > 0
+        describes_item = _is_one_for_each(self._items.item[filled], column.codes[filled])
+        follows_reward = self._no_reward.sum() >= 30 and np.ptp(column.codes[self._no_reward]) == 0
+        return is_id or follows_reward or (describes_item and filled.mean() > 0.9)
+
+    def _decided_item(self, column: Variable) -> bool:
+        """An outcome may follow the item through the reward, so the column must also do so among equal rewards."""
+        if self._items.is_wide or self.is_related(column, self._strata) > self._level:
+            return False
+        rewards = binned(self._items.reward, min(max(len(self._rows) // 200, 2), 50))
+        return self._has_cells or self.is_related(column, crossed(self._strata, rewards)) < math.log(_FALSE_ALARMS / 3)
+
+    def _moves_together(self, column: Variable) -> bool:
+        """Whether it has many small groups of rows, whose errors add up enough to explain a difference away."""
+        items = self._items
+        sizes = np.bincount(column.codes)
+        if items.unit is not None or not 1 < sizes.max() <= len(items.item) / _FEW_VALUES:
+            return False
+        if sandwich.clustering(items, column.codes) > self._level:
+            return False
+        return sandwich.chance(items) < 5 * LEVEL and sandwich.chance(items._replace(unit=column.codes)) >= LEVEL
+
+    def _weighted_by(self, column: Variable) -> Items | None:
+        """The log with the column as its propensities, if it has none and those would fit."""
+        if self._items.propensity is not None or self._items.is_wide or not column.is_number:
+            return None
+        values = column.values.to_numpy()[column.codes]
+        if not ((values > 0) & (values <= 1)).all() or np.mean(1 / values) > 2 * self._items.n_items:
+            return None
+        weighted = self._items._replace(propensity=values)
+        return None if offers.misfit(weighted, offers.find(weighted)) else weighted
+
+    def _advice(self, column: Variable) -> str:
+        """What settles a column that decided the item. Numbers may be an outcome, so they are never called a context."""
+        items = self._items
+        if column.is_date:
+            return "If it says when the item was shown, name it with --time"
+        is_unit = _is_one_for_each(column.codes, items.item) or len(column.values) > 5 * _FEW_VALUES
+        if (
+            is_unit
+            and np.bincount(column.codes).max() > 1
+            and (not column.is_number or not (column.values % 1 > 0).any())
+        ):
+            advice = "If it names who or what is measured again and again, name it with --unit. "
+        else:
+            advice = "If it orders the rows, name it with --time. "
+        if self._for_replay and items.propensity is not None:
+            return (
+                f"{advice}If it is a segment that is offered other items, check --propensity and name it with --context"
+            )
+        if self._for_replay or column.is_number:
+            return f"{advice}If the items were chosen by it, give each row's chance of its item with --propensity"
+        return f"{advice}If it was known before the item was shown, name it with --context"
+
+    def objection(self, column: Variable) -> str | None:
+        """How the column could change the answer, and what settles that; None if it could not."""
+        if self._is_harmless(column):
+            return None
+        decided_item = self._decided_item(column)
+        weighted = self._weighted_by(column)
+        if weighted is not None and (decided_item or sandwich.change_by_weights(weighted) < self._level):
+            return "it may be the chance of the row's item, and that differs between rows. If so, name it with --propensity"
+        if decided_item:
+            return f"which item a row shows depends on it. {self._advice(column)}"
+        if self._moves_together(column):
+            return "rows that share its value move together. If it names a user or the like, name it with --unit"
+        return None
+
+
+def _are_comparable(items: Items) -> bool:
+    """Whether each item shares a period with another, and so on, to all the others."""
+    trials = items.per_cell(items.trials)[:, items.per_item(items.trials) > 0]
+    return csgraph.connected_components(trials.T @ trials > 0)[0] == 1
+
+
+def checked(items: Items, for_replay: bool) -> Items:
+    """Refuses a table if a column could change the answer, and adds the doubts that no keyword would settle."""
+    check = _Check(items, for_replay)
+    for column in items.unnamed:
+        if objection := check.objection(column):
+            raise InputError(
+                f"the column {column.name!r} could change the answer: {objection}. If it is an outcome, or is known not "
+                "to matter, name it with --ignore"
+            )
+    for column in items.context_columns if for_replay else []:
+        if check.objection(column):
+            raise InputError(
+                f"the items were not drawn at random within the context {column.name!r}, so the replay would be biased; "
+                "name the column with each row's true chance of its item with --propensity"
+            )
+
+    doubts = []
+    if items.propensity is not None and (misfit := offers.misfit(items, offers.find(items))):
+        doubts.append(f"The propensities do not fit the log, so estimates would be biased: {misfit}.")
+    if not _are_comparable(items):
+        doubts.append(
+            "Some items were never on offer at the same time or to the same people as the rest, so their difference "
+            "cannot be told from that of the times or the people. If each day had its item by lot, name it with --unit."
+        )
+    period = Variable("period", items.period, items.encoding.arms.index)
+    if (
+        items.context is not None
+        and not for_replay
+        and check.is_related(period, check.context_strata) < math.log(LEVEL)
+    ):
+        doubts.append(
+            "The items' shares change over time, which the model with a context does not allow for. Add the period to "
+            "the context, name the propensities, or leave the context out."
+        )
+    return items._replace(doubts=tuple(doubts))
