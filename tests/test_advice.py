@@ -129,7 +129,7 @@ def test_an_item_that_is_far_ahead_is_left_out_for_a_second_look():
     assert simulation_of(table).outlier() is None
     table.loc[3, "clicks"] = 700
     simulation = simulation_of(table)
-    assert simulation.outlier() == 3 and simulation.environment_without(3).means.max() == pytest.approx(0.195)
+    assert simulation.outlier() == 3 and simulation.environment(without=3).means.max() == pytest.approx(0.195)
     assert "rests on one item: without row 3, the winner is b" in answer.one_item("row 3", ["a"], ["b", "c"])
 
 

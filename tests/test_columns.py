@@ -39,7 +39,7 @@ def tastes():
 
 def numbered_days():
     log = made_up.shuffled(rng())
-    return log.assign(date=pd.to_datetime(log.date, dayfirst=True).dt.dayofyear)
+    return log.assign(date=pd.to_datetime(log.date, dayfirst=True).dt.day_of_year)
 
 
 def summed_by_device():
@@ -87,13 +87,14 @@ def test_daily_rows_may_have_other_measures():
 
 @pytest.mark.parametrize("form", ["%d.%m.%Y", "%m/%d/%Y", "%Y-%m-%dT%H:%M:%S+02:00", "%b %d, %Y", None])
 def test_dates_give_one_answer_in_any_order_of_the_rows(form):
-    log = made_up.ramped(rng())
+    log = made_up.ramped(rng(), rows=20_000)
     dates = pd.to_datetime(log.date, dayfirst=True)
     log["date"] = dates if form is None else dates.dt.strftime(form)
     orders = (log, log[::-1], log.sort_values("item"), log.sample(frac=1, random_state=0).set_index("date"))
-    models = [Model(checked(rows)) for rows in orders]
+    loaded = [checked(rows) for rows in orders]
+    assert {len(set(one.period)) for one in loaded} == {14}
+    models = [Model(one) for one in loaded]
     for model in models:
-        assert model.periods == 14
         np.testing.assert_allclose(model.best().mean, models[0].best().mean)
     assert models[0].chance > LEVEL > Model(checked(orders[-1], ignore="date")).chance
 

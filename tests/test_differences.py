@@ -67,7 +67,7 @@ def test_a_changing_split_neither_hides_nor_reverses_a_difference():
     )
     strata = StratifiedTable([np.c_[won, shown - won] for won, shown in zip(clicks, views, strict=True)])
     assert model.chance == pytest.approx(strata.test_null_odds().pvalue, rel=0.35)
-    assert model_of(table.sort_values("item", kind="stable"), **CLICKS).periods == 1
+    assert not items.load(table.sort_values("item", kind="stable"), **CLICKS).period.any()
 
 
 def test_a_wide_table_gets_the_paired_test():

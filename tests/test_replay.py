@@ -10,7 +10,7 @@ import statsmodels.formula.api as smf
 from helpers import Leaning, slow
 
 import glbjax as gb
-from glbjax.applied.logs import estimates, logger
+from glbjax.applied.logs import logger, running
 from glbjax.applied.logs.running import Played
 from glbjax.applied.models.glm import Model
 from glbjax.applied.tables import items
@@ -180,7 +180,7 @@ def test_seeds_that_learn_differently_widen_the_interval():
     def half_width(spread):
         weights = np.full((200, 127), 10.0)
         rewards = rng.normal(weights * rng.normal(0, spread, (200, 1)), np.sqrt(weights))
-        mean = estimates.mean_reward(Played(np.stack([weights, rewards, weights], axis=2), 1270, 0, False), amounts)
+        mean = running.mean_reward(Played(np.stack([weights, rewards, weights], axis=2), 1270, 0, False), amounts)
         return mean.high - mean.value
 
     assert half_width(0.1) == pytest.approx(1.96 * 0.1, rel=0.15) and half_width(0) < 0.05

@@ -10,11 +10,10 @@ from scipy import stats
 
 from glbjax.analysis.wording import counted
 from glbjax.applied.assignment import periods
-from glbjax.applied.candidates import EVEN
 from glbjax.applied.models.context import EVENTS_FOR_A_FEATURE
 from glbjax.applied.models.equality import LEVEL
-from glbjax.applied.models.intervals import BestItem, Interval
-from glbjax.applied.simulation import CONTEXT_FEATURES, LEAST_EVENTS, n_features, wanted_horizon
+from glbjax.applied.models.fitting import BestItem, Interval
+from glbjax.applied.simulation import CONTEXT_FEATURES, EVEN, LEAST_EVENTS, n_features, wanted_horizon
 from glbjax.applied.tables.data import Items
 from glbjax.core.policy import Policy
 from glbjax.experiments.race import GROWTH

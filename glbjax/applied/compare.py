@@ -40,7 +40,7 @@ LOGGER = logging.getLogger("glbjax.compare")
 
 
 class _IgnoringContext(Agent):
-    """An agent whose policy ignores the context. It has fixed arms, and lets those of the round be given all the same."""
+    """An agent whose policy ignores the context. It has fixed arms, and passes over those of the round."""
 
     def choose(self, arms: Any = None, *, available: Any = None) -> Choice:
         return super().choose(available=available)
@@ -178,9 +178,9 @@ class _Analysis:
         how = "" if items.propensity is None else ", weighted by their propensities"
         rests_on = [f"This rests on {items.trials.sum():,.0f} impressions of {items.n_items:,} items{how}."]
         rests_on += answer.assumptions(items)
-        if self.plain.periods > 1 and self.contextual is None:
+        if items.period.any() and self.contextual is None:
             rests_on.append(
-                f"Their shares may change, so the items are compared within {self.plain.periods:,} periods."
+                f"The items are compared within {items.period.max() + 1:,} periods, since their shares vary."
             )
         rests_on += grounds
         if self.warnings:
@@ -208,17 +208,12 @@ class _Analysis:
 
 def _feedback(delay: int, batch: int, drift_rounds: float | None, jump_every: int | None) -> dict[str, Any]:
     """The keywords that differ from prompt feedback on a constant truth."""
-    delay = validation.integer("delay", delay, minimum=0)
-    batch = validation.integer("batch", batch, minimum=1)
     found: dict[str, Any] = {}
-    if delay > 0:
-        found["delay"] = delay
-    if batch > 1:
-        found["batch"] = batch
+    for name, value, usual in [("delay", delay, 0), ("batch", batch, 1), ("jump_every", jump_every, None)]:
+        if value != usual:
+            found[name] = validation.integer(name, value, minimum=1)
     if drift_rounds is not None:
         found["drift_rounds"] = validation.real("drift_rounds", drift_rounds, minimum=0, strict=True)
-    if jump_every is not None:
-        found["jump_every"] = validation.integer("jump_every", jump_every, minimum=1)
     return found
 
 
@@ -258,12 +253,7 @@ def compare(
         progress: Whether to show a bar.
 
     Returns:
-        A comparison. Printing it gives the answer in words. `winners` lists the labels of the policies that tie for
-        best, and is empty if none can be named. `ranking` is a DataFrame of the policies, and `policies` maps their
-        labels to the tuned policies. `coefficients` and `arms` are DataFrames of the fitted model and of the items'
-        features. `env` is the simulated environment, and `runs` its Dataset. `agent(label, seed=, horizon=, capacity=)`
-        gives a `gb.Agent` with no data yet, by default for the winner. `arms_for(context)` gives the features, of shape
-        (items, dim), for a mapping from the context's columns to their values.
+        A `Comparison`. Printing it gives the answer in words.
     """
     truth = validation.choice("truth", folded(truth), CONTEXT_TRUTHS if as_names(options.get("context")) else TRUTHS)
     feedback = _feedback(delay, batch, drift_rounds, jump_every)
@@ -325,7 +315,7 @@ def _winners_without(
     simulation: Simulation, item: int, policies: dict[str, Policy], progress: bool | None
 ) -> list[str]:
     """Those of the tuned policies that win once an item is left out."""
-    with _quietly(), Experiment(simulation.environment_without(item), policies, **simulation.settings) as experiment:
+    with _quietly(), Experiment(simulation.environment(item), policies, **simulation.settings) as experiment:
         runs = experiment.run(progress)
     assert runs is not None
     ranking = _ranking(runs, policies)

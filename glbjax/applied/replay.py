@@ -9,20 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from glbjax import policies as built_in
 from glbjax import validation
-from glbjax.applied import answer, candidates, outputs
+from glbjax.applied import answer, outputs
 from glbjax.applied.answer import PER, call
-from glbjax.applied.logs import estimates, running
 from glbjax.applied.logs import logger as loggers
-from glbjax.applied.logs.estimates import LEAST_EVENTS
+from glbjax.applied.logs import running
 from glbjax.applied.logs.logger import Logger
-from glbjax.applied.logs.running import Played
+from glbjax.applied.logs.running import LEAST_EVENTS, Played
 from glbjax.applied.models.equality import LEVEL
+from glbjax.applied.models.fitting import Interval
 from glbjax.applied.models.glm import Model
-from glbjax.applied.models.intervals import Interval
 from glbjax.applied.options import with_table_options
-from glbjax.applied.simulation import n_features
+from glbjax.applied.simulation import n_features, untuned
 from glbjax.applied.tables import items as loading
 from glbjax.applied.tables.data import Items
 from glbjax.applied.tables.reading import Source
@@ -45,7 +43,8 @@ class Replay:
     Attributes:
         estimates: A row for each policy: its mean reward for one impression as `value`, with `ci_low` and `ci_high`,
             the `effective_rows`, the `rounds` that it learned from, and `failed_fits`. If the log is doubtful or
-            plainly too small, nothing is played: the first three are then NaN, and the next two are what an even split could expect.
+            plainly too small, nothing is played: the first three are then NaN,
+            and the next two are what an even split could expect.
         enough_data: Whether the log can rank the policies.
         winners: The label of the best policy, and those that tie with it; empty if the log cannot rank them.
     """
@@ -101,7 +100,7 @@ def replay(
     logger = loggers.of(read)
     data = logger.data
     model = Model(data)
-    chosen = given or _defaults(model, int(logger.shown.sum()), n_features(data))
+    chosen = given or untuned(model, int(logger.shown.sum()), n_features(data))
     if data.is_wide:
         how = "each of which has every item's reward"
     elif read.propensity is None:
@@ -116,25 +115,16 @@ def replay(
 
     # No policy can match more rows than one that follows the logger's likeliest choice.
     most_rows = logger.length / data.weights.min()
-    if data.doubts or _shortfall(data, most_rows, running.expected_rounds(logger)) > 1:
+    if data.doubts or _shortfall(data, most_rows, logger.rounds) > 1:
         rows = data.weights.sum() ** 2 / (data.weights**2).sum() / logger.shown.sum()
-        row = _row(Interval(math.nan, math.nan, math.nan), rows, running.expected_rounds(logger), 0)
+        row = (math.nan, math.nan, math.nan, rows, logger.rounds, 0)
         found = _unranked(logger, model, grounds, _frame(dict.fromkeys(chosen, row)))
     else:
-        played = running.play(data, model, logger, chosen, seeds, seed, progress)
+        played = running.play(model, logger, chosen, seeds, seed, progress)
         found = _ranked(logger, model, grounds, played, None if given else chosen)
     if folder is not None:
         table = tables.as_csv(found.estimates.reset_index())
         outputs.write(folder, {_TABLE: table, outputs.SUMMARY: f"{found}\n".encode()})
-    return found
-
-
-def _defaults(model: Model, n_items: int, dim: int) -> dict[str, Policy]:
-    """Those of `gb.compare`, in the middle of their grids. Tuning them on the log would flatter them."""
-    found = {}
-    for label, table in candidates.candidates(model, n_items, dim).items():
-        keywords = {key: value["tune"][2] if key == "scale" else value for key, value in table.items() if key != "kind"}
-        found[label] = getattr(built_in, table["kind"])(**keywords)
     return found
 
 
@@ -144,14 +134,10 @@ def _shortfall(data: Items, rows: float, rounds: float) -> float:
     return max(LEAST_ROWS / max(rows, 1), LEAST_ROWS / max(rounds, 1), LEAST_EVENTS / (max(rows, 1) * rate))
 
 
-def _row(mean: Interval, rows: float, rounds: float, failed_fits: int) -> dict[str, float]:
-    """That of one policy in `Replay.estimates`."""
-    ends = {"value": mean.value, "ci_low": mean.low, "ci_high": mean.high}
-    return ends | {"effective_rows": rows, "rounds": rounds, "failed_fits": failed_fits}
-
-
-def _frame(rows: dict[str, dict[str, float]]) -> pd.DataFrame:
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("policy")
+def _frame(rows: dict[str, tuple[float, ...]]) -> pd.DataFrame:
+    """The table that `Replay.estimates` describes."""
+    columns = ["value", "ci_low", "ci_high", "effective_rows", "rounds", "failed_fits"]
+    return pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("policy")
 
 
 def _unranked(logger: Logger, model: Model, grounds: list[str], table: pd.DataFrame) -> Replay:
@@ -182,8 +168,8 @@ def _ranked(
     data = logger.data
     rows = {}
     for label, one in played.items():
-        mean = answer.as_given(data, estimates.mean_reward(one, data))
-        rows[label] = _row(mean, estimates.effective_rows(one), one.rounds, one.failed_fits)
+        mean = answer.as_given(data, running.mean_reward(one, data))
+        rows[label] = (*mean, running.effective_rows(one), one.rounds, one.failed_fits)
     table = _frame(rows)
     if _shortfall(data, table.effective_rows.min(), table.rounds.min()) > 1:
         return _unranked(logger, model, grounds, table)
@@ -192,7 +178,7 @@ def _ranked(
     items_differ = model.chance < LEVEL
     # Where no item is shown to be better, a policy must win as clearly as an item would have had to.
     level = 0.05 if items_differ else LEVEL / max(math.comb(len(table), 2), 1)
-    winners = [label for label in table.index if estimates.ties(played[first], played[label], level)]
+    winners = [label for label in table.index if running.ties(played[first], played[label], level)]
 
     scaled = table[["value", "ci_low", "ci_high"]] * PER
     advice = f"Policy: {first}" + (f", which is gb.policies.{call(named[first])}" if named else "")

@@ -1,24 +1,22 @@
-"""The simulation of a table's items: as objects to run, and as a study file that repeats the run."""
+"""The simulation of a table's items, and the policies to try on it: as objects, and as a study file that repeats it."""
 
 import io
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tomli_w
 
-from glbjax import policies
 from glbjax._backend import machine
-from glbjax.applied.candidates import candidates
 from glbjax.applied.models.context import ContextModel
 from glbjax.applied.models.glm import Model
 from glbjax.applied.tables.data import Items
 from glbjax.core.environment import Environment
 from glbjax.core.policy import Policy
-from glbjax.envs import Contextual, Delayed, Drifting, GivenMeans
 from glbjax.experiments.choosing import Candidates
-from glbjax.experiments.sweeps import keywords, points
-from glbjax.families import Poisson
+from glbjax.experiments.study.entries import Entry
+from glbjax.families import Bernoulli, Gaussian, Poisson
 
 STUDY = "study.toml"
 ENVIRONMENT = "items"
@@ -28,8 +26,6 @@ TRUTHS = {
     "fitted": "the fitted model, which favours the policies that use the features",
     "observed": "the observed means, which take the luck in the data for real differences",
 }
-
-
 CONTEXT_TRUTHS = {
     "posterior": "each seed draws the coefficients from their posterior, and each round one of the log's contexts",
     "fitted": "the fitted model, and in each round one of the log's contexts",
@@ -48,6 +44,9 @@ _FAR_AHEAD = 0.15
 """An item is far ahead if its lead over the next is this share of its lead over the average."""
 _WANTED_EVENTS = 30
 _LONGEST_STRETCH = 10
+EVEN = "even split"
+_BETA_ITEMS = 100
+"""With more items than this, `BetaTS` would take longer than all the rest together."""
 
 
 def n_features(items: Items) -> int:
@@ -95,17 +94,11 @@ def _npy(array: np.ndarray) -> bytes:
 
 def _given_means(items: Items, model: Model, truth: str) -> dict[str, Any]:
     """The arrays of `GivenMeans`."""
-    evidence = None
-    if truth == "posterior":
-        means, evidence = model.posterior()
-    elif truth == "fitted":
-        means = model.fitted
-    else:
-        means = model.observed
-    arrays = {"arms": np.ascontiguousarray(items.encoding.arms), "means": means, "theta": model.theta}
-    if evidence is not None:
-        arrays["evidence"] = evidence
-    return arrays
+    arrays = {"arms": np.ascontiguousarray(items.encoding.arms), "theta": model.theta}
+    if truth != "posterior":
+        return arrays | {"means": model.fitted if truth == "fitted" else model.observed}
+    means, evidence = model.posterior()
+    return arrays | {"means": means} | ({} if evidence is None else {"evidence": evidence})
 
 
 class Simulation:
@@ -130,10 +123,7 @@ class Simulation:
     ) -> None:
         """`feedback` holds keywords of `Drifting` and `Delayed`. The others are those of `gb.compare`."""
         self._items = items
-        self._model = context or model
-        self._feedback = feedback
         self.settings = _settings(items, horizon, seeds, seed)
-        self._kind: Any = GivenMeans if context is None else Contextual
         if context is None:
             self._arrays = _given_means(items, model, truth)
             self.account = TRUTHS[truth]
@@ -144,22 +134,24 @@ class Simulation:
             if truth == "posterior":
                 self._arrays["uncertainty"] = context.uncertainty
             self.account = CONTEXT_TRUTHS[truth]
-        self._overdispersion: dict[str, Any] = {}
-        if isinstance(items.family, Poisson) and self._model.noise > 1:
-            self._overdispersion["overdispersion"] = self._model.noise
+        noise = (context or model).noise
+        self._table: dict[str, Any] = {"kind": "GivenMeans" if context is None else "Contextual"}
+        self._table["family"] = (
+            {"kind": "Gaussian", "sigma": noise**0.5} if items.has_amounts else type(items.family).__name__
+        )
+        if isinstance(items.family, Poisson) and noise > 1:
+            self._table["overdispersion"] = noise
+        self._table |= feedback
         self._candidates = candidates(model, items.n_items, n_features(items))
 
-    def environment(self) -> Environment:
-        """The items, under the feedback that was asked for."""
-        return self._wrapped(self._arrays)
-
-    def _wrapped(self, arrays: dict[str, Any]) -> Environment:
-        env: Environment = self._kind(family=self._model.family, **self._overdispersion, **arrays)
-        for wrapper in (Drifting, Delayed):
-            own = {key: value for key, value in self._feedback.items() if key in keywords(wrapper)}
-            if own:
-                env = wrapper(env, **own)
-        return env
+    def environment(self, without: int | None = None) -> Environment:
+        """The items. One that is left out gives its place to a copy of the median item, so that the code is the same."""
+        arrays = self._arrays
+        if without is not None:
+            rows = np.arange(self._items.n_items)
+            rows[without] = np.argsort(arrays["means"])[len(rows) // 2]
+            arrays = {name: array if name == "theta" else array[rows] for name, array in arrays.items()}
+        return Entry("environment", self._table | arrays, Path()).build({})
 
     def outlier(self) -> int | None:
         """The best item, if it is one of many and far ahead of the rest, so that the ranking may hang on it."""
@@ -169,36 +161,14 @@ class Simulation:
         second, first = np.sort(means)[-2:]
         return int(means.argmax()) if first - second > _FAR_AHEAD * (first - means.mean()) else None
 
-    def environment_without(self, item: int) -> Environment:
-        """The environment with a copy of the median item in that one's place, so that its code is the same."""
-        rows = np.arange(self._items.n_items)
-        rows[item] = np.argsort(self._arrays["means"])[len(rows) // 2]
-        return self._wrapped({name: array if name == "theta" else array[rows] for name, array in self._arrays.items()})
-
     def policies(self) -> dict[str, Policy | Candidates]:
         """By label, each policy, or the points of its grid if it is still to be tuned."""
-        found: dict[str, Policy | Candidates] = {}
-        for label, table in self._candidates.items():
-            kind = getattr(policies, table["kind"])
-            fixed = {key: value for key, value in table.items() if key not in ("kind", "scale")}
-            if "scale" in table:
-                grid = points(label, {"scale": table["scale"]["tune"]})
-                found[label] = Candidates({name: kind(**fixed, **point) for name, point in grid.items()}, kind(**fixed))
-            else:
-                found[label] = kind(**fixed)
-        return found
+        return {label: Entry("policy", table, Path()).policy(label, {}) for label, table in self._candidates.items()}
 
     def study_files(self) -> dict[str, bytes]:
         """By name, a study file that describes the same objects, and the arrays that it names."""
-        env: dict[str, Any] = {"kind": self._kind.__name__, "family": type(self._items.family).__name__}
-        if self._items.has_amounts:
-            env["family"] = {"kind": "Gaussian", "sigma": self._model.noise**0.5}
-        env |= self._overdispersion | self._feedback
-        inputs = {}
-        for keyword, array in self._arrays.items():
-            name = f"inputs/{keyword}.npy"
-            env[keyword] = {"file": name}
-            inputs[name] = _npy(array)
+        env = self._table | {keyword: {"file": f"inputs/{keyword}.npy"} for keyword in self._arrays}
+        inputs = {env[keyword]["file"]: _npy(array) for keyword, array in self._arrays.items()}
         study = {
             "description": f"Policies for {self._items.reward_name!r}. The truth: {self.account}",
             **self.settings,
@@ -206,3 +176,40 @@ class Simulation:
             "policies": self._candidates,
         }
         return {STUDY: tomli_w.dumps(study).encode(), **inputs}
+
+
+def candidates(model: Model, n_items: int, dim: int) -> dict[str, dict[str, Any]]:
+    """Tables of a study file, by label. Each has a grid of scales, whose middle is a fair guess."""
+
+    def grid(kind: str, middle: float, step: float, **fixed: float) -> dict[str, Any]:
+        values = [float(f"{middle * step**power:.2g}") for power in range(-2, 3)]
+        return {"kind": kind, "scale": {"tune": values}, **fixed}
+
+    if isinstance(model.family, Gaussian):
+        # A Gaussian's coefficients are in the reward's units, so the prior on them must be too.
+        size = model.pooled**2 + model.noise + model.observed.var()
+        ridge = {"ridge": float(f"{1 / size:.2g}")}
+        scale = 1.0
+    else:
+        ridge = {}
+        scale = model.noise**0.5
+    found = {
+        EVEN: {"kind": "Uniform"},
+        "UCB (no features)": grid("UCB", 0.35, 2.5, sigma=float(f"{model.reward_spread:.2g}")),
+    }
+    if isinstance(model.family, Bernoulli) and n_items <= _BETA_ITEMS:
+        found["Beta-TS (no features)"] = grid("BetaTS", 0.5, 1.7)
+    if dim > 1:
+        found["sGLM-PHE"] = grid("SGLMPHE", scale, 2.5, **ridge)
+        found["GLM-FPL"] = grid("GLMFPL", model.reward_spread, 2.5, **ridge)
+        found["GLM-TSL"] = grid("GLMTSL", scale, 2.5, **ridge)
+        found["epsilon-greedy"] = grid("EpsilonGreedy", 0.06, 3, **ridge)
+    return found
+
+
+def untuned(model: Model, n_items: int, dim: int) -> dict[str, Policy]:
+    """The candidates, in the middle of their grids. Tuning them on a log that is replayed would flatter them."""
+    entries = {label: Entry("policy", table, Path()) for label, table in candidates(model, n_items, dim).items()}
+    return {
+        label: one.build({key: grid[2] for key, grid in one.grids["tune"].items()}) for label, one in entries.items()
+    }

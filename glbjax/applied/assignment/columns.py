@@ -106,7 +106,7 @@ class _Check:
         return None if offers.misfit(weighted, offers.find(weighted)) else weighted
 
     def _advice(self, column: Variable) -> str:
-        """What settles a column that decided the item. Numbers may be an outcome, so they are never called a context."""
+        """What settles a column that decided the item. Numbers may be an outcome, so they are no context."""
         items = self._items
         if column.is_date:
             return "If it says when the item was shown, name it with --time"
@@ -134,7 +134,7 @@ class _Check:
         decided_item = self._decided_item(column)
         weighted = self._weighted_by(column)
         if weighted is not None and (decided_item or sandwich.change_by_weights(weighted) < self._level):
-            return "it may be the chance of the row's item, and that differs between rows. If so, name it with --propensity"
+            return "it may be each row's chance of its item, by which the rows must be weighted. If so, name it with --propensity"
         if decided_item:
             return f"which item a row shows depends on it. {self._advice(column)}"
         if self._moves_together(column):
@@ -154,14 +154,14 @@ def checked(items: Items, for_replay: bool) -> Items:
     for column in items.unnamed:
         if objection := check.objection(column):
             raise InputError(
-                f"the column {column.name!r} could change the answer: {objection}. If it is an outcome, or is known not "
-                "to matter, name it with --ignore"
+                f"the column {column.name!r} could change the answer: {objection}. If it is an outcome, or is "
+                "known not to matter, name it with --ignore"
             )
     for column in items.context_columns if for_replay else []:
         if check.objection(column):
             raise InputError(
-                f"the items were not drawn at random within the context {column.name!r}, so the replay would be biased; "
-                "name the column with each row's true chance of its item with --propensity"
+                f"the items were not drawn at random within the context {column.name!r}, so the replay would be "
+                "biased; name the column with each row's true chance of its item with --propensity"
             )
 
     doubts = []

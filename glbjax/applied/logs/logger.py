@@ -35,6 +35,11 @@ class Logger(NamedTuple):
     def length(self) -> int:
         return len(self.offers.group)
 
+    @property
+    def rounds(self) -> float:
+        """Those that a policy can expect to learn from."""
+        return self.length * self.floor
+
 
 def _far_fewer(found: int | np.integer, expected: float, share: float) -> bool:
     return bool(found < share * expected and stats.poisson.cdf(found, expected) < 1e-6)
@@ -64,18 +69,17 @@ def _check_uniform(item: np.ndarray, group: np.ndarray, available: np.ndarray) -
     counts = np.array([np.bincount(item[part], minlength=shares.shape[1]) for part in parts])
     expected = np.array([np.bincount(group[part], minlength=len(shares)) @ shares for part in parts])
     overall = counts.sum(axis=0)
+    over_time = stats.chisquare(counts[expected > 0], expected[expected > 0])
     if stats.chisquare(overall, expected.sum(axis=0)).pvalue < 1e-4:
-        raise InputError(
-            f"this log is not uniform: its items were shown from {overall.min():,} to {overall.max():,} times. "
-            "Replay would be biased; name the column with each row's chance of being shown with --propensity"
-        )
-    # Real uniform logs vary a little more than chance over time, which does no harm.
-    test = stats.chisquare(counts[expected > 0], expected[expected > 0])
-    if test.pvalue < 1e-4 and test.statistic > 5 * len(overall) + 0.1 * len(item):
-        raise InputError(
-            "this log is not uniform: the shares of its items change over time. Replay would be biased; name the "
-            "column with each row's chance of being shown with --propensity"
-        )
+        sign = f"its items were shown from {overall.min():,} to {overall.max():,} times"
+    elif over_time.pvalue < 1e-4 and over_time.statistic > counts.size + 0.01 * len(item):  # real logs vary a little
+        sign = "the shares of its items change over time"
+    else:
+        return
+    raise InputError(
+        f"this log is not uniform: {sign}. Replay would be biased; name the column with each row's chance of being "
+        "shown with --propensity"
+    )
 
 
 def _floor(chances: np.ndarray) -> tuple[float, list[str]]:
@@ -101,12 +105,13 @@ def of(data: Items) -> Logger:
         always = Offers(np.zeros(len(data.item) // data.n_items, int), shown[None], [])
         return Logger(columns.checked(data, for_replay=True), shown, always, 1.0, [])
     found = offers.find(data)
+    period = association.crossed(found.group, data.period)
     data = columns.checked(data._replace(period=found.group), for_replay=True)
     found = found._replace(available=found.available[:, shown])
     drawn = data.take(association.independent_rows(data))
     _check_order(drawn)
     if data.propensity is None:
         _check_uniform((np.cumsum(shown) - 1)[drawn.item], drawn.period, found.available)
-        data = data._replace(propensity=1 / found.sizes)
+        data = data._replace(propensity=1 / found.sizes, period=period)
     floor, floor_notes = _floor(1 / data.weights)
     return Logger(data, shown, found, floor, found.notes + floor_notes)

@@ -13,18 +13,16 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from glbjax._backend import keys
-from glbjax.core.arms import Arm, ArmSet, FiniteArms
-from glbjax.core.environment import Instance
+from glbjax.core.arms import ArmSet, FiniteArms
 from glbjax.core.metric import Metric, Step
 from glbjax.core.policy import Policy, check_suited
 from glbjax.core.problem import Problem
 from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.envs.contextual import item_rows
 from glbjax.families import samplers
-from glbjax.families.base import Family
 from glbjax.rounds.states import firm, zeros
 
 BUCKETS = 127
@@ -214,53 +212,6 @@ def _flagged(decision: Decision, valid: Array, solved: Array) -> Decision:
 
 def _like(new: Any, old: Array) -> Array:
     return new if getattr(new, "dtype", None) == old.dtype else jnp.asarray(new, old.dtype)
-
-
-class Stage(Instance):
-    """The environment of a replay. It only tells the policy the problem, since the rewards come from the log.
-
-    Attributes:
-        features: The items', or with `n_items`, a sample of the contexts.
-    """
-
-    features: Any
-    family: Family
-    norm_bound: ArrayLike
-    arm_bound: ArrayLike
-    n_items: int | None = eqx.field(static=True)
-
-    @property
-    def dim(self) -> int:
-        return int(self.features.shape[1] * (self.n_items or 1))
-
-    def problem(self, horizon: int) -> Problem:
-        return Problem(
-            family=self.family,
-            dim=self.dim,
-            horizon=horizon,
-            norm_bound=self.norm_bound,
-            arm_bound=self.arm_bound,
-            arms=FiniteArms(self.features) if self.n_items is None else None,
-            n_items=self.n_items,
-        )
-
-    def theta(self, state: None, t: Array) -> Array:
-        return jnp.full(self.dim, jnp.nan)
-
-    @property
-    def has_true_theta(self) -> bool:
-        return False
-
-    def arms(self, state: None, t: Array, key: PRNGKeyArray) -> ArmSet:
-        if self.n_items is None:
-            return FiniteArms(self.features)
-        return FiniteArms(item_rows(self.n_items, jnp.asarray(self.features)[keys.below(key, len(self.features))]))
-
-    def pull(self, problem: Problem, state: None, observation: Observation, arm: Arm, key: PRNGKeyArray) -> Array:
-        return jnp.zeros(())
-
-    def regret(self, problem: Problem, state: None, observation: Observation, arm: Arm) -> Array:
-        return jnp.zeros(())
 
 
 class Tally(Metric):

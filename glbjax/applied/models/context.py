@@ -12,10 +12,9 @@ import pandas as pd
 from scipy import linalg, sparse, stats
 
 from glbjax import families
-from glbjax.applied.models import fitting, intervals, sandwich
-from glbjax.applied.models.fitting import Fit, Rows, loss_terms, mean_at, variance_at
+from glbjax.applied.models import fitting, sandwich
+from glbjax.applied.models.fitting import BestItem, Fit, Interval, Rows, loss_terms, mean_at, variance_at
 from glbjax.applied.models.glm import CLEAR
-from glbjax.applied.models.intervals import BestItem, Interval
 from glbjax.applied.tables.data import Items
 
 EVENTS_FOR_A_FEATURE = 5
@@ -65,7 +64,7 @@ class ContextModel:
         order = np.argsort(items.item, kind="stable")
         order = order[items.trials[order] > 0]
         rows = Rows(items.item, items.context.arms.to_numpy(), items.trials, standard).take(order)
-        self._clusters = items.clusters[order]
+        self._clusters = pd.factorize(items.clusters[order])[0]
         rng = np.random.default_rng(0)
         self.contexts = rows.context
         if len(rows.item) > _SAMPLE or np.ptp(rows.trials) > 0:
@@ -201,7 +200,7 @@ class ContextModel:
         gradient = its_gradient - other_gradient
         trials = held_out.trials.sum()
         variance = gradient @ judge.covariance @ gradient + weights @ (with_context - without - gain) ** 2 / trials
-        return intervals.around(self._scale * gain, self._scale**2 * variance, trials - 1)
+        return fitting.around(self._scale * gain, self._scale**2 * variance, trials - 1)
 
     def best(self) -> BestItem:
         """The best single item, with its mean reward over all the log's contexts."""
@@ -211,7 +210,7 @@ class ContextModel:
         everyone = Rows(np.full(count, item), self.contexts, np.ones(count), np.zeros(count))
         means, gradient = self._value(self._fit, everyone, everyone.item)
         variance = gradient @ self._fit.covariance @ gradient + means.var() / trials.sum()
-        mean = intervals.around(self._center + self._scale * means.mean(), self._scale**2 * variance, trials.sum())
+        mean = fitting.around(self._center + self._scale * means.mean(), self._scale**2 * variance, trials.sum())
         return BestItem(item, mean, float(trials[item]))
 
     def _in_units(self) -> pd.DataFrame:

@@ -1,7 +1,8 @@
-"""Fits a generalized linear model on the host, with the families' own formulas."""
+"""Fits a generalized linear model on the host, with the families' own formulas, and gives a mean its interval."""
 
 import functools
 import itertools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,10 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
-from scipy import linalg, optimize
+from scipy import linalg, optimize, stats
 
 from glbjax.applied.tables.data import Items
 from glbjax.families.base import Family
+
+Z = float(stats.norm.ppf(0.975))
 
 
 def _on_host(formula: Callable[..., Array]) -> Callable[..., np.ndarray]:
@@ -119,28 +122,51 @@ def fit(family: Family, rows: Rows, precision: np.ndarray) -> Fit:
     start[:, 0] = natural_at(family, np.array((rows.reward.sum() + 0.5) / (rows.trials.sum() + 1)))
     # In units of standard errors at the start, one tolerance suits every table.
     root = np.linalg.inv(np.linalg.cholesky(likelihood(family, rows, start)[2] + precision)).T
-    known: dict[bytes, tuple[float, np.ndarray, np.ndarray]] = {}
 
-    def objective(white: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        if white.tobytes() not in known:
-            theta = start.ravel() + root @ white
-            loss, gradient, hessian = likelihood(family, rows, theta.reshape(shape))
-            known.clear()
-            known[white.tobytes()] = (
-                loss + theta @ precision @ theta / 2,
-                root.T @ (gradient + precision @ theta),
-                root.T @ (np.nan_to_num(hessian, posinf=1e100, neginf=-1e100) + precision) @ root,
-            )
-        return known[white.tobytes()]
+    @functools.lru_cache(1)
+    def objective(*white: float) -> tuple[float, np.ndarray, np.ndarray]:
+        theta = start.ravel() + root @ white
+        loss, gradient, hessian = likelihood(family, rows, theta.reshape(shape))
+        hessian = np.nan_to_num(hessian, posinf=1e100, neginf=-1e100) + precision
+        return loss + theta @ precision @ theta / 2, root.T @ (gradient + precision @ theta), root.T @ hessian @ root
 
     found = optimize.minimize(
-        lambda white: objective(white)[:2],
+        lambda white: objective(*white)[:2],
         np.zeros(start.size),
         jac=True,
-        hess=lambda white: objective(white)[2],
+        hess=lambda white: objective(*white)[2],
         method="trust-exact",
         options={"gtol": 1e-6, "initial_trust_radius": 100, "max_trust_radius": 1e12},
     )
     covariance = root @ np.linalg.inv(found.hess) @ root.T
     failure = None if np.linalg.norm(found.jac) < 0.03 else f"The fit failed: {found.message}"
     return Fit((start.ravel() + root @ found.x).reshape(shape), (covariance + covariance.T) / 2, failure)
+
+
+class Interval(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+class BestItem(NamedTuple):
+    """The item at the position `item`, its mean reward, and the trials that it had."""
+
+    item: int
+    mean: Interval
+    trials: float
+
+
+def around(value: float, variance: float, freedom: float) -> Interval:
+    """Student's interval, for an estimate with that variance."""
+    half = stats.t.ppf(0.975, max(freedom, 1)) * math.sqrt(variance)
+    return Interval(value, value - half, value + half)
+
+
+def of_rate(has_clicks: bool, value: float, trials: float) -> Interval:
+    """The score interval for clicks or counts that are worth that many trials. It is not empty if there were none."""
+    bend = float(has_clicks)
+    share = Z**2 / trials
+    middle = value + share / 2
+    half = math.sqrt(max(share * value * (1 - bend * value), 0) + share**2 / 4)
+    return Interval(value, (middle - half) / (1 + bend * share), (middle + half) / (1 + bend * share))

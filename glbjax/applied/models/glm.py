@@ -8,9 +8,8 @@ from scipy import optimize, stats
 
 from glbjax import families
 from glbjax.applied.assignment import periods
-from glbjax.applied.models import equality, fitting, intervals, sandwich
-from glbjax.applied.models.fitting import mean_at, unit_deviances, variance_at
-from glbjax.applied.models.intervals import BestItem
+from glbjax.applied.models import equality, fitting, sandwich
+from glbjax.applied.models.fitting import BestItem, mean_at, unit_deviances, variance_at
 from glbjax.applied.tables.data import Items
 from glbjax.families.base import Family
 
@@ -31,20 +30,15 @@ class Model:
         observed: The mean reward; the fitted one for an item with no data.
         noise: A reward's variance over what the family gives it; for a Gaussian, the variance itself.
         explained: The share of the items' deviance that the features account for.
-        periods: In how many periods the items are compared; 1 unless their shares change over time.
         warnings: What the user should know about the fit.
     """
 
     def __init__(self, items: Items) -> None:
         self._given = items
-        self.periods = int(items.period.max()) + 1
         items = periods.levelled(items)
         self._items = items
         self._arms = items.encoding.arms.to_numpy()
-        counted = items
-        if not items.is_simple:
-            counted = self._given.scaled(items.weights)
-            counted = periods.levelled(counted).scaled(sandwich.worth(self._given) / items.weights)
+        counted = items if items.is_simple else sandwich.as_independent(self._given)
         self._trials = items.per_item(counted.trials)
         self._totals = items.per_item(counted.reward)
         self._seen = self._trials > 0
@@ -89,14 +83,12 @@ class Model:
     def _variance(self, mean: np.ndarray) -> np.ndarray:
         return variance_at(self._items.family, mean)
 
-    def _deviance(self, mean: np.ndarray) -> float:
-        return float(self._trials @ unit_deviances(self._items.family, self.observed, mean))
-
     def _explained(self) -> float:
-        without_features = self._deviance(np.full_like(self.fitted, self.pooled))
-        if without_features > 0:
-            return max(0.0, 1 - self._deviance(self.fitted) / without_features)
-        return 0.0
+        left, whole = (
+            self._trials @ unit_deviances(self.family, self.observed, mean)
+            for mean in (self.fitted, np.array(self.pooled))
+        )
+        return max(0.0, float(1 - left / whole)) if whole > 0 else 0.0
 
     @functools.cached_property
     def _noises(self) -> np.ndarray:
@@ -127,9 +119,8 @@ class Model:
             return False
         gains = signs[:, None] * arms
         others = arms[signs == 0]
-        found = optimize.linprog(
-            -gains.sum(axis=0), -gains, np.zeros(len(arms)), others, np.zeros(len(others)), (-1, 1)
-        )
+        zeros = np.zeros(len(arms))
+        found = optimize.linprog(-gains.sum(axis=0), -gains, zeros, others, zeros[signs == 0], (-1, 1))
         return bool(found.success and -found.fun > 1e-6)
 
     def _fit(self) -> tuple[np.ndarray, float]:
@@ -138,8 +129,8 @@ class Model:
         if self._is_separated():
             ridge = _RIDGE
             self.warnings.append(
-                "Some coefficient has no finite estimate, as when a category has no reward at all. The fit uses a ridge "
-                f"of {_RIDGE}."
+                "Some coefficient has no finite estimate, as when a category has no reward at all. The fit uses "
+                f"a ridge of {_RIDGE}."
             )
         center, scale = fitting.standard_units(self._items)
         standard = (self._totals - center * self._trials) / scale
@@ -166,11 +157,7 @@ class Model:
             return self._gaussian_noise(within, freedom)
         if not (freedom and within > 1.1 and stats.chi2.sf(squares.sum(), freedom) < CLEAR):
             return 1.0, np.inf
-        outcome = (
-            "The simulated counts do too"
-            if isinstance(self._items.family, families.Poisson)
-            else "Their trials count for that much less"
-        )
+        outcome = "Their trials count for that much less" if items.has_clicks else "The simulated counts do too"
         self.warnings.append(
             f"Overdispersion within items: their counts vary {within:.3g} times as much as chance would make them. "
             f"{outcome}."
@@ -189,12 +176,6 @@ class Model:
         )
         return max(float(np.nan_to_num(self.dispersion)), least), self._residual_freedom
 
-    def _tail(self, statistic: float, freedom: int) -> float:
-        """The p-value of a sum of squares, allowing for the error in `noise`."""
-        if not freedom or not self._noise_freedom:
-            return 1.0
-        return float(stats.f.sf(statistic / self.noise / freedom, freedom, min(self._noise_freedom, 1e9)))
-
     @functools.cached_property
     def chance(self) -> float:
         """The p-value of the hypothesis that all items have one mean; NaN if the table cannot test that."""
@@ -208,7 +189,7 @@ class Model:
 
     @property
     def comparable_trials(self) -> np.ndarray:
-        """What each item's trials are worth for a comparison. Those of a period with no other item are worth nothing."""
+        """What each item's trials are worth for a comparison, which is nothing in a period with no other item."""
         trials = self._given.per_cell(self._given.trials)
         with_others = (trials * (1 - trials / np.maximum(trials.sum(axis=1, keepdims=True), 1e-300))).sum(axis=0)
         totals = trials.sum(axis=0)
@@ -219,7 +200,7 @@ class Model:
         means, evidence = self.posterior()
         if evidence is not None:
             noise = self.noise if self._items.has_amounts else 1.0  # the evidence of counts allows for theirs
-            means = means - intervals.Z * np.sqrt(noise * self._variance(means) / evidence)
+            means = means - fitting.Z * np.sqrt(noise * self._variance(means) / evidence)
         means = np.where(self._seen, means, -np.inf)
         # Where the fit leaves nothing but chance, items with equal features have equal means, and the data decide.
         surprises = (self.observed - self.fitted) * np.sqrt(self._trials)
@@ -228,9 +209,9 @@ class Model:
         worth = self._trials[item] / self._noises[item]
         if self._items.has_amounts:
             rows = self._items.per_item(None)[item]
-            mean = intervals.around(value, 1 / worth, rows - 1 if rows > 1 else self._noise_freedom)
+            mean = fitting.around(value, 1 / worth, rows - 1 if rows > 1 else self._noise_freedom)
         else:
-            mean = intervals.of_rate(self._items.has_clicks, value, worth)
+            mean = fitting.of_rate(self._items.has_clicks, value, worth)
         return BestItem(item, mean, float(self._given.per_item(self._given.trials)[item]))
 
     @property
@@ -247,7 +228,7 @@ class Model:
                 "Each item has a single trial. If the rows are impressions, name their item with --item."
             )
         excess = self.dispersion / self.noise
-        if not (excess > 1.2 and self._tail(self.dispersion * freedom, freedom) < CLEAR):
+        if not (excess > 1.2 and stats.f.sf(excess, freedom, min(self._noise_freedom, 1e9)) < CLEAR):
             return 1.0
         if len(self.theta) == 1:  # items with no features are expected to differ
             return excess
@@ -300,9 +281,8 @@ class Model:
 
     def account(self) -> str:
         """The sentence that describes the fit to the user."""
-        sentence = (
-            f"The {type(self.family).__name__} fit explains {self.explained:.0%} of the deviance between the items"
-        )
+        name = type(self.family).__name__
+        sentence = f"The {name} fit explains {self.explained:.0%} of the deviance between the items"
         if not np.isnan(self.dispersion):
             sentence += f", and its dispersion is {self.dispersion / self.noise:,.1f}"
         return f"{sentence}."

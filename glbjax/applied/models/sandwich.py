@@ -8,8 +8,11 @@ from scipy import stats
 
 from glbjax.applied.assignment import periods
 from glbjax.applied.assignment.association import independent_rows, sums
-from glbjax.applied.models.intervals import Z
+from glbjax.applied.models.equality import item_variances
+from glbjax.applied.models.fitting import Z
 from glbjax.applied.tables.data import Items
+
+_ENOUGH = 30
 
 
 def _residuals(items: Items) -> np.ndarray:
@@ -70,10 +73,8 @@ def clustering(items: Items, clusters: np.ndarray) -> float:
 
 def change_by_weights(items: Items) -> float:
     """The log p-value of the hypothesis that the weights leave the gaps between the items' means as they are."""
-    weighted, plain = (
-        factors / np.maximum(items.per_item(factors * items.trials), 1e-300)[items.item]
-        for factors in (items.weights, 1)
-    )
+    plain = 1 / np.maximum(items.per_item(items.trials), 1e-300)[items.item]
+    weighted = items.weights / np.maximum(items.per_item(items.weights * items.trials), 1e-300)[items.item]
     changes = items.per_item((weighted - plain) * items.reward)
     means = items.per_item(plain * items.reward)[items.item]
     noise = ((items.reward - items.trials * means) ** 2).sum() / items.trials.sum()
@@ -93,19 +94,21 @@ def worth(items: Items) -> np.ndarray:
     trials = np.maximum(rows.per_item(rows.trials), 1e-300)
     means = rows.per_item(rows.reward) / trials
     residuals = rows.reward - rows.trials * means[items.item]
-    squares, sizes = (
-        sums(items.clusters, items.item, values, items.n_items).power(2).sum(axis=0)
-        for values in (residuals, rows.trials)
-    )
+    squares = sums(items.clusters, items.item, residuals, items.n_items).power(2).sum(axis=0)
+    sizes = sums(items.clusters, items.item, rows.trials, items.n_items).power(2).sum(axis=0)
     freedom = np.maximum(trials**2 / np.maximum(sizes, 1e-300) - 1, 1)
     variances = squares * (1 + 1 / freedom) * (stats.t.ppf(0.975, freedom) / Z) ** 2
     of_one_trial = means * (1 - means) if items.has_clicks else means
     if items.has_amounts:
-        of_one_trial = np.maximum(
-            items.per_item(residuals**2 / items.weights) / trials,
-            (residuals**2 / items.weights).sum() / trials.sum() / 100,
-        )
-    # No rows are worth more than they would be if they were independent.
-    independent = items.per_item(items.weights * rows.trials)
+        of_one_trial = item_variances(items, residuals / items.weights / np.sqrt(np.maximum(items.trials, 1e-300)))
     found = np.divide(variances, of_one_trial, out=np.zeros_like(variances), where=of_one_trial > 0)
-    return items.weights * (trials / np.maximum(np.maximum(found, independent), 1e-300))[items.item]
+    # A few events or clusters cannot show that the rows are worth more than independent ones.
+    independent = np.maximum(items.per_item(items.weights * rows.trials), 1e-300)
+    events = freedom if items.has_amounts else np.minimum(freedom, of_one_trial * trials**2 / independent)
+    found = np.where((events > _ENOUGH) & (found > 0), found, np.maximum(found, independent))
+    return items.weights * (trials / found)[items.item]
+
+
+def as_independent(items: Items) -> Items:
+    """The rows, levelled, and each counted for what it is worth."""
+    return periods.levelled(items.scaled(items.weights)).scaled(worth(items) / items.weights)

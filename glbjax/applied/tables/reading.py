@@ -6,7 +6,7 @@ import itertools
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -44,13 +44,9 @@ def read(source: Source, wanted: str, options: TableOptions) -> UserTable:
         raise InputError(f"{path} is not a file")
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         _check_bytes(path, WORKBOOK_BYTE_LIMIT, advice="; save it as CSV")
-        found = _workbook(path, wanted)
-    else:
-        _check_bytes(path, BYTE_LIMIT)
-        found = _text(path, wanted, options.encoding)
-    _check_rows(found.name, len(found.cells) - 1)
-    frame = found.cells.iloc[1:].set_axis(found.cells.iloc[0], axis=1)
-    return UserTable(found.name, frame, options, found.usual_mark, found.encoding)
+        return _workbook(path, wanted, options)
+    _check_bytes(path, BYTE_LIMIT)
+    return _text(path, wanted, options)
 
 
 def _check_bytes(path: Path, limit: int, advice: str = "") -> None:
@@ -64,30 +60,15 @@ def _check_rows(name: str, count: int) -> None:
         raise InputError(f"{name} has {count:,} rows, and the limit is {ROW_LIMIT:,}")
 
 
-class _Merit(NamedTuple):
-    """How much a row looks like the header. The greatest is taken."""
-
-    names_the_column: bool
-    words: int
-
-
-class _Cells(NamedTuple):
-    """What a file holds."""
-
-    name: str
-    """The file, and its sheet, for messages."""
-    cells: pd.DataFrame
-    """The header and the rows below it, indexed by their numbers in the file."""
-    usual_mark: str | None
-    """The decimal mark that the file's form suggests."""
-    encoding: str | None = None
-    """That of a text file, unless it is UTF-8."""
-
-
-def _merit(row: Iterable[Any], wanted: str) -> _Merit:
+def _merit(row: Iterable[Any], wanted: str) -> tuple[bool, int]:
+    """How much a row looks like the header: whether it names the column, and then its number of words."""
     cells = [folded(cell) for cell in row]
-    words = sum(any(map(str.isalpha, cell)) for cell in cells)
-    return _Merit(folded(wanted) in cells, words)
+    return folded(wanted) in cells, sum(any(map(str.isalpha, cell)) for cell in cells)
+
+
+def _below_header(name: str, cells: pd.DataFrame) -> pd.DataFrame:
+    _check_rows(name, len(cells) - 1)
+    return cells.iloc[1:].set_axis(cells.iloc[0], axis=1)
 
 
 def _decoded(path: Path, data: bytes, encoding: str | None) -> tuple[str, str]:
@@ -114,13 +95,13 @@ def _check_quotes(path: Path, cells: pd.DataFrame, separator: str) -> None:
                 )
 
 
-def _text(path: Path, wanted: str, encoding: str | None) -> _Cells:
+def _text(path: Path, wanted: str, options: TableOptions) -> UserTable:
     """The cells of a text file, under the separator that gives the best header."""
     data = path.read_bytes()
     _check_rows(str(path), data.count(b"\n") - _TOP)
     if not data.strip(b"\xef\xbb\xbf\xff\xfe"):
         raise InputError(f"{path} is empty")
-    text, encoding = _decoded(path, data, encoding)
+    text, encoding = _decoded(path, data, options.encoding)
     stream = io.StringIO(text, newline=None)
     lines = list(itertools.islice(stream, _TOP))
     try:
@@ -132,9 +113,8 @@ def _text(path: Path, wanted: str, encoding: str | None) -> _Cells:
         header, separator = max(merits, key=merits.__getitem__)
         # Numbers can name the columns only on the first line, and if no two are alike.
         names = lines[header].strip().split(separator)
-        if merits[header, separator].words == 0 and not (
-            header == 0 and wanted in names and len(set(names)) == len(names)
-        ):
+        may_be_numbered = header == 0 and wanted in names and len(set(names)) == len(names)
+        if merits[header, separator][1] == 0 and not may_be_numbered:
             raise InputError(f"{path} has no header: its first line of data must have the columns' names above it")
         # The lines above stay as empty ones, so that pandas counts lines as the user does.
         stream = io.StringIO("\n" * header + "".join(lines[header:]) + stream.read())
@@ -154,17 +134,17 @@ def _text(path: Path, wanted: str, encoding: str | None) -> _Cells:
     if '"' in text and len(cells) + header < len(text.splitlines()):
         _check_quotes(path, cells, separator)
     usual_mark = "." if separator == "," else None
-    return _Cells(str(path), cells, usual_mark, None if encoding == "utf-8" else encoding)
+    return UserTable(str(path), _below_header(str(path), cells), options, usual_mark, encoding)
 
 
-def _workbook(path: Path, wanted: str) -> _Cells:
+def _workbook(path: Path, wanted: str, options: TableOptions) -> UserTable:
     """The cells of the one sheet that has the column, or if none has, of the first."""
     cells = None
     try:
         with pd.ExcelFile(path, engine="openpyxl") as book:
             tops = pd.read_excel(book, None, header=None, nrows=_TOP, dtype=object, na_filter=False)
             merits = {sheet: [_merit(row, wanted) for row in top.to_numpy()] for sheet, top in tops.items() if len(top)}
-            sheets = [sheet for sheet in merits if max(merits[sheet]).names_the_column] or list(merits)[:1]
+            sheets = [sheet for sheet in merits if max(merits[sheet])[0]] or list(merits)[:1]
             if len(sheets) == 1:
                 cells = pd.read_excel(book, sheets[0], header=None, dtype=object, na_filter=False)
     except Exception as error:  # openpyxl raises many kinds
@@ -176,4 +156,5 @@ def _workbook(path: Path, wanted: str) -> _Cells:
     sheet = sheets[0]
     header = merits[sheet].index(max(merits[sheet]))
     numbered = cells.set_axis(np.arange(1, len(cells) + 1))
-    return _Cells(f"{path}, sheet {sheet!r}", numbered.iloc[header:], ".")
+    name = f"{path}, sheet {sheet!r}"
+    return UserTable(name, _below_header(name, numbered.iloc[header:]), options, ".")

@@ -54,9 +54,9 @@ class UserTable:
     """
 
     def __init__(
-        self, name: str, frame: pd.DataFrame, options: TableOptions, usual: str | None, encoding: str | None = None
+        self, name: str, frame: pd.DataFrame, options: TableOptions, usual: str | None, encoding: str = "utf-8"
     ) -> None:
-        """`usual` is the decimal mark that the file's form suggests, and `encoding` its own, unless that is UTF-8."""
+        """`usual` is the decimal mark that the file's form suggests, and `encoding` its own."""
         self.name = name
         self.encoding = encoding
         self._decimal = options.decimal
@@ -229,6 +229,6 @@ class UserTable:
         text = f"Read {len(self):,} rows of {self.name}"
         if self.dropped.any():
             text += f", less {self.dropped.sum():,} with an invalid value"
-        if self.encoding is not None:
+        if self.encoding != "utf-8":
             text += f", in the encoding {self.encoding} (--encoding names another)"
         return f"{text}."

@@ -139,5 +139,5 @@ def check_not_running(items: Items) -> None:
         ):
             raise InputError(
                 f"{items.reward_name!r} only ever rises from one of an item's rows to the next, so it seems to be a "
-                "running total, which would be counted many times. Give each row's own numbers, or one row for each item"
+                "running total, which would be counted many times. Give each row's own numbers, or a row for each item"
             )

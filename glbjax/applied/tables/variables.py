@@ -50,6 +50,8 @@ def _dates(texts: pd.Series) -> pd.Series | None:
         forms = [guess_datetime_format(first, dayfirst=dayfirst) for dayfirst in (True, False)]
     if first[:4].isdigit():  # the month follows a leading year
         forms = ["ISO8601", forms[1]]
+    elif "May" in first:  # which may be the long name or the short
+        forms = [form.replace("%B", month) for form in forms[:1] if form for month in ("%B", "%b")]
     elif "." in first[:3]:  # and the day leads where points part the numbers
         forms = forms[:1]
     parsed = (pd.to_datetime(filled, format=form, errors="coerce", utc=True) for form in forms if form)

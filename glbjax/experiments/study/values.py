@@ -26,7 +26,7 @@ def within(place: Any) -> Iterator[None]:
 
 def names_file(value: Any) -> bool:
     """Whether the value is { file = "..." }."""
-    return schema.as_form(value, schema.ArrayFile) is not None
+    return isinstance(value, dict) and schema.as_form(value, schema.ArrayFile) is not None
 
 
 def names_kind(value: Any) -> bool:
