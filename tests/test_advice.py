@@ -10,7 +10,7 @@ from helpers import final
 from scipy.special import expit
 
 import glbjax as gb
-from glbjax.applied import answer, outputs
+from glbjax.applied import answer
 from glbjax.applied.models.glm import Model
 from glbjax.applied.simulation import ENVIRONMENT, STUDY, Simulation
 from glbjax.applied.tables import items as loading
@@ -75,8 +75,8 @@ def test_the_study_file_describes_the_objects_that_are_played(family, truth, tmp
     log["clicks"] = rng.binomial(1000, rng.gamma(10, 0.002, len(log)) + 0.01 * log.id)
     data = loading.load(log, item="id", reward="clicks", trials="views", family=family, features="size")
     feedback = {"delay": 2, "jump_every": 50}
-    simulation = Simulation(data, Model(data), truth=truth, feedback=feedback, horizon=None, seeds=None, seed=3)
-    outputs.write(tmp_path, simulation.study_files())
+    simulation = Simulation(data, Model(data), None, truth=truth, feedback=feedback, horizon=None, seeds=None, seed=3)
+    answer.write(tmp_path, simulation.study_files())
     read = reader.read(tmp_path / STUDY)
     assert describe(read.pop("env")) == describe({ENVIRONMENT: simulation.environment()})
     assert describe(read.pop("policy")) == describe(simulation.policies())
@@ -89,7 +89,7 @@ def test_compare_has_no_private_keyword():
 
 def simulation_of(table, horizon=None, **columns):
     data = loading.load(table, reward="clicks", trials="views", family="bernoulli", **columns)
-    return Simulation(data, Model(data), truth="observed", feedback={}, horizon=horizon, seeds=None, seed=0)
+    return Simulation(data, Model(data), None, truth="observed", feedback={}, horizon=horizon, seeds=None, seed=0)
 
 
 def test_a_run_is_made_long_enough_for_rare_clicks():

@@ -79,6 +79,11 @@ def test_harmless_columns_pass(gain):
         assert len(checked(made_up.clean(rng(seed), gain)).unnamed) == 9
 
 
+def test_rows_may_be_numbered_item_by_item_and_an_item_may_lack_a_trait():
+    log = made_up.clean(rng()).sort_values("item")
+    assert not checked(log.assign(row=np.arange(8000), price=log.price.where(log["item"] != "A"))).doubts
+
+
 def test_daily_rows_may_have_other_measures():
     table, keywords = made_up.EQUAL_ITEMS["daily rows, changing split"](rng())
     table = table.assign(day=np.arange(56) // 2, cost=0.3 * table.n, rate=table.y / table.n, orders=table.y // 90)

@@ -1,7 +1,8 @@
-"""The words in which `compare` and `replay` answer, in the user's units."""
+"""The answer of `compare` or `replay`: its words, in the user's units, and the files that hold it."""
 
 import math
-from typing import Any
+import os
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,20 +17,17 @@ from glbjax.applied.models.fitting import BestItem, Interval
 from glbjax.applied.simulation import CONTEXT_FEATURES, EVEN, LEAST_EVENTS, n_features, wanted_horizon
 from glbjax.applied.tables.data import Items
 from glbjax.core.policy import Policy
-from glbjax.experiments.race import GROWTH
+from glbjax.errors import InputError
 from glbjax.report.tables import interval, number, tunings
+from glbjax.results import files, folder
 
 PER = 10_000
 """Rewards are reported per this many impressions."""
 NOTABLE = 0.2
 """A difference worth finding, as a share of the rate, or of an amount's standard deviation."""
 DOUBTFUL = "Policy: there is no winner, since the log is doubtful."
-_FEEDBACK = {
-    "delay": "rewards come {:,} rounds late",
-    "batch": "policies are updated every {:,} rounds",
-    "drift_rounds": "the coefficients drift over {:,g} rounds",
-    "jump_every": "the coefficients jump every {:,} rounds",
-}
+SUMMARY = "summary.txt"
+RANKING = "ranking.csv"
 
 
 def as_given(items: Items, mean: Interval) -> Interval:
@@ -156,15 +154,6 @@ def context_worth(items: Items, worth: Interval, items_differ: bool) -> str:
     return f"Context: it is not shown to matter. On held-out rows, {found}."
 
 
-def method(sizes: dict[str, Any], feedback: dict[str, Any]) -> str:
-    """What is simulated."""
-    conditions = "".join(f"; {_FEEDBACK[key].format(value)}" for key, value in feedback.items())
-    return (
-        f"Each policy plays {sizes['horizon']:,} impressions on {sizes['seeds']:,} seeds, after tuning on "
-        f"up to {GROWTH * sizes['tune_seeds']:,} others{conditions}."
-    )
-
-
 def too_few_events(items: Items, horizon: int) -> str | None:
     """Why runs of this length hold too little to learn from; None if they hold enough."""
     events = horizon * items.event_rate
@@ -216,3 +205,19 @@ def words(table: pd.DataFrame, runs: xr.Dataset, items: Items) -> str:
     if failed := int(runs.failed_fits.sum()):
         parts.append(f"{failed:,} fits failed. Those runs are kept.")
     return "\n\n".join(parts)
+
+
+def check_same(out: Path, content: dict[str, bytes], *others: str) -> None:
+    """Refuses a folder in which one of the files has other content, or that holds `others` without them."""
+    present = [name for name in content if os.path.lexists(out / name)]
+    for name in present:
+        if not (out / name).is_file() or (out / name).read_bytes() != content[name]:
+            raise InputError(f"{out} already holds another {name}, which is never overwritten; choose another folder")
+    if len(present) < len(content):
+        folder.check_free(out, *others)
+
+
+def write(out: Path, content: dict[str, bytes]) -> None:
+    """Writes each file, given by its name within the folder."""
+    for name, data in content.items():
+        files.write(out / name, data)

@@ -1,10 +1,7 @@
 """`gb.compare`, and what it returns."""
 
-import contextlib
-import dataclasses
 import logging
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +12,7 @@ import xarray as xr
 from glbjax import validation
 from glbjax.agent import Agent, Choice
 from glbjax.analysis.statistics import differences, summary
-from glbjax.applied import answer, outputs
+from glbjax.applied import answer
 from glbjax.applied.assignment import columns
 from glbjax.applied.models.context import EVENTS_FOR_A_FEATURE, ContextModel
 from glbjax.applied.models.equality import LEVEL
@@ -31,6 +28,7 @@ from glbjax.core.policy import Policy
 from glbjax.envs.contextual import item_arm_bound, item_rows, item_theta
 from glbjax.errors import InputError
 from glbjax.experiments.experiment import Experiment
+from glbjax.experiments.simulate import simulate
 from glbjax.report import page, tables
 from glbjax.results.folder import Folder
 from glbjax.results.workspace import REPORT
@@ -49,7 +47,6 @@ class _IgnoringContext(Agent):
         return super().chances(None, draws, available=available)
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class Comparison:
     """What `gb.compare` found. It prints as the command does.
 
@@ -64,16 +61,37 @@ class Comparison:
         runs: Its Dataset, or None.
     """
 
-    winners: list[str]
-    ranking: pd.DataFrame
-    policies: dict[str, Policy]
-    coefficients: pd.DataFrame
-    arms: pd.DataFrame
-    env: Environment | None
-    runs: xr.Dataset | None
-    _items: Items
-    _model: Model | ContextModel
-    _text: str
+    def __init__(self, items: Items) -> None:
+        self.winners: list[str] = []
+        self.ranking = pd.DataFrame(columns=["lost", "ci_low", "ci_high", "tied", "settings"]).rename_axis("policy")
+        self.policies: dict[str, Policy] = {}
+        self.env: Environment | None = None
+        self.runs: xr.Dataset | None = None
+        self.arms = items.encoding.arms
+        self._text = ""
+        self._items = items
+        self._plain = Model(items)
+        self._contextual = None
+        events = len(items.item) if items.has_amounts else items.trials.sum() * items.event_rate
+        if items.context is not None and events >= EVENTS_FOR_A_FEATURE * n_features(items):
+            self._contextual = ContextModel(items)
+        self._model = self._contextual or self._plain
+        self.coefficients = self._model.coefficients
+        if items.context is None and np.isnan(self._plain.chance):
+            raise InputError(
+                "this table cannot tell differences from noise; give several rows for each item, with --item, or name "
+                "the columns that describe the items with --features"
+            )
+        self._has_model = items.context is None or self._contextual is not None
+        self._items_differ = self._has_model and self._model.chance < LEVEL
+        self._warnings = self._model.warnings if self._has_model else []
+        self._details = ["\n".join(items.notes)]
+        if items.context is None:
+            self._details.append(self._plain.account())
+        if self._has_model:
+            printed = self.coefficients.rename_axis(None).rename(columns={"std_error": "standard error"})
+            self._details.append(printed.to_string(float_format="{:.6g}".format, max_rows=100))
+        self._details += [f"Warning: {warning}" for warning in self._warnings]
 
     def __repr__(self) -> str:
         return self._text
@@ -120,90 +138,97 @@ class Comparison:
             **keywords,
         )
 
-
-class _Analysis:
-    """What a table says before anything is simulated.
-
-    Attributes:
-        plain: The model of the items alone.
-        contextual: The model with the context, if there is one and enough data for it.
-        model: The one of those that the answer rests on.
-        warnings: What may be wrong with the fit.
-        details: The paragraphs that describe the table and the fit.
-    """
-
-    def __init__(self, items: Items) -> None:
-        self.items = items
-        self.plain = Model(items)
-        self.contextual = None
-        events = len(items.item) if items.has_amounts else items.trials.sum() * items.event_rate
-        if items.context is not None and events >= EVENTS_FOR_A_FEATURE * n_features(items):
-            self.contextual = ContextModel(items)
-        self.model = self.contextual or self.plain
-        if items.context is None and np.isnan(self.plain.chance):
-            raise InputError(
-                "this table cannot tell differences from noise; give several rows for each item, with --item, or name "
-                "the columns that describe the items with --features"
-            )
-        self._has_model = items.context is None or self.contextual is not None
-        self._items_differ = self._has_model and self.model.chance < LEVEL
-        self.warnings = self.model.warnings if self._has_model else []
-        self.details = ["\n".join(items.notes)]
-        if items.context is None:
-            self.details.append(self.plain.account())
-        if self._has_model:
-            printed = self.model.coefficients.rename_axis(None).rename(columns={"std_error": "standard error"})
-            self.details.append(printed.to_string(float_format="{:.6g}".format, max_rows=100))
-        self.details += [f"Warning: {warning}" for warning in self.warnings]
-
-    def why_no_simulation(self) -> str | None:
+    def _why_no_simulation(self) -> str | None:
         """The advice, if it is known without one."""
-        if self.items.doubts:
+        if self._items.doubts:
             return answer.DOUBTFUL
         if not self._has_model:
-            return answer.too_little_for_context(self.items)
+            return answer.too_little_for_context(self._items)
         if not self._items_differ:
-            plain = self.plain
-            return answer.no_difference(self.items, self.model.chance, plain.reward_spread, plain.comparable_trials)
-        if self.contextual is not None and n_features(self.items) > CONTEXT_FEATURES:
-            return answer.too_wide_to_simulate(self.items)
+            plain = self._plain
+            return answer.no_difference(self._items, self._model.chance, plain.reward_spread, plain.comparable_trials)
+        if self._contextual is not None and n_features(self._items) > CONTEXT_FEATURES:
+            return answer.too_wide_to_simulate(self._items)
         return None
 
-    def opening(self, advice: str, grounds: list[str]) -> str:
+    def _opening(self, advice: str, grounds: list[str]) -> str:
         """The best item, the policy, and what they rest on, of which `grounds` has the simulation's part."""
-        items = self.items
-        lines = [answer.best_item(items, self.model.best(), self._items_differ)]
-        if self.contextual is not None and not items.doubts:
-            lines.append(answer.context_worth(items, self.contextual.worth, self._items_differ))
+        items = self._items
+        lines = [answer.best_item(items, self._model.best(), self._items_differ)]
+        if self._contextual is not None and not items.doubts:
+            lines.append(answer.context_worth(items, self._contextual.worth, self._items_differ))
         how = "" if items.propensity is None else ", weighted by their propensities"
         rests_on = [f"This rests on {items.trials.sum():,.0f} impressions of {items.n_items:,} items{how}."]
         rests_on += answer.assumptions(items)
-        if items.period.any() and self.contextual is None:
+        if items.period.any() and self._contextual is None:
             rests_on.append(
                 f"The items are compared within {items.period.max() + 1:,} periods, since their shares vary."
             )
         rests_on += grounds
-        if self.warnings:
+        if self._warnings:
             rests_on.append("Read the warnings below.")
         return "\n".join([*lines, advice, " ".join(rests_on)])
 
-    def files(self) -> dict[str, bytes]:
+    def _files(self) -> dict[str, bytes]:
         """By name, the files that describe the fit."""
-        means = {"observed": self.items.as_given(self.plain.observed), "fitted": self.items.as_given(self.plain.fitted)}
+        means = {
+            "observed": self._items.as_given(self._plain.observed),
+            "fitted": self._items.as_given(self._plain.fitted),
+        }
         return {
-            "coefficients.csv": tables.as_csv(self.model.coefficients.reset_index()),
-            "items.csv": tables.as_csv(pd.DataFrame({"item": self.items.encoding.arms.index, **means})),
+            "coefficients.csv": tables.as_csv(self.coefficients.reset_index()),
+            "items.csv": tables.as_csv(pd.DataFrame({"item": self.arms.index, **means})),
         }
 
-    def comparison(self, text: str, **outcome: Any) -> Comparison:
-        return Comparison(
-            coefficients=self.model.coefficients,
-            arms=self.items.encoding.arms,
-            _items=self.items,
-            _model=self.model,
-            _text=text,
-            **outcome,
-        )
+    def _conclude(self, advice: str, folder: Path | None) -> None:
+        """Gives the answer with no simulation."""
+        opening = self._opening(advice, [])
+        LOGGER.info("%s", opening)
+        self._text = "\n\n".join([opening, *self._details])
+        if folder is not None:
+            content = self._files() | {answer.SUMMARY: f"{self}\n".encode()}
+            answer.check_same(folder, content)
+            answer.write(folder, content)
+
+    def _simulate(self, simulation: Simulation, folder: Path | None, progress: bool | None) -> None:
+        """Tunes and ranks the policies, and gives the answer."""
+        items, settings = self._items, simulation.settings
+        self.env = simulation.environment()
+        if folder is not None:
+            content = self._files() | simulation.study_files()
+            answer.check_same(folder, content, answer.SUMMARY, answer.RANKING, REPORT)
+        with Experiment({ENVIRONMENT: self.env}, simulation.policies(), **settings, out=folder) as experiment:
+            LOGGER.info("%s\n", simulation.method)
+            if folder is not None:
+                answer.write(folder, content)
+            self.runs = experiment.run(progress)
+        assert self.runs is not None
+        self.policies = {label: pairing.policy for (_, label), pairing in experiment.pairings.items()}
+        self.ranking = _ranking(self.runs, self.policies)
+        self.winners = list(self.ranking.index[self.ranking.tied])
+
+        advice = answer.advice(self.ranking, items)
+        grounds = [f"The policies were ranked on a simulation of {settings['horizon']:,} impressions."]
+        if folder is not None and items.context is not None:
+            grounds.append("The results hold a copy of the rows' contexts; the folder `report` within them holds none.")
+        too_short = answer.too_few_events(items, settings["horizon"])
+        if too_short and not simulation.horizon_is_given:
+            self.winners = []
+            advice = f"Policy: there is no winner. {too_short}"
+        elif too_short:
+            grounds.append(too_short)
+        elif (outlier := simulation.outlier()) is not None:
+            runs = simulate(simulation.environment(without=outlier), self.policies, **settings, progress=progress)
+            without = list(_ranking(runs, self.policies).query("tied").index)
+            grounds.append(answer.one_item(items.titles[outlier], self.winners, without))
+
+        outcome = [self._opening(advice, grounds), answer.words(self.ranking, self.runs, items)]
+        LOGGER.info("%s", "\n\n".join(outcome))
+        self._text = "\n\n".join([*outcome, simulation.method, *self._details])
+        if folder is not None:
+            table = tables.as_csv(self.ranking.reset_index())
+            answer.write(folder, {answer.SUMMARY: f"{self}\n".encode(), answer.RANKING: table})
+            page.write(self.runs, folder / REPORT, folder.resolve().name, self._text)
 
 
 def _feedback(delay: int, batch: int, drift_rounds: float | None, jump_every: int | None) -> dict[str, Any]:
@@ -270,35 +295,19 @@ def compare(
             raise InputError("drift and jumps cannot be simulated with a context; leave out one or the other")
         if data.encoding.arms.shape[1] == 1:
             raise InputError("drift and jumps move the coefficients of the features, and --features names none")
-    analysis = _Analysis(data)
-    LOGGER.info("%s\n", "\n\n".join(analysis.details))
-    for warning in analysis.warnings:
+    found = Comparison(data)
+    LOGGER.info("%s\n", "\n\n".join(found._details))
+    for warning in found._warnings:
         warnings.warn(warning, stacklevel=2)
-    if reason := analysis.why_no_simulation():
-        return _without_simulation(analysis, reason, folder)
-    sizes = {"horizon": horizon, "seeds": seeds, "seed": seed}
-    simulation = Simulation(data, analysis.plain, analysis.contextual, truth=truth, feedback=feedback, **sizes)  # type: ignore[arg-type]
-    return _simulated(analysis, simulation, feedback, horizon is not None, folder, progress)
-
-
-def _without_simulation(analysis: _Analysis, advice: str, folder: Path | None) -> Comparison:
-    opening = analysis.opening(advice, [])
-    LOGGER.info("%s", opening)
-    text = "\n\n".join([opening, *analysis.details])
-    if folder is not None:
-        content = analysis.files() | {outputs.SUMMARY: f"{text}\n".encode()}
-        outputs.check_same(folder, content)
-        outputs.write(folder, content)
-    ranking = pd.DataFrame(columns=["lost", "ci_low", "ci_high", "tied", "settings"]).rename_axis("policy")
-    return analysis.comparison(text, winners=[], ranking=ranking, policies={}, env=None, runs=None)
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
+    if reason := found._why_no_simulation():
+        found._conclude(reason, folder)
+        return found
+    simulation = Simulation(data, found._plain, found._contextual, truth, feedback, horizon, seeds, seed)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "outside its paper's guarantee|tuning .* at the edge")  # the answer says so
         warnings.filterwarnings("ignore", "this run is mostly padding")  # its user cannot set the block size
-        yield
+        found._simulate(simulation, folder, progress)
+    return found
 
 
 def _ranking(runs: xr.Dataset, policies: dict[str, Policy]) -> pd.DataFrame:
@@ -309,66 +318,3 @@ def _ranking(runs: xr.Dataset, policies: dict[str, Policy]) -> pd.DataFrame:
     table["tied"] = ~(gaps.ci_low > 0) & table.lost.notna()
     table["settings"] = [answer.call(policies[label]) for label in table.index]
     return table.sort_values("lost", kind="stable")
-
-
-def _winners_without(
-    simulation: Simulation, item: int, policies: dict[str, Policy], progress: bool | None
-) -> list[str]:
-    """Those of the tuned policies that win once an item is left out."""
-    with _quietly(), Experiment(simulation.environment(item), policies, **simulation.settings) as experiment:
-        runs = experiment.run(progress)
-    assert runs is not None
-    ranking = _ranking(runs, policies)
-    return list(ranking.index[ranking.tied])
-
-
-def _simulated(
-    analysis: _Analysis,
-    simulation: Simulation,
-    feedback: dict[str, Any],
-    horizon_is_given: bool,
-    folder: Path | None,
-    progress: bool | None,
-) -> Comparison:
-    items = analysis.items
-    env = simulation.environment()
-    method = f"The truth in the simulation: {simulation.account}. {answer.method(simulation.settings, feedback)}"
-    if folder is not None:
-        content = analysis.files() | simulation.study_files()
-        outputs.check_same(folder, content, outputs.SUMMARY, outputs.RANKING, REPORT)
-    with (
-        _quietly(),
-        Experiment({ENVIRONMENT: env}, simulation.policies(), **simulation.settings, out=folder) as experiment,
-    ):
-        LOGGER.info("%s\n", method)
-        if folder is not None:
-            outputs.write(folder, content)
-        runs = experiment.run(progress)
-    assert runs is not None
-
-    policies = {label: pairing.policy for (_, label), pairing in experiment.pairings.items()}
-    ranking = _ranking(runs, policies)
-    winners = list(ranking.index[ranking.tied])
-    advice = answer.advice(ranking, items)
-    horizon = simulation.settings["horizon"]
-    grounds = [f"The policies were ranked on a simulation of {horizon:,} impressions."]
-    if folder is not None and items.context is not None:
-        grounds.append("The results hold a copy of the rows' contexts; the folder `report` within them holds none.")
-    too_short = answer.too_few_events(items, horizon)
-    if too_short and not horizon_is_given:
-        winners = []
-        advice = f"Policy: there is no winner. {too_short}"
-    elif too_short:
-        grounds.append(too_short)
-    elif (outlier := simulation.outlier()) is not None:
-        without = _winners_without(simulation, outlier, policies, progress)
-        grounds.append(answer.one_item(items.titles[outlier], winners, without))
-
-    outcome = [analysis.opening(advice, grounds), answer.words(ranking, runs, items)]
-    LOGGER.info("%s", "\n\n".join(outcome))
-    text = "\n\n".join([*outcome, method, *analysis.details])
-    if folder is not None:
-        content = {outputs.SUMMARY: f"{text}\n".encode(), outputs.RANKING: tables.as_csv(ranking.reset_index())}
-        outputs.write(folder, content)
-        page.write(runs, folder / REPORT, folder.resolve().name, text)
-    return analysis.comparison(text, winners=winners, ranking=ranking, policies=policies, env=env, runs=runs)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from glbjax import validation
-from glbjax.applied import answer, outputs
+from glbjax.applied import answer
 from glbjax.applied.answer import PER, call
 from glbjax.applied.logs import logger as loggers
 from glbjax.applied.logs import running
@@ -92,7 +92,7 @@ def replay(
     seeds = validation.integer("seeds", seeds, minimum=1)
     folder = None if out is None else Path(out).expanduser()
     if folder is not None:
-        check_free(folder, _TABLE, outputs.SUMMARY)
+        check_free(folder, _TABLE, answer.SUMMARY)
     if options.get("item") is None and not options.get("wide"):
         raise InputError("name the column with each row's item with --item; if each item has a column, pass --wide")
     given = None if policy is None else labelled("policy", policy, Policy)
@@ -124,7 +124,7 @@ def replay(
         found = _ranked(logger, model, grounds, played, None if given else chosen)
     if folder is not None:
         table = tables.as_csv(found.estimates.reset_index())
-        outputs.write(folder, {_TABLE: table, outputs.SUMMARY: f"{found}\n".encode()})
+        answer.write(folder, {_TABLE: table, answer.SUMMARY: f"{found}\n".encode()})
     return found
 
 
@@ -134,7 +134,7 @@ def _shortfall(data: Items, rows: float, rounds: float) -> float:
     return max(LEAST_ROWS / max(rows, 1), LEAST_ROWS / max(rounds, 1), LEAST_EVENTS / (max(rows, 1) * rate))
 
 
-def _frame(rows: dict[str, tuple[float, ...]]) -> pd.DataFrame:
+def _frame(rows: Mapping[str, tuple[float, ...]]) -> pd.DataFrame:
     """The table that `Replay.estimates` describes."""
     columns = ["value", "ci_low", "ci_high", "effective_rows", "rounds", "failed_fits"]
     return pd.DataFrame.from_dict(rows, orient="index", columns=columns).rename_axis("policy")

@@ -15,6 +15,7 @@ from glbjax.applied.tables.data import Items
 from glbjax.core.environment import Environment
 from glbjax.core.policy import Policy
 from glbjax.experiments.choosing import Candidates
+from glbjax.experiments.race import GROWTH
 from glbjax.experiments.study.entries import Entry
 from glbjax.families import Bernoulli, Gaussian, Poisson
 
@@ -29,6 +30,12 @@ TRUTHS = {
 CONTEXT_TRUTHS = {
     "posterior": "each seed draws the coefficients from their posterior, and each round one of the log's contexts",
     "fitted": "the fitted model, and in each round one of the log's contexts",
+}
+_FEEDBACK = {
+    "delay": "rewards come {:,} rounds late",
+    "batch": "policies are updated every {:,} rounds",
+    "drift_rounds": "the coefficients drift over {:,g} rounds",
+    "jump_every": "the coefficients jump every {:,} rounds",
 }
 LEAST_EVENTS = 10
 """A run with fewer clicks or counts than this is too short to learn from."""
@@ -106,15 +113,14 @@ class Simulation:
 
     Attributes:
         settings: The keywords of the experiment, apart from its environment and policies.
-        account: What is taken as the truth, in words.
+        method: What is simulated, in words.
     """
 
     def __init__(
         self,
         items: Items,
         model: Model,
-        context: ContextModel | None = None,
-        *,
+        context: ContextModel | None,
         truth: str,
         feedback: dict[str, Any],
         horizon: int | None,
@@ -126,14 +132,22 @@ class Simulation:
         self.settings = _settings(items, horizon, seeds, seed)
         if context is None:
             self._arrays = _given_means(items, model, truth)
-            self.account = TRUTHS[truth]
+            self._account = TRUTHS[truth]
             if truth == "posterior" and "evidence" not in self._arrays:
-                self.account = "the fit itself, since the items differ from it by no more than chance (empirical-Bayes)"
+                self._account = (
+                    "the fit itself, since the items differ from it by no more than chance (empirical-Bayes)"
+                )
         else:
             self._arrays = {"contexts": context.contexts, "coefficients": context.effects}
             if truth == "posterior":
                 self._arrays["uncertainty"] = context.uncertainty
-            self.account = CONTEXT_TRUTHS[truth]
+            self._account = CONTEXT_TRUTHS[truth]
+        conditions = "".join(f"; {_FEEDBACK[key].format(value)}" for key, value in feedback.items())
+        self.method = (
+            "The truth in the simulation: {}. Each policy plays {horizon:,} impressions on {seeds:,} seeds, after "
+            "tuning on up to {:,} others{}."
+        ).format(self._account, GROWTH * self.settings["tune_seeds"], conditions, **self.settings)
+        self.horizon_is_given = horizon is not None
         noise = (context or model).noise
         self._table: dict[str, Any] = {"kind": "GivenMeans" if context is None else "Contextual"}
         self._table["family"] = (
@@ -145,7 +159,7 @@ class Simulation:
         self._candidates = candidates(model, items.n_items, n_features(items))
 
     def environment(self, without: int | None = None) -> Environment:
-        """The items. One that is left out gives its place to a copy of the median item, so that the code is the same."""
+        """The items. A copy of the median one takes the place of one that is left out, so the code is the same."""
         arrays = self._arrays
         if without is not None:
             rows = np.arange(self._items.n_items)
@@ -170,7 +184,7 @@ class Simulation:
         env = self._table | {keyword: {"file": f"inputs/{keyword}.npy"} for keyword in self._arrays}
         inputs = {env[keyword]["file"]: _npy(array) for keyword, array in self._arrays.items()}
         study = {
-            "description": f"Policies for {self._items.reward_name!r}. The truth: {self.account}",
+            "description": f"Policies for {self._items.reward_name!r}. The truth: {self._account}",
             **self.settings,
             "environments": {ENVIRONMENT: env},
             "policies": self._candidates,

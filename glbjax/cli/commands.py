@@ -145,14 +145,18 @@ def report(folder: Path, /, *, out: Path | None = None, width: float | None = No
         out: The folder for the report; by default `report` within the results.
         width: The width of the figures in inches, as they will be printed; by default 6.75, that of a whole page.
     """
-    from glbjax.applied.outputs import account
+    from glbjax.applied.answer import RANKING, SUMMARY
     from glbjax.report import page
     from glbjax.results.folder import load
     from glbjax.results.workspace import REPORT
 
     folder = folder.expanduser()
     place = folder / REPORT if out is None else out.expanduser()
-    written = page.write(load(folder), place, folder.resolve().name, account(folder), width)
+    account = ""
+    # What `compare` printed holds only until another run replaces its results.
+    if (folder / RANKING).is_file() and (folder / SUMMARY).is_file() and not (folder / "earlier").exists():
+        account = (folder / SUMMARY).read_text(encoding="utf-8", errors="replace")
+    written = page.write(load(folder), place, folder.resolve().name, account, width)
     print(f"Wrote {written}, with the figures and tables beside it")
 
 

@@ -10,9 +10,9 @@ import math
 import numpy as np
 from scipy.sparse import csgraph
 
-from glbjax.applied.assignment import association, offers
+from glbjax.applied.assignment import association, periods
 from glbjax.applied.assignment.association import binned, crossed
-from glbjax.applied.models import sandwich
+from glbjax.applied.models import equality
 from glbjax.applied.models.equality import LEVEL
 from glbjax.applied.tables.data import Items
 from glbjax.applied.tables.variables import Variable
@@ -28,7 +28,7 @@ _CELL_TRIALS = 20
 
 def _is_one_for_each(groups: np.ndarray, codes: np.ndarray) -> bool:
     """Whether all the rows of a group have one code."""
-    return len(groups) == 0 or crossed(groups, codes).max() + 1 == len(np.unique(groups))
+    return crossed(groups, codes).max() + 1 == len(np.unique(groups))
 
 
 class _Check:
@@ -72,11 +72,14 @@ class _Check:
 
     def _is_harmless(self, column: Variable) -> bool:
         """Whether it names each row, describes the item, or is an outcome that only a reward can bring."""
+        item, codes = self._items.item, column.codes
         is_id = column.is_distinct and not (column.is_number or column.is_date)
-        filled = column.codes > 0
-        describes_item = _is_one_for_each(self._items.item[filled], column.codes[filled])
-        follows_reward = self._no_reward.sum() >= 30 and np.ptp(column.codes[self._no_reward]) == 0
-        return is_id or follows_reward or (describes_item and filled.mean() > 0.9)
+        if column.is_distinct and column.is_whole:  # rows that were numbered as they stand, or item by item
+            changes = np.count_nonzero(np.diff(item[codes.argsort()]))
+            is_id = bool((np.diff(codes) > 0).all() or changes < self._items.n_items)
+        filled = codes > 0 if np.mean(codes > 0) > 0.9 else slice(None)
+        follows_reward = self._no_reward.sum() >= 30 and np.ptp(codes[self._no_reward]) == 0
+        return is_id or follows_reward or _is_one_for_each(item[filled], codes[filled])
 
     def _decided_item(self, column: Variable) -> bool:
         """An outcome may follow the item through the reward, so the column must also do so among equal rewards."""
@@ -91,9 +94,10 @@ class _Check:
         sizes = np.bincount(column.codes)
         if items.unit is not None or not 1 < sizes.max() <= len(items.item) / _FEW_VALUES:
             return False
-        if sandwich.clustering(items, column.codes) > self._level:
+        if equality.clustering(items, column.codes) > self._level:
             return False
-        return sandwich.chance(items) < 5 * LEVEL and sandwich.chance(items._replace(unit=column.codes)) >= LEVEL
+        clustered = items._replace(unit=column.codes)
+        return equality.of_clusters(items) < 5 * LEVEL and equality.of_clusters(clustered) >= LEVEL
 
     def _weighted_by(self, column: Variable) -> Items | None:
         """The log with the column as its propensities, if it has none and those would fit."""
@@ -103,26 +107,18 @@ class _Check:
         if not ((values > 0) & (values <= 1)).all() or np.mean(1 / values) > 2 * self._items.n_items:
             return None
         weighted = self._items._replace(propensity=values)
-        return None if offers.misfit(weighted, offers.find(weighted)) else weighted
+        return None if periods.misfit(weighted) else weighted
 
     def _advice(self, column: Variable) -> str:
         """What settles a column that decided the item. Numbers may be an outcome, so they are no context."""
-        items = self._items
         if column.is_date:
             return "If it says when the item was shown, name it with --time"
-        is_unit = _is_one_for_each(column.codes, items.item) or len(column.values) > 5 * _FEW_VALUES
-        if (
-            is_unit
-            and np.bincount(column.codes).max() > 1
-            and (not column.is_number or not (column.values % 1 > 0).any())
-        ):
+        advice = "If it orders the rows, name it with --time. "
+        has_groups = _is_one_for_each(column.codes, self._items.item) or len(column.values) > 5 * _FEW_VALUES
+        if has_groups and not column.is_distinct and (column.is_whole or not column.is_number):
             advice = "If it names who or what is measured again and again, name it with --unit. "
-        else:
-            advice = "If it orders the rows, name it with --time. "
-        if self._for_replay and items.propensity is not None:
-            return (
-                f"{advice}If it is a segment that is offered other items, check --propensity and name it with --context"
-            )
+        if self._for_replay and self._items.propensity is not None and not column.is_number:
+            return f"{advice}If it is a segment that is offered other items, name it with --context"
         if self._for_replay or column.is_number:
             return f"{advice}If the items were chosen by it, give each row's chance of its item with --propensity"
         return f"{advice}If it was known before the item was shown, name it with --context"
@@ -133,8 +129,8 @@ class _Check:
             return None
         decided_item = self._decided_item(column)
         weighted = self._weighted_by(column)
-        if weighted is not None and (decided_item or sandwich.change_by_weights(weighted) < self._level):
-            return "it may be each row's chance of its item, by which the rows must be weighted. If so, name it with --propensity"
+        if weighted is not None and (decided_item or equality.change_by_weights(weighted) < self._level):
+            return "it may be each row's chance of its item, which would matter. If so, name it with --propensity"
         if decided_item:
             return f"which item a row shows depends on it. {self._advice(column)}"
         if self._moves_together(column):
@@ -165,7 +161,7 @@ def checked(items: Items, for_replay: bool) -> Items:
             )
 
     doubts = []
-    if items.propensity is not None and (misfit := offers.misfit(items, offers.find(items))):
+    if items.propensity is not None and (misfit := periods.misfit(items)):
         doubts.append(f"The propensities do not fit the log, so estimates would be biased: {misfit}.")
     if not _are_comparable(items):
         doubts.append(
@@ -173,11 +169,8 @@ def checked(items: Items, for_replay: bool) -> Items:
             "cannot be told from that of the times or the people. If each day had its item by lot, name it with --unit."
         )
     period = Variable("period", items.period, items.encoding.arms.index)
-    if (
-        items.context is not None
-        and not for_replay
-        and check.is_related(period, check.context_strata) < math.log(LEVEL)
-    ):
+    has_context = items.context is not None and not for_replay
+    if has_context and check.is_related(period, check.context_strata) < math.log(LEVEL):
         doubts.append(
             "The items' shares change over time, which the model with a context does not allow for. Add the period to "
             "the context, name the propensities, or leave the context out."

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from glbjax.applied.assignment import association, columns, offers
-from glbjax.applied.assignment.offers import Offers
+from glbjax.applied.assignment import association, columns, periods
+from glbjax.applied.assignment.periods import Offers
 from glbjax.applied.tables.data import Items
 from glbjax.errors import InputError
 
@@ -104,7 +104,7 @@ def of(data: Items) -> Logger:
     if data.is_wide:
         always = Offers(np.zeros(len(data.item) // data.n_items, int), shown[None], [])
         return Logger(columns.checked(data, for_replay=True), shown, always, 1.0, [])
-    found = offers.find(data)
+    found = periods.offers(data)
     period = association.crossed(found.group, data.period)
     data = columns.checked(data._replace(period=found.group), for_replay=True)
     found = found._replace(available=found.available[:, shown])

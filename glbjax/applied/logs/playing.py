@@ -74,7 +74,7 @@ class Log(eqx.Module):
 
 
 class RowByRow(Log):
-    """A choice holds for one row. `weight` is floor/propensity."""
+    """A choice holds for one row. `weight` is floor/propensity. With no `item`, a row has every item's `reward`."""
 
     item: Any
     reward: Any
@@ -82,17 +82,10 @@ class RowByRow(Log):
 
     def follow(self, cursor: Cursor, item: Array, stream: PRNGKeyArray) -> Cursor:
         row = cursor.row
+        if self.item is None:
+            return self.counting(cursor, row, jnp.ones(()), jnp.asarray(self.reward)[row, item], stream)
         weight = jnp.where(jnp.asarray(self.item)[row] == item, jnp.asarray(self.weight)[row], 0)
         return self.counting(cursor, row, weight, jnp.asarray(self.reward)[row], stream)
-
-
-class EveryReward(Log):
-    """Each row has the `reward` of every item, so each is a round."""
-
-    reward: Any
-
-    def follow(self, cursor: Cursor, item: Array, stream: PRNGKeyArray) -> Cursor:
-        return self.counting(cursor, cursor.row, jnp.ones(()), jnp.asarray(self.reward)[cursor.row, item], stream)
 
 
 class Standing(Log):
@@ -119,10 +112,8 @@ class Standing(Log):
 
         def look(search: tuple[Array, Cursor]) -> tuple[Array, Cursor]:
             place, so_far = search
-            weight = jnp.asarray(self.weight)[place]
-            return place + 1, self.counting(
-                so_far, order[place] - base, weight, jnp.asarray(self.reward)[place], stream
-            )
+            weight, reward = jnp.asarray(self.weight)[place], jnp.asarray(self.reward)[place]
+            return place + 1, self.counting(so_far, order[place] - base, weight, reward, stream)
 
         _, last = lax.while_loop(goes_on, look, (jnp.searchsorted(order, base + cursor.row), cursor))
         return last._replace(row=jnp.where(last.ended, last.row, end))

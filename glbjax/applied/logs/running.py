@@ -11,7 +11,7 @@ from scipy import stats
 from glbjax._backend import machine
 from glbjax._backend.precision import numerics
 from glbjax.applied.logs.logger import Logger
-from glbjax.applied.logs.playing import BUCKETS, EveryReward, Log, Replaying, RowByRow, Standing, Tally
+from glbjax.applied.logs.playing import BUCKETS, Log, Replaying, RowByRow, Standing, Tally
 from glbjax.applied.models import fitting
 from glbjax.applied.models.fitting import Interval
 from glbjax.applied.models.glm import Model
@@ -67,23 +67,21 @@ def _log(logger: Logger, stage: Stage) -> Log:
     common: dict[str, Any] = {"length": length, "bucket": (data.clusters[::step] % BUCKETS).astype(np.int32)}
     if isinstance(stage, FixedArms):
         common |= {"features": stage.arms, "n_items": None}
-    elif data.context is not None:
+    elif data.context is not None and isinstance(stage, Contextual):
         common |= {"features": data.context.arms.to_numpy()[::step], "n_items": len(stage.coefficients)}
     if offers.available.all():
         common |= {"stretch": None, "available": None}
     else:
         common |= {"stretch": offers.group.astype(np.int32), "available": offers.available}
     if data.is_wide:
-        return EveryReward(**common, reward=data.reward.reshape(length, -1))
+        return RowByRow(**common, item=None, reward=data.reward.reshape(length, -1), weight=None)
     weight = logger.floor * data.weights
     item = (np.cumsum(logger.shown) - 1)[data.item]
     if isinstance(stage, Contextual) or (np.diff(offers.group) < 0).any():
         return RowByRow(**common, item=item.astype(np.int32), reward=data.reward, weight=weight)
     order = np.argsort(item, kind="stable")
-    ends = np.cumsum(np.bincount(offers.group))
-    return Standing(
-        **common, order=item[order] * length + order, reward=data.reward[order], weight=weight[order], ends=ends
-    )
+    sorted_rows = {"order": item[order] * length + order, "reward": data.reward[order], "weight": weight[order]}
+    return Standing(**common, **sorted_rows, ends=np.cumsum(np.bincount(offers.group)))
 
 
 def _takes_context(policy: Policy, stage: Stage) -> bool:
@@ -96,7 +94,7 @@ def _takes_context(policy: Policy, stage: Stage) -> bool:
 
 def _seconds(stage: Stage, logger: Logger, seeds: int, policies: int) -> float:
     """A rough guess at the time, as measured on one core for policies that fit a model in each round."""
-    if isinstance(stage, FixedArms):
+    if not isinstance(stage, Contextual):
         return policies * seeds * logger.rounds * (2e-6 + 1e-9 * stage.arms.size * (len(stage.theta) + 20))
     dim = stage.coefficients.size
     choice = 1e-5 + 2e-8 * dim**2
@@ -158,12 +156,8 @@ def _play_group(
                 f"{label!r} chose an item that was not on offer; it must choose by arms.best or arms.argmax"
             )
         failed_fits = int(runs.failed_fits.values[0, place].sum())
-        found[label] = Played(
-            tally[:, : log.bucket.max() + 1],
-            float(rounds.mean()),
-            failed_fits,
-            isinstance(stage, Contextual),
-        )
+        sums = tally[:, : log.bucket.max() + 1]
+        found[label] = Played(sums, float(rounds.mean()), failed_fits, isinstance(stage, Contextual))
     return found
 
 

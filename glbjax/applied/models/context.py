@@ -12,8 +12,8 @@ import pandas as pd
 from scipy import linalg, sparse, stats
 
 from glbjax import families
-from glbjax.applied.models import fitting, sandwich
-from glbjax.applied.models.fitting import BestItem, Fit, Interval, Rows, loss_terms, mean_at, variance_at
+from glbjax.applied.models import equality, fitting
+from glbjax.applied.models.fitting import BestItem, Fit, Interval, Rows, on_host, variance_at
 from glbjax.applied.models.glm import CLEAR
 from glbjax.applied.tables.data import Items
 
@@ -73,14 +73,17 @@ class ContextModel:
         self._dispersion = 1.0
         self._dispersion = self._estimated_dispersion(rows)
         if not items.is_simple:
-            rows = rows.scaled(sandwich.worth(items)[order])
+            rows = rows.scaled(equality.worth(items)[order])
         self._fit = self._shrunk_fit(rows)
         self.noise = self._dispersion * self._scale**2
         self.family = families.Gaussian(self.noise**0.5) if items.has_amounts else self._unit
         self.effects = self._scale * self._fit.coefficients
         self.effects[:, 0] += self._center
         self.uncertainty = self._scale * np.linalg.cholesky(self._fit.covariance)
-        self.coefficients = self._in_units()
+        names = [f"{item}: {column}" for item in items.encoding.arms.index for column in items.context.arms]
+        units = np.kron(np.eye(items.n_items), items.context.to_units)
+        covariance = self._scale**2 * self._fit.covariance
+        self.coefficients = fitting.in_units(items, units, self.effects.ravel(), covariance, names)
         self.chance = self._chance(rows)
         self.worth = self._worth(*self._halves(rows, rng))
 
@@ -106,7 +109,7 @@ class ContextModel:
         """By Pearson's statistic. Clicks and counts keep 1 unless they clearly vary more."""
         if self._items.has_clicks and rows.trials.max() == 1:
             return 1.0
-        means = mean_at(self._unit, rows.natural(self._fitted(rows, self._precision(_WIDE_SPREADS)).coefficients))
+        means = on_host(self._unit.mean, rows.natural(self._fitted(rows, self._precision(_WIDE_SPREADS)).coefficients))
         squares = ((rows.reward - rows.trials * means) ** 2 / (rows.trials * variance_at(self._unit, means))).sum()
         freedom = max(1, len(rows.item) - np.prod(self._shape))
         if self._items.has_amounts:
@@ -142,7 +145,8 @@ class ContextModel:
         full_width = curved.context.shape[1]
         as_one = curved._replace(item=np.zeros_like(rows.item))
         shared = self._fitted(as_one, np.eye(full_width) / 1e4).coefficients
-        _, residuals, curvatures = loss_terms(self._unit, as_one.natural(shared), rows.trials, rows.reward)
+        residuals = on_host(self._unit.residual, as_one.natural(shared), rows.trials, rows.reward)
+        curvatures = rows.trials * on_host(self._unit.curvature, as_one.natural(shared))
         # One event's worth of information is added, so that a lone click in a rare category is no discovery.
         information = curved.grams(n_items, curvatures) + np.eye(full_width)
         shares = (information @ np.linalg.inv(information.sum(axis=0)))[:, :width]
@@ -178,14 +182,14 @@ class ContextModel:
     def _value(self, fit: Fit, rows: Rows, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's mean reward had it shown the chosen item, and the gradient of their average."""
         choices = rows._replace(item=chosen)
-        means = mean_at(self._unit, choices.natural(fit.coefficients))
+        means = on_host(self._unit.mean, choices.natural(fit.coefficients))
         slopes = variance_at(self._unit, means) * rows.trials / rows.trials.sum()
         order = np.argsort(chosen, kind="stable")
         return means, choices.take(order).sums(self._shape[0], slopes[order]).ravel()
 
     def _average_means(self, fit: Fit) -> np.ndarray:
         """Each item's mean reward if everyone were shown it."""
-        return np.array([mean_at(self._unit, self.contexts @ own).mean() for own in fit.coefficients])
+        return np.array([on_host(self._unit.mean, self.contexts @ own).mean() for own in fit.coefficients])
 
     def _worth(self, training: Rows, held_out: Rows) -> Interval:
         """One half of the log picks the rule and the single item, and a nearly free fit to the other judges them."""
@@ -212,15 +216,3 @@ class ContextModel:
         variance = gradient @ self._fit.covariance @ gradient + means.var() / trials.sum()
         mean = fitting.around(self._center + self._scale * means.mean(), self._scale**2 * variance, trials.sum())
         return BestItem(item, mean, float(trials[item]))
-
-    def _in_units(self) -> pd.DataFrame:
-        items = self._items
-        assert items.context is not None
-        units = np.kron(np.eye(items.n_items), items.context.to_units)
-        effects = -self.effects if items.minimize else self.effects
-        columns = {
-            "coefficient": units @ effects.ravel(),
-            "std_error": np.linalg.norm(units @ self.uncertainty, axis=1),
-        }
-        names = [f"{item}: {column}" for item in items.encoding.arms.index for column in items.context.arms]
-        return pd.DataFrame(columns, pd.Index(names, name="feature"))

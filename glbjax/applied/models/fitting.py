@@ -4,12 +4,11 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+import pandas as pd
 from scipy import linalg, optimize, stats
 
 from glbjax.applied.tables.data import Items
@@ -18,48 +17,18 @@ from glbjax.families.base import Family
 Z = float(stats.norm.ppf(0.975))
 
 
-def _on_host(formula: Callable[..., Array]) -> Callable[..., np.ndarray]:
-    """A formula in a family and some arrays, compiled, for NumPy arrays in float64."""
-    compiled = jax.jit(formula)
-
-    @functools.wraps(formula)
-    def evaluate(family: Family, *arrays: np.ndarray) -> np.ndarray:
-        with jax.enable_x64(True):
-            return np.array(compiled(family, *(np.asarray(array, float) for array in arrays)))
-
-    return evaluate
+_compiled = jax.jit(lambda method, *arrays: method(*arrays))
 
 
-@_on_host
-def mean_at(family: Family, z: Array) -> Array:
-    return family.mean(z)
+def on_host(method: Callable[..., Any], *arrays: Any) -> np.ndarray:
+    """One of a family's methods, for NumPy arrays in float64."""
+    with jax.enable_x64(True):
+        return np.array(_compiled(method, *(np.asarray(array, float) for array in arrays)))
 
 
-@_on_host
-def variance_at(family: Family, mean: Array) -> Array:
+def variance_at(family: Family, mean: Any) -> np.ndarray:
     """The variance of a reward with this mean. It is never 0, so that one can divide by it."""
-    return jnp.fmax(family.variance(family.inverse_mean(mean)), 1e-100)
-
-
-@_on_host
-def unit_deviances(family: Family, observed: Array, mean: Array) -> Array:
-    """Twice the loss of one trial under `mean`, less its loss under the observed mean itself."""
-    # A mean at the end of its range, such as no click at all, has an infinite z. The loss has stopped changing by 50.
-    best = jnp.nan_to_num(family.inverse_mean(observed), posinf=50, neginf=-50)
-    z = jnp.nan_to_num(family.inverse_mean(mean), posinf=50, neginf=-50)
-    return 2 * family.loss_change(best, z - best, jnp.ones_like(z), observed)
-
-
-@_on_host
-def loss_terms(family: Family, z: Array, trials: Array, reward: Array) -> Array:
-    """Each row's loss, and its first two derivatives in z, stacked."""
-    loss = trials * family.log_partition(z) - reward * z
-    return jnp.stack([loss, family.residual(z, trials, reward), trials * family.curvature(z)])
-
-
-@_on_host
-def natural_at(family: Family, mean: Array) -> Array:
-    return family.inverse_mean(mean)
+    return np.fmax(on_host(family.variance, on_host(family.inverse_mean, mean)), 1e-100)
 
 
 def standard_units(items: Items) -> tuple[float, float]:
@@ -108,18 +77,21 @@ class Fit(NamedTuple):
     failure: str | None
 
 
+@np.errstate(invalid="ignore", over="ignore")  # a trial step may overflow, and is then not taken
 def likelihood(family: Family, rows: Rows, coefficients: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
     """The loss, with its gradient and Hessian in the coefficients, row by row."""
-    terms = loss_terms(family, rows.natural(coefficients), rows.trials, rows.reward)
-    n_items = len(coefficients)
-    return terms[0].sum(), rows.sums(n_items, terms[1]).ravel(), linalg.block_diag(*rows.grams(n_items, terms[2]))
+    z = rows.natural(coefficients)
+    loss = rows.trials @ on_host(family.log_partition, z) - rows.reward @ z
+    gradient = rows.sums(len(coefficients), on_host(family.residual, z, rows.trials, rows.reward))
+    grams = rows.grams(len(coefficients), rows.trials * on_host(family.curvature, z))
+    return loss, gradient.ravel(), linalg.block_diag(*grams)
 
 
 def fit(family: Family, rows: Rows, precision: np.ndarray) -> Fit:
     """The posterior's mode. The size of `precision` tells how many items there are."""
     shape = (len(precision) // rows.context.shape[1], rows.context.shape[1])
     start = np.zeros(shape)
-    start[:, 0] = natural_at(family, np.array((rows.reward.sum() + 0.5) / (rows.trials.sum() + 1)))
+    start[:, 0] = on_host(family.inverse_mean, (rows.reward.sum() + 0.5) / (rows.trials.sum() + 1))
     # In units of standard errors at the start, one tolerance suits every table.
     root = np.linalg.inv(np.linalg.cholesky(likelihood(family, rows, start)[2] + precision)).T
 
@@ -170,3 +142,10 @@ def of_rate(has_clicks: bool, value: float, trials: float) -> Interval:
     middle = value + share / 2
     half = math.sqrt(max(share * value * (1 - bend * value), 0) + share**2 / 4)
     return Interval(value, (middle - half) / (1 + bend * share), (middle + half) / (1 + bend * share))
+
+
+def in_units(items: Items, units: np.ndarray, theta: np.ndarray, covariance: np.ndarray, names: Any) -> pd.DataFrame:
+    """The coefficients in the table's own units, with their standard errors."""
+    columns = {"coefficient": units @ (-theta if items.minimize else theta)}
+    columns["std_error"] = np.sqrt(np.diag(units @ covariance @ units.T))
+    return pd.DataFrame(columns, pd.Index(names, name="feature"))

@@ -8,8 +8,8 @@ from scipy import optimize, stats
 
 from glbjax import families
 from glbjax.applied.assignment import periods
-from glbjax.applied.models import equality, fitting, sandwich
-from glbjax.applied.models.fitting import BestItem, mean_at, unit_deviances, variance_at
+from glbjax.applied.models import equality, fitting
+from glbjax.applied.models.fitting import BestItem, on_host, variance_at
 from glbjax.applied.tables.data import Items
 from glbjax.families.base import Family
 
@@ -37,8 +37,9 @@ class Model:
         self._given = items
         items = periods.levelled(items)
         self._items = items
+        self._variance = functools.partial(variance_at, items.family)
         self._arms = items.encoding.arms.to_numpy()
-        counted = items if items.is_simple else sandwich.as_independent(self._given)
+        counted = items if items.is_simple else equality.as_independent(self._given)
         self._trials = items.per_item(counted.trials)
         self._totals = items.per_item(counted.reward)
         self._seen = self._trials > 0
@@ -47,7 +48,7 @@ class Model:
         self.warnings: list[str] = []
 
         self.theta, ridge = self._fit()
-        self.fitted = mean_at(self._items.family, self._arms @ self.theta)
+        self.fitted = on_host(items.family.mean, self._arms @ self.theta)
         self.observed = np.divide(self._totals, self._trials, out=self.fitted.copy(), where=self._seen)
         self.noise, self._noise_freedom = self._noise(items)
         if not items.is_simple and not items.has_amounts:  # the sandwich has allowed for the overdispersion already
@@ -78,15 +79,14 @@ class Model:
     @property
     def reward_spread(self) -> float:
         """The standard deviation of one reward of an average item."""
-        return float(np.sqrt(self.noise * self._variance(np.array(self.pooled))))
-
-    def _variance(self, mean: np.ndarray) -> np.ndarray:
-        return variance_at(self._items.family, mean)
+        return float(np.sqrt(self.noise * self._variance(self.pooled)))
 
     def _explained(self) -> float:
+        # A mean at the end of its range, such as no click at all, has an infinite z, for which 50 will do.
+        means = np.broadcast_arrays(self.observed, self.fitted, self.pooled)
+        z = np.nan_to_num(on_host(self.family.inverse_mean, means), posinf=50, neginf=-50)
         left, whole = (
-            self._trials @ unit_deviances(self.family, self.observed, mean)
-            for mean in (self.fitted, np.array(self.pooled))
+            on_host(self.family.loss_change, z[0], one - z[0], self._trials, self._totals).sum() for one in z[1:]
         )
         return max(0.0, float(1 - left / whole)) if whole > 0 else 0.0
 
@@ -105,11 +105,9 @@ class Model:
         penalty = ridge * np.eye(len(self.theta))
         inverse = np.linalg.pinv((self._arms.T * weights) @ self._arms + penalty)
         spread = (self._arms.T * weights * self._noises / self.noise) @ self._arms + penalty
+        encoding = self._items.encoding
         covariance = excess * inverse @ spread @ inverse
-        units = self._items.encoding.to_units
-        theta = -self.theta if self._items.minimize else self.theta
-        columns = {"coefficient": units @ theta, "std_error": np.sqrt(np.diag(units @ covariance @ units.T))}
-        return pd.DataFrame(columns, self._items.encoding.arms.columns.rename("feature"))
+        return fitting.in_units(self._items, encoding.to_units, self.theta, covariance, encoding.arms.columns)
 
     def _is_separated(self) -> bool:
         """Whether some direction lowers only the items with no reward, and raises only those with nothing else."""
@@ -180,7 +178,7 @@ class Model:
     def chance(self) -> float:
         """The p-value of the hypothesis that all items have one mean; NaN if the table cannot test that."""
         if not self._given.is_simple:
-            return sandwich.chance(self._given)
+            return equality.of_clusters(self._given)
         if self._given.is_wide:
             return equality.of_rounds(self._given)
         if np.isinf(self._noise_freedom):

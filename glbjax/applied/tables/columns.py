@@ -71,7 +71,7 @@ class RowColumns:
             raise InputError(f"the context has {len(context):,} columns, and the limit is {encoding.COLUMN_LIMIT - 1}")
 
         self._time = None if time is None else variables.checked_time(table, time)
-        self._unit = None if unit is None else table.labels(unit).codes
+        self._unit = None if unit is None else table.labels(unit)[0]
         self._propensity = None
         if propensity is not None:
             self._propensity = table.numbers(propensity)
@@ -113,13 +113,6 @@ class RowColumns:
         return found
 
 
-def _first_rows(codes: np.ndarray) -> np.ndarray:
-    """For each row, the first that has the same code."""
-    first = np.zeros(codes.max() + 1, int)
-    first[codes[::-1]] = np.arange(len(codes))[::-1]
-    return first[codes]
-
-
 class Features:
     """The feature columns of one table, in which `codes` says which item each row describes."""
 
@@ -135,8 +128,8 @@ class Features:
         if folded(self.table.names[position]) not in self._categorical and self.table.is_numeric(position):
             self.values[position] = self.table.numbers(position)
         else:
-            column = self.table.labels(position)
-            self.values[position] = column.texts.to_numpy()[column.codes]
+            codes, texts = self.table.labels(position)
+            self.values[position] = texts.to_numpy()[codes]
 
     def by_row(self, kept: np.ndarray) -> pd.DataFrame:
         """The columns as they stand in the rows that are kept."""
@@ -146,7 +139,7 @@ class Features:
         """A row for each item that is left."""
         table = self.table
         kept = table.kept()
-        first = kept[_first_rows(self.codes[kept])]
+        first = pd.Series(kept).groupby(self.codes[kept]).transform("first").to_numpy()
         for position, values in self.values.items():
             if values.dtype == object:
                 codes, texts = table.column(position)

@@ -61,9 +61,7 @@ def _identities(table: UserTable, item: int | None) -> tuple[np.ndarray, pd.Seri
     repeated = keys[keys.duplicated()]
     if item is not None and len(repeated):
         both = " and ".join(map(repr, labels[keys == repeated.iloc[0]][:2]))
-        raise InputError(
-            f"{table.name} has the items {both}; spell them alike if they are one, and apart if they are not"
-        )
+        raise InputError(f"{table.name} has the items {both}; spell them alike if they are one, and else apart")
     return codes, labels
 
 
@@ -117,9 +115,8 @@ def read_long(source: Source, family: Family, trials: str | None, options: Table
         parts.insert(0, Features(catalogue, catalogue_codes, options.categorical))
         _add_features(parts, options)
         frame = parts[0].frame(all_labels)
-        log.reject(
-            frame.index.get_indexer(labels)[codes] < 0, item_column, f"is not among the items of {catalogue.name}"
-        )
+        is_missing = frame.index.get_indexer(labels)[codes] < 0
+        log.reject(is_missing, item_column, f"is not among the items of {catalogue.name}")
         if logged.values:
             frame = frame.join(logged.frame(labels), how="inner")
         unused = [catalogue.names[one] for one in catalogue.named() if one not in (key, *parts[0].values)]
@@ -132,14 +129,11 @@ def read_long(source: Source, family: Family, trials: str | None, options: Table
         raise InputError(f"{log.name} has data on {seen.sum()} item(s), and there must be at least 2 to choose from")
     encoded = encoding.encode(frame, seen)
     notes = [part.table.account() for part in reversed(parts)]
-    notes.append(
-        f"There are {len(frame):,} items" + ("." if seen.all() else f", of which {(~seen).sum():,} have no data.")
-    )
-    notes += [*encoded.notes, f"With an intercept, the items have {counted(encoded.arms.shape[1], 'feature')}."]
+    unseen = "" if seen.all() else f", of which {(~seen).sum():,} have no data"
+    notes += [f"There are {len(frame):,} items{unseen}.", *encoded.notes]
+    notes.append(f"With an intercept, the items have {counted(encoded.arms.shape[1], 'feature')}.")
     if unused:
-        notes.append(
-            f"Not used from the table of items, since --features does not name them: {encoding.listed(unused, 30)}."
-        )
+        notes.append(f"Not used from the table of items: {listed(unused, 30)}. Name its features with --features.")
     return Items(
         family=family,
         reward_name=log.names[reward_column],

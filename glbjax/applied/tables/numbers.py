@@ -14,21 +14,7 @@ _SPACES = " \u00a0\u202f'\u2019"
 """What may separate groups of thousands under either mark."""
 _NINES = str.maketrans("12345678", "9" * 8)
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-_MISSING = {
-    "n/a",
-    "#n/a",
-    "na",
-    "nan",
-    "null",
-    "none",
-    "missing",
-    "unknown",
-    "?",
-    "-",
-    "--",
-    "\N{EN DASH}",
-    "\N{EM DASH}",
-}
+_MISSING = r"#?n/?a|nan|null|none|missing|unknown|\?|--?|[\N{EN DASH}\N{EM DASH}]"
 _NUMBERLIKE = rf"[-+\u2212]?[$€£]?\s*[-+]?[\d.,{_SPACES}]*\d\.?(?:[eE][-+]?\d+)?\s*[%$€£]?"
 
 
@@ -142,7 +128,7 @@ def advice(text: str) -> str:
         return "; remove the sign from the column, and keep the bare numbers"
     if re.fullmatch(_NUMBERLIKE, text):
         return "; its decimal mark or its groups of thousands are not those of the column (see --decimal)"
-    if text.casefold() in _MISSING:
+    if re.fullmatch(_MISSING, text.casefold()):
         return "; it stands for a missing value"
     if text.startswith("#") or text.lstrip("+-").casefold() in ("inf", "infinity"):
         return "; it comes from a failed calculation"

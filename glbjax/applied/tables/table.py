@@ -4,7 +4,7 @@ import re
 import reprlib
 import unicodedata
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -32,24 +32,13 @@ def as_text(cell: Any) -> str:
     return unicodedata.normalize("NFC", str(cell)).strip()
 
 
-def _is_number(cell: Any) -> bool:
-    """Whether a cell is stored as a number, and not as text."""
-    return isinstance(cell, int | float | np.number | Decimal) and not pd.isna(cell)
-
-
-class Column(NamedTuple):
-    """Each row's entry is `texts[codes]`, so that the work on text is done once for each distinct value."""
-
-    codes: np.ndarray
-    texts: pd.Series
-
-
 class UserTable:
     """The cells of a user's file or DataFrame. Columns are given by their position, as `find` returns it.
 
     Attributes:
         name: The file, for messages.
         names: The columns' names.
+        rows: Each row's number in the file, or its label in the DataFrame.
         dropped: Which rows had an invalid value, if the user asked to drop those.
     """
 
@@ -71,8 +60,8 @@ class UserTable:
         self._frame = frame.iloc[np.delete(np.arange(len(frame)), blank)] if len(blank) else frame
         if self._frame.empty:
             raise InputError(f"{name} has no rows of data")
+        self.rows = self._frame.index
         self.dropped = np.zeros(len(self), bool)
-        self._columns: dict[int, Column] = {}
 
     @staticmethod
     def _is_blank(cells: pd.Series) -> np.ndarray:
@@ -84,11 +73,6 @@ class UserTable:
 
     def __len__(self) -> int:
         return len(self._frame)
-
-    @property
-    def rows(self) -> pd.Index:
-        """Each row's number in the file, or its label in the DataFrame."""
-        return self._frame.index
 
     def has(self, name: Any) -> bool:
         return folded(name) in map(folded, self.names)
@@ -114,13 +98,11 @@ class UserTable:
         """The columns that have a name. An index that was saved with the table has none."""
         return [i for i, name in enumerate(self.names) if name and not re.fullmatch(r"Unnamed: \d+", name)]
 
-    def column(self, position: int) -> Column:
-        """The column as text."""
-        if position not in self._columns:
-            codes, distinct = pd.factorize(self._frame.iloc[:, position], use_na_sentinel=False)
-            merged, texts = pd.factorize(pd.Series([as_text(cell) for cell in distinct], dtype=object))
-            self._columns[position] = Column(merged[codes], pd.Series(texts, dtype=object))
-        return self._columns[position]
+    def column(self, position: int) -> tuple[np.ndarray, pd.Series]:
+        """The column as `texts[codes]`, so that the work on text is done once for each distinct value."""
+        codes, distinct = pd.factorize(self.cells(position), use_na_sentinel=False)
+        merged, texts = pd.factorize(pd.Series([as_text(cell) for cell in distinct], dtype=object))
+        return merged[codes], pd.Series(texts, dtype=object)
 
     def place(self, row: int, position: int) -> str:
         """Where a cell is, for a message."""
@@ -146,11 +128,11 @@ class UserTable:
             message += f" (and {bad.sum() - 1:,} more such rows)"
         raise InputError(f"{message}. Correct that, or pass --drop-invalid (drop_invalid=True) to leave such rows out")
 
-    def labels(self, position: int) -> Column:
+    def labels(self, position: int) -> tuple[np.ndarray, pd.Series]:
         """The column as text, none of it blank."""
-        column = self.column(position)
-        self.reject((column.texts == "").to_numpy()[column.codes], position, "")
-        return column
+        codes, texts = self.column(position)
+        self.reject((texts == "").to_numpy()[codes], position, "")
+        return codes, texts
 
     def is_numeric(self, position: int) -> bool:
         """Whether the column was meant to hold numbers: at least half of its entries look like one."""
@@ -166,8 +148,10 @@ class UserTable:
 
     def numbers(self, position: int, are_whole: bool = False) -> np.ndarray:
         """The column as finite numbers, but for the rows that are dropped."""
-        values = self._stored_numbers(position)
-        if values is None:
+        cells = self.cells(position)
+        if pd.api.types.is_any_real_numeric_dtype(cells) or pd.api.types.is_bool_dtype(cells):
+            values = np.array(cells.to_numpy(float, na_value=np.nan))
+        else:
             values = self._parsed(position, are_whole)
         bad = ~(np.abs(values) < 1e30) & ~self.dropped
         if bad.any():
@@ -175,21 +159,16 @@ class UserTable:
             self.reject(bad, position, f"is not a usable number{advice}")
         return np.where(self.dropped, np.nan, values)
 
-    def _stored_numbers(self, position: int) -> np.ndarray | None:
-        """The column, if its type is one of numbers."""
-        cells = self._frame.iloc[:, position]
-        if pd.api.types.is_any_real_numeric_dtype(cells) or pd.api.types.is_bool_dtype(cells):
-            return np.array(cells.to_numpy(float, na_value=np.nan))
-        return None
-
     def _parsed(self, position: int, are_whole: bool) -> np.ndarray:
         """Each cell of a column as a number, or NaN. One that is stored as a number is never parsed."""
         codes, distinct = pd.factorize(self._frame.iloc[:, position].astype(object), use_na_sentinel=False)
-        stored = np.array([_is_number(cell) for cell in distinct])
+        stored = np.array([isinstance(cell, int | float | np.number | Decimal) for cell in distinct]) & pd.notna(
+            distinct
+        )
         texts = pd.Series([as_text(cell) for cell in distinct], dtype=object).where(~stored, "")
         # The common case, which is far quicker: plain numbers, of which some show the point to be a decimal one.
         values = np.array(pd.to_numeric(texts, errors="coerce"), float)
-        if np.isfinite(values).all() and self._is_plain(texts):
+        if np.isfinite(values).all() and (self._decimal or self._usual or numbers.evident_mark(texts[:_SAMPLE])) == ".":
             return values[codes]
         mark = self._decimal
         if mark is None:
@@ -207,12 +186,6 @@ class UserTable:
         values = np.where(np.isnan(values), numbers.truths(texts), values)
         values[stored] = np.array(distinct[stored], float)
         return values[codes]
-
-    def _is_plain(self, texts: pd.Series) -> bool:
-        """Whether the point is the decimal mark of texts that Python can read as numbers."""
-        if self._decimal is not None:
-            return self._decimal == "."
-        return self._usual == "." or numbers.evident_mark(texts[:_SAMPLE]) == "."
 
     def cells(self, position: int) -> pd.Series:
         """A column as it is stored."""

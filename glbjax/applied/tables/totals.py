@@ -1,5 +1,6 @@
 """Finds rows that repeat what others hold: totals and subtotals, by their name or arithmetic, and running totals."""
 
+import itertools
 import re
 
 import numpy as np
@@ -108,9 +109,8 @@ def find(table: UserTable, values: np.ndarray) -> np.ndarray:
     return found
 
 
-def _are_running(items: Items, keys: list[np.ndarray]) -> bool:
+def _are_running(items: Items, rows: pd.DataFrame, keys: list[pd.Series]) -> bool:
     """Whether, among the rows that share the keys, each holds the one before and some more."""
-    rows = pd.DataFrame({"reward": items.reward, "trials": items.trials})
     steps = rows.groupby(keys).diff().dropna()
     growing = "trials" if np.ptp(items.trials) > 0 else "reward"
     if len(steps) < 4 or (steps < 0).any(axis=None) or (steps[growing] > 0).mean() < 0.8:
@@ -118,12 +118,11 @@ def _are_running(items: Items, keys: list[np.ndarray]) -> bool:
     # Real traffic may grow too. But it does not grow by about its first size each time, and its rate keeps varying.
     additions = rows[growing].groupby(keys).diff().fillna(rows[growing])
     is_steady = (additions / additions.groupby(keys).transform("mean")).std() < 0.7
-    if growing == "reward":
-        return bool(is_steady and len(steps) >= 10 and (items.time is not None or (np.diff(items.reward) < 0).any()))
+    if growing == "reward":  # a log may also be sorted by its reward
+        return bool(is_steady and len(steps) >= 10 and items.time is not None)
     rates = (rows.reward / rows.trials).groupby(keys).diff().dropna()
-    surprise = (rates**2 * rows.trials[rates.index] / 2).sum() / max(
-        items.event_rate * (1 - items.has_clicks * items.event_rate), 1e-300
-    )
+    variance = max(items.event_rate * (1 - items.has_clicks * items.event_rate), 1e-300)
+    surprise = (rates**2 * rows.trials[rates.index] / 2).sum() / variance
     return bool(is_steady or (not items.has_amounts and stats.chi2.cdf(surprise, len(rates)) < 0.01))
 
 
@@ -131,12 +130,10 @@ def check_not_running(items: Items) -> None:
     """Refuses running totals of each item, or of each item within the values of one more column."""
     if len(items.item) > _GROUPED_ROWS or items.reward.max() <= 1:
         return
-    columns = [column.codes for column in (*items.unnamed, *items.context_columns) if not column.is_number]
-    bare = items._replace(unnamed=[], context_columns=[], context=None)
-    for keys in ([items.item], *([items.item, codes] for codes in columns)):
-        if _are_running(bare, keys) or _are_running(
-            bare.take(np.arange(len(items.item))[::-1]), [key[::-1] for key in keys]
-        ):
+    rows = pd.DataFrame({"reward": items.reward, "trials": items.trials})
+    others = [[pd.Series(one.codes)] for one in (*items.unnamed, *items.context_columns) if not one.is_number]
+    for order, more in itertools.product([rows, rows[::-1]], [[], *others]):
+        if _are_running(items, order, [pd.Series(items.item), *more]):
             raise InputError(
                 f"{items.reward_name!r} only ever rises from one of an item's rows to the next, so it seems to be a "
                 "running total, which would be counted many times. Give each row's own numbers, or a row for each item"

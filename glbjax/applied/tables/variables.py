@@ -32,6 +32,10 @@ class Variable(NamedTuple):
         return self.values.dtype == float
 
     @property
+    def is_whole(self) -> bool:
+        return self.is_number and not (self.values % 1 > 0).any()
+
+    @property
     def is_distinct(self) -> bool:
         """Whether no two rows share a value."""
         return bool(np.bincount(self.codes).max() == 1)
