@@ -210,6 +210,7 @@ def test_an_item_is_on_offer_only_in_the_segments_that_the_log_shows_it_to():
     row = found.estimates.iloc[0]
     assert row.ci_low < 8 * member.mean() < row.ci_high
     assert str(found).startswith("Best single item: '0'")
+    assert row.failed_fits == 0
     assert "'2' where 'plan' is free" in str(found)
 
 

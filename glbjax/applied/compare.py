@@ -28,7 +28,6 @@ from glbjax.core.policy import Policy
 from glbjax.envs.contextual import item_arm_bound, item_rows, item_theta
 from glbjax.errors import InputError
 from glbjax.experiments.experiment import Experiment
-from glbjax.experiments.simulate import simulate
 from glbjax.report import page, tables
 from glbjax.results.folder import Folder
 from glbjax.results.workspace import REPORT
@@ -218,7 +217,8 @@ class Comparison:
         elif too_short:
             grounds.append(too_short)
         elif (outlier := simulation.outlier()) is not None:
-            runs = simulate(simulation.environment(without=outlier), self.policies, **settings, progress=progress)
+            with Experiment(simulation.environment(without=outlier), self.policies, **settings) as experiment:
+                runs: Any = experiment.run(progress)
             without = list(_ranking(runs, self.policies).query("tied").index)
             grounds.append(answer.one_item(items.titles[outlier], self.winners, without))
 

@@ -190,14 +190,18 @@ class Replaying(Policy):
         last = lax.while_loop(lambda one: ~one.cursor.ended & (one.cursor.row < self.log.length), attempt, first)
         changed = dict(zip(places, last.changed, strict=True))
         own = jax.tree.unflatten(structure, [changed.get(place, leaf) for place, leaf in enumerate(leaves)])
-        return _State(own, last.cursor, state.rounds + last.cursor.ended, last.strays, state.streams), last.decision
+        # The environment gets a stand-in, since it does not know the log's arms. The real choice travels as the memo.
+        stand_in = Decision(arm=observation.arms.take(0), memo=last.decision)
+        state = _State(own, last.cursor, state.rounds + last.cursor.ended, last.strays, state.streams)
+        return state, _flagged(stand_in, last.decision.arm.valid, last.decision.arm.solved)
 
     def update(self, problem: Problem, state: _State, feedback: Feedback, key: PRNGKeyArray) -> _State:
-        logged = dataclasses.replace(feedback, reward=state.cursor.reward)
+        chosen = feedback.memo
+        logged = dataclasses.replace(feedback, arm=chosen.arm, memo=chosen.memo, reward=state.cursor.reward)
         return state._replace(own=self.policy.update(problem, state.own, logged, key))
 
 
-def _flagged(decision: Decision, valid: Array, solved: Array) -> Decision:
+def _flagged(decision: Decision, valid: Any, solved: Any) -> Decision:
     return dataclasses.replace(decision, arm=dataclasses.replace(decision.arm, valid=valid, solved=solved))
 
 
