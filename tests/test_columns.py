@@ -1,5 +1,7 @@
 """The columns that a user has not named, and the keywords that settle them."""
 
+import itertools
+
 import made_up
 import numpy as np
 import pandas as pd
@@ -47,6 +49,17 @@ def summed_by_device():
     return pd.DataFrame(cells | {"y": [450, 200, 40, 1700]})
 
 
+def events():
+    log = made_up.ramped(rng()).drop(columns="date")
+    return log.assign(event=[f"e{row:05}" for row in log.index]).sample(frac=1, random_state=0)
+
+
+def summed_by_slot():
+    table = pd.DataFrame(itertools.product(range(30), "AB", [1, 2]), columns=["n", "item", "slot"])
+    table["n"] = rng().poisson(np.where((table["item"] == "A") == (table.slot == 1), 900, 100))
+    return table.assign(y=rng().binomial(table.n, 0.1 / table.slot)).sample(frac=0.8, random_state=0)
+
+
 @pytest.mark.parametrize(
     ("make", "keywords", "column", "advice"),
     [
@@ -57,6 +70,8 @@ def summed_by_device():
         (lambda: made_up.targeted(rng(4)).drop(columns="p"), {}, "segment", "--context"),
         (lambda: made_up.targeted(rng(4)).drop(columns="segment"), {}, "p", "--propensity"),
         (summed_by_device, {"trials": "n"}, "device", "--context"),
+        (summed_by_slot, {"trials": "n"}, "slot", "--propensity"),
+        (events, {}, "event", "--time"),
     ],
 )
 def test_a_column_that_could_change_the_answer_is_named_with_its_keyword(make, keywords, column, advice):
@@ -90,7 +105,9 @@ def test_daily_rows_may_have_other_measures():
     assert not checked(table, **keywords).doubts
 
 
-@pytest.mark.parametrize("form", ["%d.%m.%Y", "%m/%d/%Y", "%Y-%m-%dT%H:%M:%S+02:00", "%b %d, %Y", None])
+@pytest.mark.parametrize(
+    "form", ["%d.%m.%Y", "%m/%d/%Y", "%Y-%m-%dT%H:%M:%S+02:00", "%b %d, %Y", "%m/%d/%y %I:%M %p", "%a, %d %b %Y", None]
+)
 def test_dates_give_one_answer_in_any_order_of_the_rows(form):
     log = made_up.ramped(rng(), rows=20_000)
     dates = pd.to_datetime(log.date, dayfirst=True)
@@ -109,6 +126,18 @@ def test_a_date_of_signing_up_does_not_replace_the_order_of_the_rows():
     assert Model(checked(log.assign(date=rng(1).permutation(log.date)))).chance > LEVEL
 
 
+def test_a_split_that_changes_within_each_day_is_allowed_for_and_turns_are_doubted():
+    hours = np.sort(rng().uniform(0, 60 * 24, 20_000))
+    log = pd.DataFrame({"at": pd.Timestamp("2025-01-01") + pd.to_timedelta(hours, "h"), "tags": [["a"]] * 20_000})
+    night = hours % 24 < 8
+    log["y"] = rng(1).random(20_000) < 0.1 + 0.1 * night
+    by_night = log.assign(item=rng(2).random(20_000) < 0.3 + 0.5 * night)
+    assert Model(checked(by_night)).chance > LEVEL
+    with pytest.raises(ValueError, match="shares of its items change over time"):
+        gb.replay(log.assign(item=rng(2).random(20_000) < 0.4 + 0.3 * night), item="item", reward="y")
+    assert checked(log.assign(item=rng(2).integers(2, size=3000)[(2 * hours).astype(int)])).doubts
+
+
 def test_a_time_in_doubt_is_refused():
     log = pd.DataFrame({"day": ["01/02/2025", "02/01/2025"] * 2, "item": [*"aabb"], "y": 1})
     with pytest.raises(ValueError, match="whether the day or the month comes first"):
@@ -118,7 +147,7 @@ def test_a_time_in_doubt_is_refused():
 def test_items_that_never_ran_together_have_no_winner():
     log = made_up.ramped(rng())
     found = gb.compare(log.assign(item=log.date.str[3:5]), **CLICKS)
-    assert str(found).startswith("No item can be named. Some items were never on offer at the same time")
+    assert str(found).startswith("No item can be named. Some items were shown at other times")
 
 
 def test_a_context_does_not_excuse_a_ramp():

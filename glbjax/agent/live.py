@@ -327,7 +327,7 @@ class Agent:
         if t > self.t:
             raise InputError(f"round {t:,} has not been played")
         if t not in self._owed:
-            raise InputError(f"round {t:,} already has its reward")
+            raise InputError(f"round {t:,} already has its reward. Give any other reward for its arm to learn")
         arm = self._owed[t].arm
         own_id = _choice_id(t, None if self._settings.dueling else arm.index, arm.features)
         if isinstance(choice, str) and choice != own_id:
@@ -406,7 +406,9 @@ class Agent:
         if "settings" not in saved.header:
             raise InputError(f"{path} is from a version that did not store the arguments; use Agent(...).restore(path)")
         keywords = Settings(**saved.header["settings"], arms=saved.arrays.get("arms")).keywords()
-        keywords["capacity"] += max(changes.get("horizon", 0) - keywords["horizon"], 0)
+        keywords["capacity"] += max(
+            validation.integer("horizon", changes.get("horizon", 1), minimum=1) - keywords["horizon"], 0
+        )
         keywords |= {name: saved.built(name) for name in ("policy", "family") if name not in changes}
         return cls(**keywords | changes)._take_up(saved)
 
@@ -415,7 +417,7 @@ class Agent:
         """Takes up what `save` wrote, in place of what this agent knows.
 
         The saved agent must have had the same arguments. But where the policy allows it, this one may have a longer
-        horizon, a larger capacity, or more arms after the saved ones.
+        horizon, a larger capacity or arm bound, or more arms after the saved ones.
 
         Args:
             path: The file that `save` wrote.

@@ -18,7 +18,7 @@ from glbjax.families.checks import checked_family
 from glbjax.rounds.casting import cast
 from glbjax.rounds.limits import checked_tolerance
 
-_MUST_STAY = ("on_ball", "norm_bound", "arm_bound", "seed", "index", "dueling", "minimize", "tolerance")
+_MUST_STAY = ("on_ball", "norm_bound", "seed", "index", "dueling", "minimize", "tolerance")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
@@ -106,9 +106,9 @@ class Settings:
         return in_pairs(problem) if self.dueling else problem
 
     @property
-    def sizes(self) -> tuple[int, ...]:
+    def sizes(self) -> tuple[float | None, ...]:
         """The numbers that may grow when an agent is restored."""
-        return self.horizon, self.capacity, self.dim, 0 if self.arms is None else len(self.arms)
+        return self.horizon, self.capacity, self.arm_bound, self.dim, 0 if self.arms is None else len(self.arms)
 
     def check_extends(self, saved: "Settings", path: Path) -> None:
         """Refuses settings that are not the saved ones, or those with more rounds or more arms."""
@@ -120,6 +120,10 @@ class Settings:
         for name in ("horizon", "capacity"):
             if getattr(self, name) < getattr(saved, name):
                 raise InputError(f"{path} is from an agent with the {name} {getattr(saved, name):,}, which cannot fall")
+        if (self.arm_bound is None) != (saved.arm_bound is None) or (self.arm_bound or 0) < 0.99999 * (
+            saved.arm_bound or 0
+        ):
+            raise InputError(f"{path} is from an agent with the arm_bound {saved.arm_bound}, which can only grow")
         if not self._starts_with_arms_of(saved):
             raise InputError(
                 f"{path} is from an agent with other arms. New arms must follow the saved ones, and a new feature must "

@@ -25,6 +25,10 @@ PER = 10_000
 """Rewards are reported per this many impressions."""
 NOTABLE = 0.2
 """A difference worth finding, as a share of the rate, or of an amount's standard deviation."""
+TOO_WIDE = (
+    "Policy: none was ranked. With the context the policies would have {:,} features, and the limit for a simulation "
+    f"is {CONTEXT_FEATURES}. Name fewer context columns, or use replay."
+)
 DOUBTFUL = "Policy: there is no winner, since the log is doubtful."
 SUMMARY = "summary.txt"
 RANKING = "ranking.csv"
@@ -94,9 +98,7 @@ def trials_to_tell(items: Items, spread: float, level: float) -> float:
 
 
 def notable_difference(items: Items) -> str:
-    if items.has_amounts:
-        return "a difference of a fifth of a standard deviation"
-    return "a difference of a fifth of the rate"
+    return f"a difference of a fifth of {'a standard deviation' if items.has_amounts else 'the rate'}"
 
 
 def no_difference(items: Items, chance: float, spread: float, worth: np.ndarray) -> str:
@@ -135,13 +137,6 @@ def too_little_for_context(items: Items) -> str:
         f"Policy: there is too little data to say, so there is no winner. With the context the model has "
         f"{n_features(items):,} features, and to fit them would take at least {least}. Fewer context columns or "
         "categories would need less."
-    )
-
-
-def too_wide_to_simulate(items: Items) -> str:
-    return (
-        f"Policy: none was ranked. With the context the policies would have {n_features(items):,} features, and the "
-        f"limit for a simulation is {CONTEXT_FEATURES}. Name fewer context columns, or use replay."
     )
 
 

@@ -86,7 +86,9 @@ class Comparison:
         self._warnings = self._model.warnings if self._has_model else []
         self._details = ["\n".join(items.notes)]
         if items.context is None:
-            self._details.append(self._plain.account())
+            fit, name = self._plain, type(items.family).__name__
+            spread = "" if np.isnan(fit.dispersion) else f", and its dispersion is {fit.dispersion / fit.noise:,.1f}"
+            self._details.append(f"The {name} fit explains {fit.explained:.0%} of the items' deviance{spread}.")
         if self._has_model:
             printed = self.coefficients.rename_axis(None).rename(columns={"std_error": "standard error"})
             self._details.append(printed.to_string(float_format="{:.6g}".format, max_rows=100))
@@ -114,8 +116,7 @@ class Comparison:
         """
         if self.runs is None:
             raise InputError("no policy was tuned; the printed result says why")
-        if label is None:
-            label = self.ranking.index[0]
+        label = self.ranking.index[0] if label is None else label
         policy = self.policies[validation.choice("policy", label, self.policies)]
         keywords: dict[str, Any] = {"arms": self.arms}
         if isinstance(self._model, Model):
@@ -147,7 +148,7 @@ class Comparison:
             plain = self._plain
             return answer.no_difference(self._items, self._model.chance, plain.reward_spread, plain.comparable_trials)
         if self._contextual is not None and n_features(self._items) > CONTEXT_FEATURES:
-            return answer.too_wide_to_simulate(self._items)
+            return answer.TOO_WIDE.format(n_features(self._items))
         return None
 
     def _opening(self, advice: str, grounds: list[str]) -> str:
@@ -283,10 +284,8 @@ def compare(
     truth = validation.choice("truth", folded(truth), CONTEXT_TRUTHS if as_names(options.get("context")) else TRUTHS)
     feedback = _feedback(delay, batch, drift_rounds, jump_every)
     seed = validation.integer("seed", seed, minimum=0, maximum=2**32 - 1)
-    if seeds is not None:
-        seeds = validation.integer("seeds", seeds, minimum=2)
-    if horizon is not None:
-        horizon = validation.integer("horizon", horizon, minimum=1)
+    seeds = None if seeds is None else validation.integer("seeds", seeds, minimum=2)
+    horizon = None if horizon is None else validation.integer("horizon", horizon, minimum=1)
     folder = None if out is None else Path(out).expanduser()
 
     data = columns.checked(loading.load(table, family=family, trials=trials, **options), for_replay=False)

@@ -93,12 +93,6 @@ def _settings(items: Items, horizon: int | None, seeds: int | None, seed: int) -
     }
 
 
-def _npy(array: np.ndarray) -> bytes:
-    file = io.BytesIO()
-    np.save(file, array)
-    return file.getvalue()
-
-
 def _given_means(items: Items, model: Model, truth: str) -> dict[str, Any]:
     """The arrays of `GivenMeans`."""
     arrays = {"arms": np.ascontiguousarray(items.encoding.arms), "theta": model.theta}
@@ -182,14 +176,16 @@ class Simulation:
     def study_files(self) -> dict[str, bytes]:
         """By name, a study file that describes the same objects, and the arrays that it names."""
         env = self._table | {keyword: {"file": f"inputs/{keyword}.npy"} for keyword in self._arrays}
-        inputs = {env[keyword]["file"]: _npy(array) for keyword, array in self._arrays.items()}
+        inputs = {env[keyword]["file"]: io.BytesIO() for keyword in self._arrays}
+        for file, array in zip(inputs.values(), self._arrays.values(), strict=True):
+            np.save(file, array)
         study = {
             "description": f"Policies for {self._items.reward_name!r}. The truth: {self._account}",
             **self.settings,
             "environments": {ENVIRONMENT: env},
             "policies": self._candidates,
         }
-        return {STUDY: tomli_w.dumps(study).encode(), **inputs}
+        return {STUDY: tomli_w.dumps(study).encode(), **{name: file.getvalue() for name, file in inputs.items()}}
 
 
 def candidates(model: Model, n_items: int, dim: int) -> dict[str, dict[str, Any]]:

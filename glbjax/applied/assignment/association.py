@@ -53,10 +53,11 @@ def by_shares(items: Items, bins: np.ndarray, strata: np.ndarray, draws: np.ndar
     return float(max(stats.chi2.logsf(statistic, freedom), -statistic))  # the second, where the first underflows
 
 
-def by_pairs(items: Items, codes: np.ndarray, strata: np.ndarray) -> float:
+def by_pairs(items: Items, codes: np.ndarray, strata: np.ndarray, allowed: float = 0.0) -> float:
     """The log p-value of the test that two rows with one value show one item no more often than any two.
 
-    It suits a column with many values. The pairs share no row, so they are independent.
+    It suits a column with many values. The pairs share no row, so they are independent. An `allowed`
+    share of them may keep their item.
     """
     order = np.lexsort((np.random.default_rng(0).random(len(codes)), codes))
     first, second = order[0:-1:2], order[1::2]
@@ -71,7 +72,7 @@ def by_pairs(items: Items, codes: np.ndarray, strata: np.ndarray) -> float:
     # If the second item is drawn afresh, each of these terms has the mean 1.
     terms = (items.item[first] == items.item[second]) * weights[second]
     variance = max(terms.var(), weights[second].mean() - 1, 1e-9)
-    return float(stats.norm.logsf((terms.mean() - 1) * np.sqrt(len(terms) / variance)))
+    return float(stats.norm.logsf((terms.mean() - 1 - allowed * (weights.mean() - 1)) * np.sqrt(len(terms) / variance)))
 
 
 def independent_rows(items: Items) -> np.ndarray:

@@ -6,8 +6,10 @@ together, or if it may be a propensity and weighting by it changes the gaps betw
 """
 
 import math
+import warnings
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import csgraph
 
 from glbjax.applied.assignment import association, periods
@@ -15,7 +17,7 @@ from glbjax.applied.assignment.association import binned, crossed
 from glbjax.applied.models import equality
 from glbjax.applied.models.equality import LEVEL
 from glbjax.applied.tables.data import Items
-from glbjax.applied.tables.variables import Variable
+from glbjax.applied.tables.table import Variable
 from glbjax.errors import InputError
 
 _FALSE_ALARMS = 0.003
@@ -37,7 +39,7 @@ class _Check:
         self._for_replay = for_replay
         self._rows = association.independent_rows(items)
         self._drawn = items.take(self._rows)
-        self._has_cells = np.median(items.trials) >= _CELL_TRIALS
+        self._has_cells = items.unit is None and np.median(items.trials) >= _CELL_TRIALS
         self._no_reward = items.as_given(items.reward / np.maximum(items.trials, 1e-300)) == 0
         self._level = math.log(_FALSE_ALARMS / (1 + len(items.unnamed)))
         self.context_strata = np.zeros(len(items.item), int)
@@ -47,25 +49,29 @@ class _Check:
                     self.context_strata = crossed(self.context_strata, binned(column.codes, 2 * _FEW_VALUES))
         self._strata = crossed(self.context_strata, items.period)
 
-    def _is_dimension(self, column: Variable) -> bool:
-        """Whether most cells have a value that gives each of several items equally many cells."""
-        cells = association.sums(column.codes, self._items.item, np.ones(len(column.codes)))
-        n_items = np.diff(cells.indptr)
-        sizes = cells.sum(axis=1)
-        is_even = (n_items > 1) & (cells.power(2).sum(axis=1) * n_items == sizes**2)
-        return bool(sizes[is_even].sum() >= sizes.sum() / 2)
+    def _among_cells(self, column: Variable, strata: np.ndarray) -> float:
+        """`is_related`, for rows that sum many impressions."""
+        items = self._items
+        cells = association.sums(column.codes, items.item, np.ones(len(column.codes)))
+        n_items, sizes = np.diff(cells.indptr), cells.sum(axis=1)
+        with warnings.catch_warnings(action="ignore"):  # of an item whose rows do not vary
+            rises_with_reward = pd.Series(column.codes).groupby(items.item).corr(pd.Series(items.reward)).min() > 0.5
+        is_measure = column.is_number and (rises_with_reward or not column.is_whole)
+        # The table is broken down by the column if the items have equally many rows with a value, or few.
+        is_even = (cells.power(2).sum(axis=1) * n_items == sizes**2) | ((sizes <= 10 * n_items) & (not is_measure))
+        if sizes[is_even & (n_items > 1)].sum() >= sizes.sum() / 2:
+            return association.by_shares(items, binned(column.codes, 500), strata, items.trials)
+        if is_measure or np.count_nonzero(sizes) > sizes.sum() / 2:  # such as the row's cost, or its orders
+            return 0.0
+        weighted = items._replace(propensity=1 / np.maximum(items.trials, 1))
+        return association.by_shares(weighted, binned(column.codes, _BINS if column.is_number else 100), strata)
 
     def is_related(self, column: Variable, strata: np.ndarray) -> float:
         """The log p-value of the hypothesis that within strata, the item does not depend on the column."""
-        if self._has_cells and self._items.unit is None and self._is_dimension(column):
-            return association.by_shares(self._items, binned(column.codes, 500), strata, self._items.trials)
-        if self._has_cells and column.is_number and not _is_one_for_each(column.codes, self._items.item):
-            return 0.0  # a measure of the cell, such as its cost or its rate
+        if self._has_cells:
+            return self._among_cells(column, strata)
         codes, strata = column.codes[self._rows], strata[self._rows]
-        n_values = len(np.unique(codes))
-        if self._has_cells and n_values > len(codes) / 2:
-            return 0.0
-        if n_values <= _FEW_VALUES:
+        if len(np.unique(codes)) <= _FEW_VALUES:
             return association.by_shares(self._drawn, binned(codes, _FEW_VALUES), strata)
         by_order = association.by_shares(self._drawn, binned(codes, _BINS), strata)
         return min(by_order, association.by_pairs(self._drawn, codes, strata)) + math.log(2)
@@ -73,13 +79,12 @@ class _Check:
     def _is_harmless(self, column: Variable) -> bool:
         """Whether it names each row, describes the item, or is an outcome that only a reward can bring."""
         item, codes = self._items.item, column.codes
-        is_id = column.is_distinct and not (column.is_number or column.is_date)
-        if column.is_distinct and column.is_whole:  # rows that were numbered as they stand, or item by item
+        if column.is_distinct and (column.is_whole or not column.is_number):  # numbered as they stand, or item by item
             changes = np.count_nonzero(np.diff(item[codes.argsort()]))
-            is_id = bool((np.diff(codes) > 0).all() or changes < self._items.n_items)
-        filled = codes > 0 if np.mean(codes > 0) > 0.9 else slice(None)
+            return bool((np.diff(codes) > 0).all() or (changes < self._items.n_items and not column.is_date))
+        filled = codes > 0 if np.mean(codes > 0) > 0.5 else slice(None)
         follows_reward = self._no_reward.sum() >= 30 and np.ptp(codes[self._no_reward]) == 0
-        return is_id or follows_reward or _is_one_for_each(item[filled], codes[filled])
+        return follows_reward or _is_one_for_each(item[filled], codes[filled])
 
     def _decided_item(self, column: Variable) -> bool:
         """An outcome may follow the item through the reward, so the column must also do so among equal rewards."""
@@ -89,10 +94,10 @@ class _Check:
         return self._has_cells or self.is_related(column, crossed(self._strata, rewards)) < math.log(_FALSE_ALARMS / 3)
 
     def _moves_together(self, column: Variable) -> bool:
-        """Whether it has many small groups of rows, whose errors add up enough to explain a difference away."""
+        """Whether it has many groups of rows, whose errors add up enough to explain a difference away."""
         items = self._items
         sizes = np.bincount(column.codes)
-        if items.unit is not None or not 1 < sizes.max() <= len(items.item) / _FEW_VALUES:
+        if items.unit is not None or np.count_nonzero(sizes > 1) < _FEW_VALUES / 2:
             return False
         if equality.clustering(items, column.codes) > self._level:
             return False
@@ -114,7 +119,10 @@ class _Check:
         if column.is_date:
             return "If it says when the item was shown, name it with --time"
         advice = "If it orders the rows, name it with --time. "
-        has_groups = _is_one_for_each(column.codes, self._items.item) or len(column.values) > 5 * _FEW_VALUES
+        filled = column.codes > 0
+        has_groups = (
+            _is_one_for_each(column.codes[filled], self._items.item[filled]) or len(column.values) > 5 * _FEW_VALUES
+        )
         if has_groups and not column.is_distinct and (column.is_whole or not column.is_number):
             advice = "If it names who or what is measured again and again, name it with --unit. "
         if self._for_replay and self._items.propensity is not None and not column.is_number:
@@ -122,6 +130,14 @@ class _Check:
         if self._for_replay or column.is_number:
             return f"{advice}If the items were chosen by it, give each row's chance of its item with --propensity"
         return f"{advice}If it was known before the item was shown, name it with --context"
+
+    def comes_in_runs(self) -> bool:
+        """Whether rows that are next to each other in time share an item, more than their period explains."""
+        time = self._drawn.time
+        if time is None or self._items.is_wide or self._has_cells:
+            return False
+        pairs = np.lexsort((np.random.default_rng(0).random(len(time.codes)), time.codes)).argsort() // 2
+        return association.by_pairs(self._drawn, pairs, self._strata[self._rows], allowed=0.1) < self._level
 
     def objection(self, column: Variable) -> str | None:
         """How the column could change the answer, and what settles that; None if it could not."""
@@ -150,8 +166,8 @@ def checked(items: Items, for_replay: bool) -> Items:
     for column in items.unnamed:
         if objection := check.objection(column):
             raise InputError(
-                f"the column {column.name!r} could change the answer: {objection}. If it is an outcome, or is "
-                "known not to matter, name it with --ignore"
+                f"the column {column.name!r} could change the answer: {objection}. If it is an outcome, describes the "
+                "item, or is known not to matter, name it with --ignore"
             )
     for column in items.context_columns if for_replay else []:
         if check.objection(column):
@@ -163,10 +179,10 @@ def checked(items: Items, for_replay: bool) -> Items:
     doubts = []
     if items.propensity is not None and (misfit := periods.misfit(items)):
         doubts.append(f"The propensities do not fit the log, so estimates would be biased: {misfit}.")
-    if not _are_comparable(items):
+    if not _are_comparable(items) or check.comes_in_runs():
         doubts.append(
-            "Some items were never on offer at the same time or to the same people as the rest, so their difference "
-            "cannot be told from that of the times or the people. If each day had its item by lot, name it with --unit."
+            "Some items were shown at other times or to other people than the rest, so their difference cannot be told "
+            "from that of the times or the people. If each hour or day had its item by lot, name that with --unit."
         )
     period = Variable("period", items.period, items.encoding.arms.index)
     has_context = items.context is not None and not for_replay

@@ -13,7 +13,7 @@ from glbjax._backend import machine
 from glbjax.applied.assignment import association
 from glbjax.applied.assignment.association import binned, crossed
 from glbjax.applied.tables.data import Items
-from glbjax.applied.tables.variables import Variable
+from glbjax.applied.tables.table import Variable
 
 _CELLS = 10_000
 """The most pairs of a period and an item."""
@@ -112,24 +112,27 @@ def find(items: Items) -> np.ndarray:
     drawn = items.take(rows)
     keeps_item = len(rows) < len(period)
     count = len(rows) // int(np.count_nonzero(items.per_item(None)))
+    counts = [count]
     if keeps_item or (items.trials == 1).all():  # single draws, of which a period needs many
-        count = min(count // 10, math.isqrt(len(rows)))
+        counts = [min(count // 10, math.isqrt(len(rows))), count // (10 if keeps_item else 5)]
     elif items.time is not None and len(items.time.values) <= len(rows) / 2 + 1:
-        count = len(items.time.values)
-    count = min(count, _CELLS // items.n_items)
-    if count < 2:
+        counts = [len(items.time.values)]
+    usual, *finer = (min(one, _CELLS // items.n_items) for one in counts)
+    if usual < 2:
         return period
 
-    def shares_change(values: np.ndarray, level: float) -> bool:
-        tests = (binned(values[rows], parts) for parts in (count, min(count, 4)))
+    def shares_change(values: np.ndarray, parts: int, level: float) -> bool:
         draws = 1.0 if keeps_item else drawn.trials
-        return any(association.by_shares(drawn, bins, period[rows], draws) < math.log(level) for bins in tests)
+        return association.by_shares(drawn, binned(values[rows], parts), period[rows], draws) < math.log(level)
 
-    # Few units may not show a change that matters, so their time is always allowed for.
-    if items.time is not None and (keeps_item or shares_change(items.time.codes, 0.01)):
-        period = binned(items.time.codes, count)
-    if (starts := _cycle_starts(items.item)).any() and shares_change(starts, 0.01 if items.time is None else 1e-4):
-        period = crossed(period, binned(starts, count))
+    orders = [_cycle_starts(items.item)] if items.time is None else [items.time.codes, _cycle_starts(items.item)]
+    for values, level in zip(orders, (0.01, 1e-4), strict=False):
+        # Few units may not show a change that matters, so their time is always allowed for.
+        is_forced = keeps_item and items.time is not None and values is orders[0]
+        if is_forced or shares_change(values, usual, level) or shares_change(values, min(usual, 4), level):
+            period = crossed(period, binned(values, usual))
+        if finer and shares_change(values, finer[0], level / 10):  # as between day and night
+            period = crossed(period, binned(values, finer[0]))
     return period
 
 

@@ -63,16 +63,16 @@ def _check_order(data: Items) -> None:
         raise InputError(f"this log is not in the order of time: it is sorted by {data.reward_name!r}. {advice}")
 
 
-def _check_uniform(item: np.ndarray, group: np.ndarray, available: np.ndarray) -> None:
+def _check_uniform(drawn: Items, available: np.ndarray, group: np.ndarray) -> None:
+    ones = np.ones(len(group))
     shares = available / available.sum(axis=1, keepdims=True)
-    parts = np.array_split(np.arange(len(item)), 5)
-    counts = np.array([np.bincount(item[part], minlength=shares.shape[1]) for part in parts])
-    expected = np.array([np.bincount(group[part], minlength=len(shares)) @ shares for part in parts])
-    overall = counts.sum(axis=0)
-    over_time = stats.chisquare(counts[expected > 0], expected[expected > 0])
-    if stats.chisquare(overall, expected.sum(axis=0)).pvalue < 1e-4:
-        sign = f"its items were shown from {overall.min():,} to {overall.max():,} times"
-    elif over_time.pvalue < 1e-4 and over_time.statistic > counts.size + 0.01 * len(item):  # real logs vary a little
+    counts, expected = drawn.per_cell(ones), association.sums(drawn.period, group, ones, len(shares)) @ shares
+    overall = counts.sum(axis=0)[available.any(axis=0)]
+    over_time = stats.chisquare(counts[expected > 0], expected[expected > 0], ddof=len(counts) - 1)
+    excess = over_time.statistic - np.count_nonzero(expected) + len(counts)
+    if stats.chisquare(overall, expected.sum(axis=0)[available.any(axis=0)]).pvalue < 1e-4:
+        sign = f"its items were shown from {overall.min():,.0f} to {overall.max():,.0f} times"
+    elif over_time.pvalue < 1e-4 and excess > 0.01 * len(group) * (len(overall) - 1):  # real logs vary a little
         sign = "the shares of its items change over time"
     else:
         return
@@ -105,13 +105,11 @@ def of(data: Items) -> Logger:
         always = Offers(np.zeros(len(data.item) // data.n_items, int), shown[None], [])
         return Logger(columns.checked(data, for_replay=True), shown, always, 1.0, [])
     found = periods.offers(data)
-    period = association.crossed(found.group, data.period)
-    data = columns.checked(data._replace(period=found.group), for_replay=True)
-    found = found._replace(available=found.available[:, shown])
-    drawn = data.take(association.independent_rows(data))
-    _check_order(drawn)
+    data = columns.checked(data._replace(period=association.crossed(found.group, data.period)), for_replay=True)
+    rows = association.independent_rows(data)
+    _check_order(data.take(rows))
     if data.propensity is None:
-        _check_uniform((np.cumsum(shown) - 1)[drawn.item], drawn.period, found.available)
-        data = data._replace(propensity=1 / found.sizes, period=period)
+        _check_uniform(data.take(rows), found.available, found.group[rows])
+        data = data._replace(propensity=1 / found.sizes)
     floor, floor_notes = _floor(1 / data.weights)
-    return Logger(data, shown, found, floor, found.notes + floor_notes)
+    return Logger(data, shown, found._replace(available=found.available[:, shown]), floor, found.notes + floor_notes)

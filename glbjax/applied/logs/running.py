@@ -152,9 +152,7 @@ def _play_group(
         tally = runs.tally.values[0, place, :, 0].astype(float)
         rounds, strays, _ = tally[:, -1].T
         if strays.any():
-            raise InputError(
-                f"{label!r} chose an item that was not on offer; it must choose by arms.best or arms.argmax"
-            )
+            raise InputError(f"{label!r} chose an item that was not on offer; it must choose by arms.best or argmax")
         failed_fits = int(runs.failed_fits.values[0, place].sum())
         sums = tally[:, : log.bucket.max() + 1]
         found[label] = Played(sums, float(rounds.mean()), failed_fits, isinstance(stage, Contextual))
@@ -184,8 +182,7 @@ def _luck_of_learning(played: Played) -> float:
 
     The seeds learn from the same log, so their mean has about as much of this luck as each of them.
     """
-    weights = played.sums[..., 0]
-    rewards = played.sums[..., 1]
+    weights, rewards, _ = np.moveaxis(played.sums, -1, 0)
     if len(weights) == 1 or not weights.any():
         return 0.0
     errors = (rewards - weights * rewards.sum() / weights.sum()) / weights.sum(axis=1).mean()

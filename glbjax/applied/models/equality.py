@@ -212,6 +212,7 @@ def clustering(items: Items, clusters: np.ndarray) -> float:
     """The log p-value of the hypothesis that the scores vary no more between these clusters than between rows."""
     residuals = _residuals(items)
     sizes = np.maximum(items.per_item(items.weights * items.trials), 1e-300)
+    residuals -= items.weights * items.trials * (items.per_item(residuals) / sizes)[items.item]  # a true difference
     together, apart = (
         (np.diag(_covariance(items, residuals, groups)) / sizes).sum() for groups in (clusters, items.clusters)
     )

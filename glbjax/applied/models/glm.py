@@ -276,11 +276,3 @@ class Model:
         if isinstance(self._items.family, families.Poisson):
             return means, evidence / self.noise
         return means, evidence
-
-    def account(self) -> str:
-        """The sentence that describes the fit to the user."""
-        name = type(self.family).__name__
-        sentence = f"The {name} fit explains {self.explained:.0%} of the deviance between the items"
-        if not np.isnan(self.dispersion):
-            sentence += f", and its dispersion is {self.dispersion / self.noise:,.1f}"
-        return f"{sentence}."

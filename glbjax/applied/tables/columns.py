@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from glbjax.applied.options import Names, TableOptions, as_names
-from glbjax.applied.tables import encoding, totals, variables
+from glbjax.applied.tables import encoding, totals
 from glbjax.applied.tables.encoding import Encoding, listed
-from glbjax.applied.tables.table import UserTable, folded
+from glbjax.applied.tables.table import UserTable, checked_time, folded, variable
 from glbjax.envs.contextual import DIM_LIMIT
 from glbjax.errors import InputError
 from glbjax.families import Bernoulli, Gaussian, Poisson
@@ -70,8 +70,11 @@ class RowColumns:
         if len(context) >= encoding.COLUMN_LIMIT:
             raise InputError(f"the context has {len(context):,} columns, and the limit is {encoding.COLUMN_LIMIT - 1}")
 
-        self._time = None if time is None else variables.checked_time(table, time)
-        self._unit = None if unit is None else table.labels(unit)[0]
+        self._time = None if time is None else checked_time(table, time)
+        self._unit = None
+        if unit is not None:
+            codes = variable(table, unit).codes
+            self._unit = np.where(codes > 0, codes, -1 - np.arange(len(codes)))  # a blank is a unit of its own
         self._propensity = None
         if propensity is not None:
             self._propensity = table.numbers(propensity)
@@ -93,8 +96,8 @@ class RowColumns:
             "unit": None if self._unit is None else np.unique(self._unit[rows], return_inverse=True)[1],
             "time": None if self._time is None else self._time.take(rows),
             "context": self._encoded_context(rows, n_items),
-            "context_columns": [variables.variable(table, position).take(rows) for position in self._context.values],
-            "unnamed": [variables.variable(table, position).take(rows) for position in unnamed],
+            "context_columns": [variable(table, position).take(rows) for position in self._context.values],
+            "unnamed": [variable(table, position).take(rows) for position in unnamed],
         }
 
     def _encoded_context(self, rows: np.ndarray, n_items: int) -> Encoding | None:

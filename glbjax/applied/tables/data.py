@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glbjax.applied.tables.encoding import Encoding
-from glbjax.applied.tables.variables import Variable
+from glbjax.applied.tables.table import Variable
 from glbjax.families import Bernoulli, Gaussian
 from glbjax.families.base import Family
 

@@ -46,10 +46,8 @@ class Encoding(NamedTuple):
 
 def listed(names: list[str], most: int = 8) -> str:
     """The first few names, quoted, and the number of the rest."""
-    text = ", ".join(map(repr, names[:most]))
-    if len(names) > most:
-        text += f" and {len(names) - most:,} more"
-    return text
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more
 
 
 def _categories(values: pd.Series) -> pd.Categorical:
@@ -86,21 +84,13 @@ def encode(features: pd.DataFrame, seen: np.ndarray) -> Encoding:
         raise InputError(f"the features make {width:,} columns{cause}, and the limit is {COLUMN_LIMIT}; {FEWER}")
     machine.require(40 * width * len(features), f"{width} features of {len(features):,} rows", "name fewer columns")
 
-    names = ["intercept"]
-    columns = [np.ones(len(features))]
-    scaled = [False]
+    parts = [pd.Series(1.0, features.index, name="intercept")]
     for name in features:
-        if name in numeric:
-            names.append(name)
-            columns.append(features[name].to_numpy())
-            scaled.append(True)
-            continue
-        for level in categories[name].categories[1:]:
-            names.append(f"{name}={level}")
-            columns.append((categories[name] == level).astype(float))
-            scaled.append(False)
-    raw = np.column_stack(columns)
-    varies = np.array(scaled) & (np.ptp(raw, axis=0) > 0)
+        values = pd.Series(categories.get(name, features[name]), features.index, name=name)
+        parts.append(values if name in numeric else pd.get_dummies(values, name, "=", drop_first=True, dtype=float))
+    table = pd.concat(parts, axis=1)
+    names, raw = list(table), table.to_numpy()
+    varies = np.isin(names, numeric) & (np.ptp(raw, axis=0) > 0)
     center = np.where(varies, raw.mean(axis=0), 0)
     spread = np.where(varies, raw.std(axis=0), 1)
     arms = (raw - center) / spread
@@ -108,9 +98,7 @@ def encode(features: pd.DataFrame, seen: np.ndarray) -> Encoding:
     to_units = np.diag(1 / spread[kept])
     to_units[0] -= (center / spread)[kept]
 
-    notes = []
-    if numeric:
-        notes.append(f"Scaled to mean 0 and variance 1: {listed(numeric)}.")
+    notes = [f"Scaled to mean 0 and variance 1: {listed(numeric)}."] if numeric else []
     notes += [
         f"Encoded {name!r} as {len(values.categories)} categories, measured against {values.categories[0]!r}."
         for name, values in categories.items()

@@ -10,12 +10,12 @@ from glbjax import validation
 from glbjax.analysis.wording import counted
 from glbjax.applied.assignment import periods
 from glbjax.applied.options import TableOptions, as_names
-from glbjax.applied.tables import encoding, numbers, reading, totals, variables
+from glbjax.applied.tables import encoding, numbers, reading, totals
 from glbjax.applied.tables.columns import ITEM_LIMIT, Features, RowColumns, checked_rewards
 from glbjax.applied.tables.data import Items
 from glbjax.applied.tables.encoding import listed
 from glbjax.applied.tables.reading import Source
-from glbjax.applied.tables.table import UserTable, folded
+from glbjax.applied.tables.table import UserTable, folded, variable
 from glbjax.errors import InputError
 from glbjax.families import Bernoulli, Gaussian, Poisson
 from glbjax.families.base import Family
@@ -185,7 +185,7 @@ def read_wide(source: Source, family: Family, trials: str | None, options: Table
 
 def _check_all_are_items(table: UserTable, positions: list[int]) -> None:
     """Refuses a column, among those that the user did not name, that holds text, a time or a total of the others."""
-    read = [variables.variable(table, position) for position in positions]
+    read = [variable(table, position) for position in positions]
     columns = np.column_stack([np.nan_to_num(one.values[one.codes]) if one.is_number else one.codes for one in read])
     sums = columns.sum(axis=1)
     for position, own in zip(positions, columns.T, strict=True):

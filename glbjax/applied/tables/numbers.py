@@ -60,11 +60,8 @@ def look_numeric(texts: pd.Series) -> np.ndarray:
 
 def evident_mark(texts: pd.Series) -> str | None:
     """The decimal mark under which more of the texts are numbers; None if they do not tell."""
-    with_point = np.isfinite(parse(texts, ".")).sum()
-    with_comma = np.isfinite(parse(texts, ",")).sum()
-    if with_point == with_comma:
-        return None
-    return "." if with_point > with_comma else ","
+    counts = {mark: np.isfinite(parse(texts, mark)).sum() for mark in MARKS}
+    return None if counts["."] == counts[","] else max(counts, key=counts.__getitem__)
 
 
 def are_mostly_numbers(texts: pd.Series) -> bool:
@@ -83,11 +80,7 @@ def loosely(texts: pd.Series) -> np.ndarray:
 
 
 class Doubt(Exception):
-    """The entry at `place` among the texts leaves the mark in doubt, for that `reason`."""
-
-    def __init__(self, place: int, reason: str) -> None:
-        self.place = place
-        self.reason = reason
+    """An entry leaves the decimal mark in doubt. The arguments are its place among the texts, and the reason."""
 
 
 def decimal_mark(texts: pd.Series, usual: str | None, are_whole: bool) -> str:

@@ -32,10 +32,15 @@ Source: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 def read(source: Source, wanted: str, options: TableOptions) -> UserTable:
     """The table whose header, which may have a title above it, names the column `wanted`."""
     if isinstance(source, pd.DataFrame):
-        _check_rows("the DataFrame", len(source))
+        _check_limit("the DataFrame", len(source), ROW_LIMIT)
         names = [name for name in source.index.names if name is not None and name not in source.columns]
         if names and (not options.wide or options.reward or options.time or options.unit or options.context):
             source = source.reset_index(names).set_axis(source.index.to_flat_index())
+        mixed = [pd.api.types.infer_dtype(cells) in ("mixed", "bytes") for _, cells in source.items()]
+        if any(mixed):
+            source = source.map(
+                lambda cell: repr(cell) if isinstance(cell, list | dict | set | bytes | np.ndarray) else cell
+            )
         return UserTable("the DataFrame", source, options, ".")
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"a table must be a DataFrame or the path of a file, got {type(source).__name__}")
@@ -43,21 +48,15 @@ def read(source: Source, wanted: str, options: TableOptions) -> UserTable:
     if not path.is_file():
         raise InputError(f"{path} is not a file")
     if path.suffix.lower() in (".xlsx", ".xlsm"):
-        _check_bytes(path, WORKBOOK_BYTE_LIMIT, advice="; save it as CSV")
+        _check_limit(path, path.stat().st_size, WORKBOOK_BYTE_LIMIT, "bytes", advice="; save it as CSV")
         return _workbook(path, wanted, options)
-    _check_bytes(path, BYTE_LIMIT)
+    _check_limit(path, path.stat().st_size, BYTE_LIMIT, "bytes")
     return _text(path, wanted, options)
 
 
-def _check_bytes(path: Path, limit: int, advice: str = "") -> None:
-    size = path.stat().st_size
-    if size > limit:
-        raise InputError(f"{path} has {size:,} bytes, and the limit is {limit:,}{advice}")
-
-
-def _check_rows(name: str, count: int) -> None:
-    if count > ROW_LIMIT:
-        raise InputError(f"{name} has {count:,} rows, and the limit is {ROW_LIMIT:,}")
+def _check_limit(name: Any, count: int, limit: int, unit: str = "rows", advice: str = "") -> None:
+    if count > limit:
+        raise InputError(f"{name} has {count:,} {unit}, and the limit is {limit:,}{advice}")
 
 
 def _merit(row: Iterable[Any], wanted: str) -> tuple[bool, int]:
@@ -67,7 +66,7 @@ def _merit(row: Iterable[Any], wanted: str) -> tuple[bool, int]:
 
 
 def _below_header(name: str, cells: pd.DataFrame) -> pd.DataFrame:
-    _check_rows(name, len(cells) - 1)
+    _check_limit(name, len(cells) - 1, ROW_LIMIT)
     return cells.iloc[1:].set_axis(cells.iloc[0], axis=1)
 
 
@@ -98,7 +97,7 @@ def _check_quotes(path: Path, cells: pd.DataFrame, separator: str) -> None:
 def _text(path: Path, wanted: str, options: TableOptions) -> UserTable:
     """The cells of a text file, under the separator that gives the best header."""
     data = path.read_bytes()
-    _check_rows(str(path), data.count(b"\n") - _TOP)
+    _check_limit(str(path), data.count(b"\n") - _TOP, ROW_LIMIT)
     if not data.strip(b"\xef\xbb\xbf\xff\xfe"):
         raise InputError(f"{path} is empty")
     text, encoding = _decoded(path, data, options.encoding)

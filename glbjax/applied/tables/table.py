@@ -1,13 +1,15 @@
-"""A user's table: its columns by name, as numbers or as text, and complaints that say where."""
+"""A user's table: its columns by name, as numbers, text or ordered values, and complaints that say where."""
 
 import re
 import reprlib
 import unicodedata
+import warnings
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.tseries.api import guess_datetime_format
 
 from glbjax import validation
 from glbjax.applied.options import TableOptions
@@ -16,6 +18,11 @@ from glbjax.errors import InputError
 
 _SAMPLE = 1000
 """The distinct values that are searched for evidence of the decimal mark."""
+_DATE = (
+    r"\d{4}-\d\d(?:$|-)|\d{1,4}([-/. ])\w{1,9}\1\d{1,4}(?:$|[ T,])|"
+    r"(?:[A-Za-z]+,? )?(?:[A-Za-z]+ \d\d?|\d\d? [A-Za-z]+),? \d{4}"
+)
+"""How a date begins."""
 
 
 def folded(name: Any) -> str:
@@ -177,9 +184,9 @@ class UserTable:
                 if mark == "," and stored.any():
                     raise numbers.Doubt(int(texts.str.contains(",").argmax()), "is text, in a column of numbers")
             except numbers.Doubt as doubt:
-                row = int((codes == doubt.place).argmax())
+                row = int((codes == doubt.args[0]).argmax())
                 raise InputError(
-                    f"{self.place(row, position)}: {self.shown(row, position)} {doubt.reason}. Correct that, or give "
+                    f"{self.place(row, position)}: {self.shown(row, position)} {doubt.args[1]}. Correct that, or give "
                     'the decimal mark with --decimal (decimal="," or ".")'
                 ) from None
         values = numbers.parse(texts, mark)
@@ -205,3 +212,87 @@ class UserTable:
         if self.encoding != "utf-8":
             text += f", in the encoding {self.encoding} (--encoding names another)"
         return f"{text}."
+
+
+class Variable(NamedTuple):
+    """Each row's entry is `values[codes]`. The values rise, after a first one that stands for a blank."""
+
+    name: str
+    codes: np.ndarray
+    values: pd.Index
+
+    @property
+    def is_date(self) -> bool:
+        return isinstance(self.values, pd.DatetimeIndex)
+
+    @property
+    def is_number(self) -> bool:
+        return self.values.dtype == float
+
+    @property
+    def is_whole(self) -> bool:
+        return self.is_number and not (self.values % 1 > 0).any()
+
+    @property
+    def is_distinct(self) -> bool:
+        """Whether no two rows share a value."""
+        return bool(np.bincount(self.codes).max() == 1)
+
+    def take(self, rows: np.ndarray) -> "Variable":
+        return self._replace(codes=self.codes[rows])
+
+
+def _dates(texts: pd.Series) -> pd.Series | None:
+    """The texts as moments; None if some are no dates, or if their order hangs on whether the day comes first."""
+    filled = texts[texts != ""]
+    if filled.empty or not filled[:_SAMPLE].str.match(_DATE).all():
+        return None
+    leading = pd.to_numeric(filled.str.extract(r"^(\d\d?)[-/. ]", expand=False))
+
+    def reading(dayfirst: bool) -> pd.Series | None:
+        guess = "ISO8601" if filled.iloc[0][4:5] == "-" else guess_datetime_format(filled.iloc[0], dayfirst=dayfirst)
+        for form in (guess or "mixed", "mixed"):  # the second is slow
+            found = pd.to_datetime(filled, format=form, dayfirst=dayfirst, errors="coerce", utc=True)
+            if found.notna().all():
+                return None if ((found.dt.day if dayfirst else found.dt.month) - leading).abs().max() > 0 else found
+        return None
+
+    # The day leads where points part the numbers, and the month follows a year or stands as a word.
+    orders = [True] if "." in filled.iloc[0][:3] else [True, False] if leading.notna().any() else [False]
+    with warnings.catch_warnings(action="ignore"):
+        readings = [found for found in map(reading, orders) if found is not None]
+    if not readings or not readings[0].rank().equals(readings[-1].rank()):
+        return None
+    return readings[0].reindex(texts.index)
+
+
+def variable(table: UserTable, position: int) -> Variable:
+    """A column, which is never refused: a cell that does not fit the others counts as a blank."""
+    cells = table.cells(position)
+    codes, distinct = pd.factorize(cells, use_na_sentinel=False)
+    meanings: pd.Series | None = pd.Series(distinct)
+    if pd.api.types.is_numeric_dtype(cells):
+        meanings = pd.Series(distinct.to_numpy(float, na_value=np.nan))
+    elif not pd.api.types.is_datetime64_any_dtype(cells):
+        texts = pd.Series(distinct, dtype=object).fillna("").astype(str).str.strip().astype(object)
+        meanings = _dates(texts)
+        if meanings is None and numbers.are_mostly_numbers(texts[codes[:_SAMPLE]]):
+            meanings = pd.Series(numbers.loosely(texts))
+            if meanings.abs().max() >= 2**53 and texts.str.isdecimal().mean() > 0.5:  # long IDs would merge
+                meanings = texts.where(texts.str.isdecimal()).str.zfill(80).rank()
+        if meanings is None:
+            meanings = texts.str.casefold().where(texts != "")
+    ranks, values = pd.factorize(meanings, sort=True)
+    return Variable(table.names[position], (ranks + 1).astype(np.int32)[codes], values.insert(0, np.nan))
+
+
+def checked_time(table: UserTable, position: int) -> Variable:
+    """The column that the user gave as the time."""
+    time = variable(table, position)
+    if not (time.is_date or time.is_number):
+        raise InputError(
+            f"{table.name}, column {time.name!r}: the time must be numbers, or dates in one form that shows whether "
+            f"the day or the month comes first, such as 2025-03-01; it begins with {table.shown(0, position)}"
+        )
+    table.reject(time.codes == 0, position, "is not a time")
+    return time

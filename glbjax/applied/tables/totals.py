@@ -113,11 +113,11 @@ def _are_running(items: Items, rows: pd.DataFrame, keys: list[pd.Series]) -> boo
     """Whether, among the rows that share the keys, each holds the one before and some more."""
     steps = rows.groupby(keys).diff().dropna()
     growing = "trials" if np.ptp(items.trials) > 0 else "reward"
-    if len(steps) < 4 or (steps < 0).any(axis=None) or (steps[growing] > 0).mean() < 0.8:
+    if len(steps) < 4 or (steps < 0).any(axis=1).mean() > 0.1 or (steps[growing] > 0).mean() < 0.8:
         return False
     # Real traffic may grow too. But it does not grow by about its first size each time, and its rate keeps varying.
     additions = rows[growing].groupby(keys).diff().fillna(rows[growing])
-    is_steady = (additions / additions.groupby(keys).transform("mean")).std() < 0.7
+    is_steady = (additions / additions.groupby(keys).transform("mean")).std() < 0.55
     if growing == "reward":  # a log may also be sorted by its reward
         return bool(is_steady and len(steps) >= 10 and items.time is not None)
     rates = (rows.reward / rows.trials).groupby(keys).diff().dropna()
@@ -136,5 +136,6 @@ def check_not_running(items: Items) -> None:
         if _are_running(items, order, [pd.Series(items.item), *more]):
             raise InputError(
                 f"{items.reward_name!r} only ever rises from one of an item's rows to the next, so it seems to be a "
-                "running total, which would be counted many times. Give each row's own numbers, or a row for each item"
+                "running total, which would be counted many times. Give each row's own numbers. If they are that "
+                "already, sum each item's rows into one"
             )
