@@ -99,6 +99,14 @@ def test_rows_may_be_numbered_item_by_item_and_an_item_may_lack_a_trait():
     assert not checked(log.assign(row=np.arange(8000), price=log.price.where(log["item"] != "A"))).doubts
 
 
+def test_one_tiny_propensity_makes_no_column_suspect():
+    log = pd.DataFrame(
+        {"item": rng().integers(2, size=6000), "p": 0.5, "y": 0, "device": rng(1).integers(2, size=6000)}
+    )
+    log.loc[[3000], ["item", "p", "y"]] = [2, 1 / 6000, 1]
+    assert not checked(log, propensity="p").doubts
+
+
 def test_daily_rows_may_have_other_measures():
     table, keywords = made_up.EQUAL_ITEMS["daily rows, changing split"](rng())
     table = table.assign(day=np.arange(56) // 2, cost=0.3 * table.n, rate=table.y / table.n, orders=table.y // 90)

@@ -1,5 +1,7 @@
 """Tests whether the item that a row shows depends on a column. Each row counts with its inverse propensity."""
 
+from typing import Any
+
 import numpy as np
 from scipy import sparse, stats
 
@@ -28,21 +30,21 @@ def sums(rows: np.ndarray, columns: np.ndarray, values: np.ndarray, width: int |
     return sparse.csr_array((values, (rows, columns)), (rows.max() + 1, width or columns.max() + 1))
 
 
-def by_shares(items: Items, bins: np.ndarray, strata: np.ndarray, draws: np.ndarray | float = 1.0) -> float:
+def by_shares(items: Items, bins: np.ndarray, strata: np.ndarray, draws: Any = 1.0, as_one: bool = False) -> float:
     """The log p-value of Pearson's test that, within strata, the items have the same shares in all of a few bins.
 
-    Each row stands for that many `draws` of an item.
+    Each row stands for that many `draws` of an item. With `as_one`, they were all decided together.
     """
-    weights = items.weights * draws
-    squares = items.weights * weights
-    of_items = sums(strata, items.item, weights, items.n_items)
-    shares = of_items.multiply(1 / np.maximum(of_items.sum(axis=1), 1e-300)[:, None])
-    expected = (sums(bins, strata, weights) @ shares).toarray()
+    sizes = np.broadcast_to(draws, len(bins))
+    weights = items.weights * sizes
+    squares = weights**2 if as_one else items.weights * weights
+    shares = sums(strata, items.item, weights / np.maximum(np.bincount(strata, sizes), 1e-300)[strata], items.n_items)
+    expected = (sums(bins, strata, sizes) @ shares).toarray()
     observed = sums(bins, items.item, weights, items.n_items).toarray()
     # With propensities, an item's sum varies by as many times more as its typical weight.
     typical = np.maximum(items.per_item(squares) / np.maximum(items.per_item(weights), 1e-300), 1)
     variances = typical * np.maximum(expected, _LEAST_EXPECTED)
-    if items.propensity is not None:
+    if as_one or items.propensity is not None:
         variances = np.maximum(variances, sums(bins, items.item, squares, items.n_items).toarray())
     n_bins, n_shown = observed.any(axis=1).sum(), observed.any(axis=0).sum()
     if min(n_bins, n_shown) < 2:

@@ -63,8 +63,8 @@ class _Check:
             return association.by_shares(items, binned(column.codes, 500), strata, items.trials)
         if is_measure or np.count_nonzero(sizes) > sizes.sum() / 2:  # such as the row's cost, or its orders
             return 0.0
-        weighted = items._replace(propensity=1 / np.maximum(items.trials, 1))
-        return association.by_shares(weighted, binned(column.codes, _BINS if column.is_number else 100), strata)
+        bins = binned(column.codes, _BINS if column.is_number else 100)
+        return association.by_shares(items, bins, strata, items.trials, as_one=True)
 
     def is_related(self, column: Variable, strata: np.ndarray) -> float:
         """The log p-value of the hypothesis that within strata, the item does not depend on the column."""
