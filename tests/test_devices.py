@@ -76,7 +76,7 @@ def test_the_mean_regret_is_that_on_a_cpu(monkeypatch, kind, horizon):
 def test_a_cpu_traces_the_code_that_a_gpu_worker_will(monkeypatch):
     def inputs(hardware):
         pairing = Pairing(CHANGING, gb.policies.Greedy(), Settings(50, 0, "float32", 8, hardware=hardware))
-        return pairing, fingerprint.inputs(pairing, pairing.rounds, GPU.name)
+        return pairing, fingerprint.inputs(pairing, np.array([50]), GPU.name)
 
     pairing, for_gpu = inputs(GPU)
     assert inputs(Hardware("cpu", "a core"))[1]["code"] != for_gpu["code"]
@@ -102,7 +102,7 @@ def test_a_gpu_reads_long_chunks_and_a_short_buffer_without_a_loop():
 
 def blocks(policies, seeds, **keywords):
     experiment = Experiment(FIXED, policies, horizon=100, seeds=seeds, **keywords)
-    return pack(experiment.missing(experiment.pairings.values()))
+    return pack(experiment.missing(experiment.jobs.values()))
 
 
 @pytest.mark.usefixtures("as_gpu")

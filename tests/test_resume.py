@@ -16,6 +16,8 @@ from helpers import Leaning
 
 import glbjax as gb
 from glbjax.cli import main
+from glbjax.engine import checkpoint
+from glbjax.engine.pairing import Pairing
 from glbjax.experiments.experiment import Experiment
 from glbjax.results.store import DiskStore
 
@@ -241,3 +243,65 @@ def test_a_global_that_changes_in_a_notebook_is_noticed():
     names["NOISE"] = 1.0
     jax.clear_caches()
     assert gb.simulate(ENV, names["Mine"](100.0), **SIZE).regret.equals(noisy.regret)
+
+
+class Killed(Exception):
+    pass
+
+
+@pytest.mark.parametrize("case", ["rounds", "jumps", "kernel"])
+def test_a_run_that_is_killed_within_its_only_block_plays_only_the_rest(case, tmp_path, monkeypatch):
+    env = gb.envs.FixedArms([[1.0, 0.0], [0.0, 1.0]], [0.5, 0.4], gb.families.Gaussian())
+    policy = gb.policies.LinTSRS() if case == "jumps" else gb.policies.LinTS()
+    keywords = {"horizon": 10**12 if case == "jumps" else 300, "seeds": 6, "block_size": 8}
+    keywords |= {"engine": "kernel" if case == "kernel" else "xla", "metrics": {"pulls": gb.metrics.Pulls()}}
+    ends, killing = [], True
+    segments = Pairing.segments
+
+    def watched(*arguments, **named):
+        for segment in segments(*arguments, **named):
+            if killing and len(ends) == (1 if case == "jumps" else 3):
+                raise Killed
+            ends.append((segment.end.rounds - segment.rounds, segment.end.rounds))
+            yield segment
+
+    whole = gb.simulate(env, policy, **keywords)
+    monkeypatch.setattr(Pairing, "segments", watched)
+    monkeypatch.setattr(checkpoint, "SECONDS", 0)
+    monkeypatch.setattr(checkpoint, "_PLAY_FOR_A_SAVE", 0)
+    with pytest.raises(Killed):
+        gb.simulate(env, policy, **keywords, out=tmp_path)
+    reached = ends[-1][1]
+    ends.clear()
+    killing = False
+    resumed = gb.simulate(env, policy, **keywords, out=tmp_path)
+    assert ends[0][0] == reached > 0
+    xr.testing.assert_equal(resumed[[*EXACT, "pulls"]], whole[[*EXACT, "pulls"]])
+    assert not list(tmp_path.glob("checkpoints/*"))
+
+
+@pytest.mark.parametrize(
+    ("by_save", "larger"), [(False, {"horizon": 90}), (True, {"horizon": 90}), (True, {"seeds": 48})]
+)
+def test_a_folder_takes_a_larger_run_and_keeps_the_old_until_that_is_whole(by_save, larger, tmp_path):
+    before = gb.simulate(ENV, Leaning(scale=0.5), **SIZE, out=None if by_save else tmp_path)
+    if by_save:
+        gb.save(before, tmp_path)
+    with pytest.raises(ValueError, match="already holds other results"):
+        gb.simulate(ENV, Leaning(scale=0.6), **SIZE | larger, out=tmp_path)
+    with Experiment(ENV, Leaning(scale=0.5), **SIZE | larger, out=tmp_path) as half:
+        assert half.run(shard=(0, 2)) is None
+    with pytest.warns(UserWarning, match="results from before it"):
+        xr.testing.assert_identical(gb.load(tmp_path), before)
+    gb.simulate(ENV, Leaning(scale=0.5), **SIZE | larger, out=tmp_path)
+    xr.testing.assert_equal(gb.load(tmp_path)[EXACT], gb.simulate(ENV, Leaning(scale=0.5), **SIZE | larger)[EXACT])
+    xr.testing.assert_identical(gb.load(tmp_path / "earlier/1"), before)
+
+
+def test_a_larger_run_can_be_given_up(tmp_path, writes):
+    before = gb.simulate(ENV, Leaning(), **SIZE, out=tmp_path)
+    with Experiment(ENV, Leaning(), **SIZE | {"horizon": 90}, out=tmp_path) as half:
+        half.run(shard=(0, 2))
+    writes.clear()
+    xr.testing.assert_identical(gb.simulate(ENV, Leaning(), **SIZE, out=tmp_path), before)
+    assert not writes

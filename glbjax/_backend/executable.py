@@ -33,9 +33,11 @@ class Executable:
         compiled: The program itself.
         maps: About how many of the process's memory maps it holds.
         reserved_bytes: The device's memory that it takes beside its arrays.
+        layout: How it holds a carry, which is as the traced code has it.
     """
 
     reserved_bytes = 0
+    layout = "arrays"
 
     def __init__(
         self, lowered: Any, precision: str, device: Any, optimised: bool = True, draws_much: bool = False

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from glbjax._backend import machine
 from glbjax.engine import fingerprint
 from glbjax.engine.pairing import Pairing
-from glbjax.engine.work import Block, Portion
+from glbjax.engine.work import Block, Job, Portion
 from glbjax.errors import InputError
 from glbjax.results.provenance import version
 from glbjax.results.store import Arrays, Store
@@ -30,25 +30,26 @@ def _introduce() -> tuple[machine.Hardware, list[str]]:
     return machine.hardware(), [version(name) for name in ("glbjax", "jax", "jaxlib")]
 
 
-def _recipe(pairing: Pairing, device: str) -> bytes:
+def _recipe(job: Job, device: str) -> bytes:
     """What a worker needs to build the pairing again, and to check that it is the same there."""
     import cloudpickle  # it comes with Dask
 
+    pairing = job.pairing
     arguments = (pairing.env, pairing.policy, pairing.settings, pairing.metrics)
-    order = (pairing.rounds, pairing.seeds, pairing.key)
-    return cloudpickle.dumps((arguments, order, fingerprint.inputs(pairing, pairing.rounds, device)))
+    order = (job.rounds, job.seeds, job.key)
+    return cloudpickle.dumps((arguments, order, fingerprint.inputs(pairing, job.rounds, device)))
 
 
 @functools.lru_cache(maxsize=64)
-def _rebuilt(recipe: bytes) -> Pairing:
+def _rebuilt(recipe: bytes) -> Job:
     try:
         arguments, order, expected = pickle.loads(recipe)
     except ImportError as error:
         raise InputError(f"a worker cannot import your code ({error}); put its folder on their PYTHONPATH") from None
-    pairing = Pairing(*arguments).ordered(*order)
-    if fingerprint.inputs(pairing, pairing.rounds, machine.hardware().name) != expected:
+    job = Job(Pairing(*arguments), *order)
+    if fingerprint.inputs(job.pairing, job.rounds, machine.hardware().name) != expected:
         raise InputError("a worker has other code, other library versions or another kind of device than this run")
-    return pairing
+    return job
 
 
 def _play(portions: list[tuple[bytes, int]], varying: tuple[bool, ...]) -> list[Arrays]:
@@ -136,10 +137,10 @@ class Cluster:
             return self._client.gather([self._client.submit(fn, workers=[one], pure=False) for one in workers])
 
     def _submit(self, block: Block, recipes: dict[str, bytes]) -> Any:
-        for pairing, _ in block.portions:
-            if pairing.key not in recipes:
-                recipes[pairing.key] = _recipe(pairing, self.hardware.name)
-        portions = [(recipes[pairing.key], number) for pairing, number in block.portions]
+        for job, _ in block.portions:
+            if job.key not in recipes:
+                recipes[job.key] = _recipe(job, self.hardware.name)
+        portions = [(recipes[job.key], number) for job, number in block.portions]
         with self._explained():
             return self._client.submit(_play, portions, block.varying, pure=False)
 
@@ -163,9 +164,9 @@ class Cluster:
                     if future.status in ("lost", "pending"):
                         continue  # its worker died before handing it over
                     raise
-                for (pairing, number), arrays in zip(out.pop(future).portions, results, strict=True):
-                    store.write(pairing.key, number, arrays)
-                    bar.update(pairing.plan.horizon)
+                for (job, number), arrays in zip(out.pop(future).portions, results, strict=True):
+                    store.write(job.key, number, arrays)
+                    bar.update(job.pairing.plan.horizon)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

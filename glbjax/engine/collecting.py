@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from glbjax.core.metric import jump_rule
+from glbjax.engine.checkpoint import Checkpoint
 from glbjax.engine.pairing import Pairing
 from glbjax.engine.segments import Segment
 from glbjax.metrics import stopping
@@ -24,7 +25,7 @@ class _Curve:
         self._rule = jump_rule(pairing.setup.metrics[name])
         self.rounds = rounds
         dtype = np.float64 if pairing.plan.jumps else pairing.dtypes[name]
-        self.values = np.empty((pairing.block_size, len(rounds), *pairing.shapes[name]), dtype)
+        self.values = np.zeros((pairing.block_size, len(rounds), *pairing.shapes[name]), dtype)
 
     def take_rounds(self, segment: Segment) -> None:
         places = np.searchsorted(self.rounds, segment.stops)
@@ -46,7 +47,9 @@ class _Curve:
             self.values[seed, span] = at_rounds(self.rounds[span], self._rule, played, (before[seed], after[seed]), np)
 
 
-def play(pairing: Pairing, indices: np.ndarray, device: Any, weight: int) -> Generator[int, None, Arrays]:
+def play(
+    pairing: Pairing, rounds: np.ndarray, indices: np.ndarray, device: Any, weight: int, checkpoint: Checkpoint | None
+) -> Generator[int, None, Arrays]:
     """Yields `weight` times the rounds that each segment has advanced the block by, and returns the results."""
     compile_seconds = pairing.compile(device)
     began = time.perf_counter()
@@ -54,14 +57,25 @@ def play(pairing: Pairing, indices: np.ndarray, device: Any, weight: int) -> Gen
     curves = {}
     for name in pairing.shapes:
         only_at_end = name in final or (name == "refits" and not pairing.settings.record_refits)
-        curves[name] = _Curve(pairing, name, pairing.rounds[-1:] if only_at_end else pairing.rounds)
+        curves[name] = _Curve(pairing, name, rounds[-1:] if only_at_end else rounds)
 
-    for segment in pairing.segments(indices, pairing.rounds, device):
+    resumed = None
+    if checkpoint is not None and (saved := checkpoint.read()) is not None:
+        resumed = saved.resumed
+        began -= saved.seconds
+        for name, curve in curves.items():
+            curve.values[:] = saved.curves[name]
+        yield weight * resumed.position.rounds
+
+    for segment in pairing.segments(indices, rounds, device, resumed=resumed):
         for curve in curves.values():
             if pairing.plan.jumps:
                 curve.take_jumps(segment)
             else:
                 curve.take_rounds(segment)
+        if checkpoint is not None and segment.end.rounds < pairing.plan.horizon:
+            so_far = {name: curve.values for name, curve in curves.items()}
+            checkpoint.write_if_due(segment, so_far, time.perf_counter() - began)
         yield weight * segment.rounds
 
     results = {name: curve.values[:, -1] if name in final else curve.values for name, curve in curves.items()}

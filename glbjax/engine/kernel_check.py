@@ -38,7 +38,7 @@ def compare(device: Any) -> None:
     regrets = []
     for engine in (machine.XLA, machine.KERNEL):
         pairing = Pairing(env, SGLMPHE(), Settings(_ROUNDS, 0, "float64", _SEEDS, engine=engine))
-        *_, last = pairing.segments(pairing.indices(0), pairing.rounds, device)
+        *_, last = pairing.segments(pairing.indices(0), np.array([_ROUNDS]), device)
         regrets.append(np.asarray(last.records.readings["regret"])[:, 0])
     agreeing = np.isclose(regrets[0], regrets[1], rtol=1e-6).sum()
     if agreeing < _LEAST_AGREEING:

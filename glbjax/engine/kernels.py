@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from glbjax._backend.digests import digest
 from glbjax._backend.executable import Executable
 from glbjax._backend.kernel.program import Program
 from glbjax._backend.kernel.stablehlo import Unsupported as Unsupported
@@ -58,9 +59,11 @@ class Advance:
     Attributes:
         maps: About how many of the process's memory maps it holds.
         reserved_bytes: The device's memory that it takes beside its blocks.
+        layout: A digest of its source, which fixes where each array lies in the arenas.
     """
 
-    def __init__(self, kernel: Kernel, read: Executable, device: Any) -> None:
+    def __init__(self, kernel: Kernel, read: Executable, device: Any, layout: str) -> None:
+        self.layout = layout
         self._kernel = kernel
         self._read = read
         self._device = device
@@ -90,11 +93,13 @@ def build(
         carry, records = block.read(arenas)
         return carry.played, carry.failures, records
 
+    source = block.source()
     with ThreadPoolExecutor(1) as pool:
-        kernel = pool.submit(Kernel, block.source(), target)
+        kernel = pool.submit(Kernel, source, target)
         starting = jax.jit(start, out_shardings=indices.sharding).lower(*arguments)
         arenas = [
             jax.ShapeDtypeStruct(one.shape, one.dtype, sharding=indices.sharding) for one in starting.out_info.arenas
         ]
         reading = Executable(jax.jit(read).lower(arenas), precision, device, optimised=False)
-        return Executable(starting, precision, device, optimised=False), Advance(kernel.result(), reading, device)
+        started = Executable(starting, precision, device, optimised=False)
+        return started, Advance(kernel.result(), reading, device, digest([source]))

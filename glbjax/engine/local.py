@@ -36,15 +36,19 @@ class Local:
         def compile_for(block: Block, device: Any) -> Iterator[int]:
             seconds = block.merged().compile(device)
             if seconds > 0:
-                compile_seconds[block.first.key] = max(seconds, compile_seconds.get(block.first.key, 0))
+                key = block.portions[0].job.key
+                compile_seconds[key] = max(seconds, compile_seconds.get(key, 0))
             yield 0
 
         def play(block: Block, device: Any) -> Iterator[int]:
             yield from compile_for(block, device)
-            results = yield from block.play(device)
-            for (pairing, number), arrays in zip(block.portions, results, strict=True):
-                arrays["compile_seconds"] += compile_seconds.get(pairing.key, 0)
-                store.write(pairing.key, number, arrays)
+            checkpoint = block.checkpoint(store, device)
+            results = yield from block.play(device, checkpoint)
+            for (job, number), arrays in zip(block.portions, results, strict=True):
+                arrays["compile_seconds"] += compile_seconds.get(job.key, 0)
+                store.write(job.key, number, arrays)
+            if checkpoint is not None:
+                checkpoint.remove()
 
         def tasks(groups: list[list[Block]]) -> Iterator[Task]:
             """Compiling comes first, so that the workers compile different programs instead of waiting for one."""

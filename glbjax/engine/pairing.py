@@ -1,6 +1,5 @@
 """One policy in one environment: checked, sized, and played a block of seeds at a time."""
 
-import copy
 import functools
 import math
 from collections.abc import Iterator
@@ -19,7 +18,7 @@ from glbjax.core.metric import Metric
 from glbjax.core.policy import Policy
 from glbjax.engine import segments
 from glbjax.engine.programs import Built, Programs, shared_programs
-from glbjax.engine.segments import Segment
+from glbjax.engine.segments import Position, Resumed, Segment
 from glbjax.engine.settings import Settings
 from glbjax.errors import InputError, Refusal
 from glbjax.metrics import standard
@@ -51,9 +50,6 @@ class Pairing:
         portion_size: The seeds that are stored together. It is less only where the points of a sweep share a block.
         block_bytes: A generous estimate of a block's memory.
         signature: Pairings with equal signatures share their compiled code.
-        rounds: The rounds to record. `ordered` sets it, with `seeds` and `key`.
-        seeds: How many seeds are wanted.
-        key: What its portions are stored under.
     """
 
     def __init__(
@@ -102,9 +98,6 @@ class Pairing:
         self._choose_sizes(2 * _bytes(self.carry) + 2 * _bytes(records))
 
         self.signature: Any = (self._code, self.engine, self.block_size)
-        self.rounds = np.array([settings.horizon])
-        self.seeds = self.portion_size
-        self.key = ""
 
     @property
     def n_arms(self) -> int:
@@ -189,19 +182,6 @@ class Pairing:
         carried = {self.block_size * _bytes(leaf) for leaf in jax.tree.leaves(self.carry)}
         return max(value_sizes(traced.jaxpr) - carried)
 
-    def ordered(self, rounds: np.ndarray, seeds: int, key: str) -> "Pairing":
-        """The pairing, to be played for its first `seeds` seeds, recorded at `rounds` and stored under `key`."""
-        other = copy.copy(self)
-        other.rounds = rounds
-        other.seeds = seeds
-        other.key = key
-        return other
-
-    def filled(self, seeds: int, most: int) -> "Pairing":
-        """The pairing for that many seeds, and for as many more, up to `most`, as fill its last portion at no cost."""
-        whole = math.ceil(seeds / self.portion_size) * self.portion_size
-        return self.ordered(self.rounds, min(whole, most), self.key)
-
     def indices(self, portion: int) -> np.ndarray:
         """The seeds of a portion. The last one runs past the seeds that are wanted, so that all have one size."""
         first = self.settings.first_seed + portion * self.portion_size
@@ -240,8 +220,18 @@ class Pairing:
         with without_disk_cache():
             return self.compile(device)
 
+    def carry_layout(self, device: Any) -> str:
+        """Two processes whose layouts agree hold a block's carry in the same arrays."""
+        built, _ = self._built(device)
+        return built.advance.layout
+
     def segments(
-        self, indices: np.ndarray, stops: np.ndarray, device: Any, span_by_span: bool = False
+        self,
+        indices: np.ndarray,
+        stops: np.ndarray,
+        device: Any,
+        span_by_span: bool = False,
+        resumed: Resumed | None = None,
     ) -> Iterator[Segment]:
         """Plays a block to the horizon. It records the rounds `stops`, or every decision if it jumps.
 
@@ -250,9 +240,15 @@ class Pairing:
         built, _ = self._built(device)
         arguments = self._arguments(indices, device)
         carry, _ = built.start(*arguments)
+        position = Position(0, 0)
+        if resumed is not None:
+            position = resumed.position
+            with numerics(self.precision):
+                carry = resumed.in_place_of(carry, device)
         advance = functools.partial(built.advance, *arguments)
-        if self.plan.decisions is None:
-            play = segments.by_spans if span_by_span else segments.by_rounds
-            return play(advance, carry, stops)
-        most = self.plan.decisions if self.keeps_rows else limits.STEPS
-        return segments.by_jumps(advance, carry, self.plan.horizon, most, type(self.policy).__name__)
+        if self.plan.decisions is not None:
+            most = self.plan.decisions if self.keeps_rows else limits.STEPS
+            return segments.by_jumps(advance, carry, position, self.plan.horizon, most, type(self.policy).__name__)
+        if span_by_span:
+            return segments.by_spans(advance, carry, stops)
+        return segments.by_rounds(advance, carry, position.steps, stops)

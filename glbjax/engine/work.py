@@ -1,4 +1,4 @@
-"""The portions that are still to be played, packed into the blocks that run together."""
+"""Jobs, and the portions of them that are still to be played, packed into the blocks that run together."""
 
 import copy
 import math
@@ -11,41 +11,54 @@ import numpy as np
 
 from glbjax._backend.digests import digest
 from glbjax.engine import collecting
+from glbjax.engine.checkpoint import Checkpoint
 from glbjax.engine.pairing import Pairing
-from glbjax.results.store import Arrays, Store
+from glbjax.results.store import Arrays, DiskStore, Store
+
+
+class Job(NamedTuple):
+    """A pairing, to be played for its first `seeds` seeds, recorded at `rounds` and stored under `key`."""
+
+    pairing: Pairing
+    rounds: np.ndarray
+    seeds: int
+    key: str
+
+    def filled(self, seeds: int, most: int) -> "Job":
+        """The job for that many seeds, and for as many more, up to `most`, as fill its last portion at no cost."""
+        size = self.pairing.portion_size
+        return self._replace(seeds=min(math.ceil(seeds / size) * size, most))
+
+    def portions(self) -> list["Portion"]:
+        return [Portion(self, number) for number in range(math.ceil(self.seeds / self.pairing.portion_size))]
+
+    def stored(self, store: Store, name: str, seeds: int) -> np.ndarray:
+        """A variable for the first seeds, which must have been played."""
+        parts = []
+        for number in range(math.ceil(seeds / self.pairing.portion_size)):
+            arrays = store.read(self.key, number)
+            if arrays is None:
+                raise OSError("a block was damaged as it was written; run the study again")
+            parts.append(arrays[name])
+        return np.concatenate(parts)[:seeds]
 
 
 class Portion(NamedTuple):
-    """Some consecutive seeds of one pairing, which are stored together."""
+    """Some consecutive seeds of one job, which are stored together."""
 
-    pairing: Pairing
+    job: Job
     number: int
 
     @property
     def wanted_seeds(self) -> int:
-        """Those that were asked for. The rest of a pairing's last portion is padding."""
-        size = self.pairing.portion_size
-        return min(size, self.pairing.seeds - self.number * size)
+        """Those that were asked for. The rest of a job's last portion is padding."""
+        size = self.job.pairing.portion_size
+        return min(size, self.job.seeds - self.number * size)
 
     def indices(self) -> np.ndarray:
         """Its seeds. The padding repeats those that are wanted, so that the block waits for no other seed's solves."""
-        indices = self.pairing.indices(self.number)
+        indices = self.job.pairing.indices(self.number)
         return np.resize(indices[: self.wanted_seeds], len(indices))
-
-
-def portions_of(pairing: Pairing) -> list[Portion]:
-    return [Portion(pairing, number) for number in range(math.ceil(pairing.seeds / pairing.portion_size))]
-
-
-def stored(pairing: Pairing, store: Store, name: str, seeds: int) -> np.ndarray:
-    """A variable for the pairing's first seeds, which must have been played."""
-    parts = []
-    for number in range(math.ceil(seeds / pairing.portion_size)):
-        arrays = store.read(pairing.key, number)
-        if arrays is None:
-            raise OSError("a block was damaged as it was written; run the study again")
-        parts.append(arrays[name])
-    return np.concatenate(parts)[:seeds]
 
 
 class Block(NamedTuple):
@@ -57,7 +70,7 @@ class Block(NamedTuple):
 
     @property
     def first(self) -> Pairing:
-        return self.portions[0].pairing
+        return self.portions[0].job.pairing
 
     @property
     def signature(self) -> Any:
@@ -72,7 +85,7 @@ class Block(NamedTuple):
         """One pairing that stands for them all, with a value for each seed where they differ."""
         if not any(self.varying):
             return self.first
-        columns = zip(*(_leaves(portion.pairing) for portion in self._padded()), strict=True)
+        columns = zip(*(_leaves(portion.job.pairing) for portion in self._padded()), strict=True)
         leaves = [
             np.repeat(column, self.first.portion_size) if varies else column[0]
             for column, varies in zip(columns, self.varying, strict=True)
@@ -83,12 +96,21 @@ class Block(NamedTuple):
         merged.signature = self.signature
         return merged
 
-    def play(self, device: Any) -> Generator[int, None, list[Arrays]]:
+    def checkpoint(self, store: Store, device: Any) -> Checkpoint | None:
+        """Where its state is saved while it is played; None if its results are not kept in a folder."""
+        if not isinstance(store, DiskStore):
+            return None
+        contents = [(portion.job.key, portion.number, portion.wanted_seeds) for portion in self.portions]
+        return Checkpoint(store, digest([contents, self.varying, self.merged().carry_layout(device)]))
+
+    def play(self, device: Any, checkpoint: Checkpoint | None = None) -> Generator[int, None, list[Arrays]]:
         """Yields the rounds that each segment has played, summed over the portions, and returns each one's results."""
         count = len(self.portions)
         size = self.first.portion_size
         indices = np.concatenate([portion.indices() for portion in self._padded()])
-        whole = yield from collecting.play(self.merged(), indices, device, count)
+        whole = yield from collecting.play(
+            self.merged(), self.portions[0].job.rounds, indices, device, count, checkpoint
+        )
 
         def share(name: str, place: int) -> np.ndarray:
             values = whole[name]
@@ -117,17 +139,18 @@ def pack(portions: Iterable[Portion]) -> list[Block]:
     groups = defaultdict[Any, list[Portion]](list)
     group_of: dict[str, Any] = {}
     for portion in portions:
-        pairing = portion.pairing
+        job = portion.job
+        pairing = job.pairing
         if pairing.portion_size == pairing.block_size:
             blocks.append(Block([portion]))
             continue
-        if pairing.key not in group_of:
+        if job.key not in group_of:
             arrays = [leaf for leaf in _leaves(pairing) if np.ndim(leaf) > 0]
-            group_of[pairing.key] = (pairing.signature, digest(arrays))
-        groups[group_of[pairing.key]].append(portion)
+            group_of[job.key] = (pairing.signature, digest([*arrays, job.rounds]))
+        groups[group_of[job.key]].append(portion)
 
     for group in groups.values():
-        pairings = list({portion.pairing.key: portion.pairing for portion in group}.values())
+        pairings = list({portion.job.key: portion.job.pairing for portion in group}.values())
         varying = tuple(_differs(column) for column in zip(*map(_leaves, pairings), strict=True))
         room = pairings[0].block_size // pairings[0].portion_size
         blocks += [Block(group[first : first + room], varying) for first in range(0, len(group), room)]

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glbjax.core.policy import Policy
-from glbjax.engine.pairing import Pairing
-from glbjax.engine.work import stored
+from glbjax.engine.work import Job
 from glbjax.errors import InputError
 from glbjax.experiments import race
 from glbjax.experiments.race import Point, Rules
@@ -40,15 +39,15 @@ class Tuning:
         subject: What is tuned, for messages.
         candidates: The points.
         rules: How they race.
-        trial_of: Gives the pairing of a point, from its label and its policy.
+        trial_of: Gives the job of a point, from its label and its policy.
 
     Attributes:
-        grid: The pairings of the points that were given.
+        grid: The jobs of the points that were given.
         winner: The chosen policy, once there is one. `choice` is then the record of the race.
     """
 
     def __init__(
-        self, subject: str, candidates: Candidates, rules: Rules, trial_of: Callable[[str, Policy], Pairing]
+        self, subject: str, candidates: Candidates, rules: Rules, trial_of: Callable[[str, Policy], Job]
     ) -> None:
         self.choice: dict[str, Any] | None = None
         self.winner: Policy | None = None
@@ -57,7 +56,7 @@ class Tuning:
         self._trial_of = trial_of
         self._level = rules.seeds
         """The seeds of the points that are in the race."""
-        self._trials: dict[Point, Pairing] = {}
+        self._trials: dict[Point, Job] = {}
         for label, policy in candidates.policies.items():
             self._add(label, settings_of(label), policy)
         self.grid = list(self._trials.values())
@@ -72,7 +71,9 @@ class Tuning:
 
     def _point_of(self, policy: Policy) -> Point | None:
         described = describe(policy)
-        return next((point for point, trial in self._trials.items() if describe(trial.policy) == described), None)
+        return next(
+            (point for point, trial in self._trials.items() if describe(trial.pairing.policy) == described), None
+        )
 
     def _add_default(self, default: Policy | None) -> Point:
         if default is None:
@@ -87,18 +88,20 @@ class Tuning:
         """The values of each keyword that the grid sets, the other keywords, and the rules."""
         points = [point.settings for point in self._given]
         grid = {keyword: list(dict.fromkeys(point[keyword] for point in points)) for keyword in points[0]}
-        fixed = {keyword: value for keyword, value in describe(self.grid[0].policy).items() if keyword not in grid}
+        fixed = {
+            keyword: value for keyword, value in describe(self.grid[0].pairing.policy).items() if keyword not in grid
+        }
         return {"grid": grid, "fixed": fixed, **self._rules._asdict()}
 
-    def trials(self) -> list[Pairing]:
-        """Each point's pairing, with the seeds that it needs so far."""
+    def trials(self) -> list[Job]:
+        """Each point's job, with the seeds that it needs so far."""
         return [trial.filled(point.seeds, race.GROWTH * self._rules.seeds) for point, trial in self._trials.items()]
 
     def advance(self, store: Store) -> None:
         """Reads the trials, which must be stored. Then there is a winner, or the trials need more seeds."""
         for point, trial in self._trials.items():
             if len(point.regret) < point.seeds:
-                point.regret = stored(trial, store, "regret", point.seeds)[:, -1]
+                point.regret = trial.stored(store, "regret", point.seeds)[:, -1]
         leader = min((point for point in self._trials if point.seeds == self._level), key=lambda point: point.mean)
         racing = [point for point in self._trials if point is self._default or not race.is_clearly_worse(point, leader)]
         if all(point.mean == math.inf for point in self._trials):
@@ -123,7 +126,7 @@ class Tuning:
         leader = min((point for point in points if point.in_grid), key=lambda point: point.mean)
         for keyword in race.edges(leader, points)[: _MOST_ADDED - self._added]:
             value = race.beyond(leader, points, keyword)
-            policy = self._trials[leader].policy
+            policy = self._trials[leader].pairing.policy
             if takes_whole_numbers(keywords(type(owner_of(policy, keyword))).get(keyword)):
                 value = round(value)
             try:
@@ -156,7 +159,7 @@ class Tuning:
                 "values": point.settings,
                 "seeds": point.seeds,
                 "mean": point.mean if np.isfinite(point.mean) else None,
-                "failed_fits": int(stored(trial, store, "failed_fits", point.seeds).sum()),
+                "failed_fits": int(trial.stored(store, "failed_fits", point.seeds).sum()),
                 "default": point is self._default,
                 "chosen": point is winner,
             }
@@ -164,4 +167,4 @@ class Tuning:
         ]
         self.choice = {"chosen": winner.settings, "edges": edges, "seeds": winner.seeds, "points": table}
         self.choice["kept_default"] = winner is self._default
-        self.winner = self._trials[winner].policy
+        self.winner = self._trials[winner].pairing.policy

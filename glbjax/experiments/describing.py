@@ -13,6 +13,7 @@ from glbjax.engine.cluster import Cluster
 from glbjax.engine.local import Local
 from glbjax.engine.pairing import Pairing
 from glbjax.engine.settings import Settings
+from glbjax.engine.work import Job
 from glbjax.experiments import sweeps
 from glbjax.experiments.checking import Checker
 from glbjax.experiments.choosing import Candidates, Tuning
@@ -38,15 +39,18 @@ class Described(Protocol):
     variables: list[str]
     focus: Focus | None
     rule: Stopping | None
-    pairings: dict[Labels, Pairing]
+    jobs: dict[Labels, Job]
     tunings: dict[Labels, Tuning]
     inputs: dict[Labels, dict[str, str]]
     checker: Checker
     executor: Local | Cluster
 
+    @property
+    def pairings(self) -> dict[Labels, Pairing]: ...
+
     def is_settled(self, labels: Labels) -> bool: ...
 
-    def trials(self) -> list[Pairing]: ...
+    def trials(self) -> list[Job]: ...
 
 
 def layout(experiment: Described) -> Layout:
@@ -57,7 +61,7 @@ def layout(experiment: Described) -> Layout:
     coordinates = sweeps.coordinates("environment", envs)
     coordinates |= sweeps.coordinates("policy", policies)
     coordinates |= _tuned_coordinates(experiment, table)
-    played = [*experiment.pairings.values(), *experiment.trials()]
+    played = [*experiment.pairings.values(), *(trial.pairing for trial in experiment.trials())]
     return Layout(
         environments=[str(label) for label in experiment.envs],
         policies=[str(label) for label in experiment.policies],
@@ -73,13 +77,13 @@ def layout(experiment: Described) -> Layout:
 
 
 def _pairing_layout(experiment: Described, labels: Labels) -> PairingLayout | None:
-    if labels not in experiment.pairings:
+    if labels not in experiment.jobs:
         return None
-    pairing = experiment.pairings[labels]
-    key = pairing.key if experiment.is_settled(labels) else None
-    described = PairingLayout(inputs=experiment.inputs[labels], key=key, width=pairing.portion_size)
+    job = experiment.jobs[labels]
+    key = job.key if experiment.is_settled(labels) else None
+    described = PairingLayout(inputs=experiment.inputs[labels], key=key, width=job.pairing.portion_size)
     if experiment.focus is not None and key is not None:
-        described["seeds"] = pairing.seeds
+        described["seeds"] = job.seeds
     if labels in experiment.tunings:
         described["tuning"] = experiment.tunings[labels].described()
     return described
@@ -112,7 +116,8 @@ def _attributes(experiment: Described, table: list[list[Labels]]) -> dict[str, A
 
 
 def _settings(experiment: Described, table: list[list[Labels]]) -> dict[str, Any]:
-    pairings = [[experiment.pairings.get(labels) for labels in row] for row in table]
+    by_labels = experiment.pairings
+    pairings = [[by_labels.get(labels) for labels in row] for row in table]
     settings = experiment.settings._asdict()
     settings["platform"] = settings.pop("hardware").platform
     settings["seeds"] = experiment.seeds
@@ -137,7 +142,7 @@ def _described(experiment: Described, label: str) -> Any:
     if all(version is versions[0] for version in versions) and not isinstance(versions[0], Candidates):
         return versions[0]
     return {
-        env: experiment.pairings[env, label].policy if experiment.is_settled((env, label)) else "not yet tuned"
+        env: experiment.jobs[env, label].pairing.policy if experiment.is_settled((env, label)) else "not yet tuned"
         for env in experiment.envs
-        if (env, label) in experiment.pairings
+        if (env, label) in experiment.jobs
     }

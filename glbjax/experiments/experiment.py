@@ -21,7 +21,7 @@ from glbjax.engine.pairing import Pairing
 from glbjax.engine.programs import KEPT
 from glbjax.engine.schedule import progress_bar
 from glbjax.engine.settings import Settings
-from glbjax.engine.work import Portion, pack, portions_of, stored
+from glbjax.engine.work import Job, Portion, pack
 from glbjax.errors import InputError, Refusal
 from glbjax.experiments import cautions, choosing, describing, sweeps
 from glbjax.experiments.arguments import from_table, labelled, policy_table, under_rule
@@ -46,7 +46,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
     """Building one refuses what cannot run, before anything compiles. The keywords are those of `gb.simulate`.
 
     Attributes:
-        pairings: Those that are not skipped. Until one has been tuned, one of its trials stands in for it.
+        jobs: Those of the pairings that are not skipped. Until one has been tuned, one of its trials stands in for it.
         focus: If there is one, `seeds` is the most that a pairing gets.
         tunings: Those of the pairings that are tuned.
         inputs: The digests of each pairing's inputs, if it is stored in a folder.
@@ -103,7 +103,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         check_pairings(sum(len(one.policies) if isinstance(one, Candidates) else 1 for one in versions))
         self._require_memory({})
 
-        self.pairings: dict[Labels, Pairing] = {}
+        self.jobs: dict[Labels, Job] = {}
         self.tunings: dict[Labels, Tuning] = {}
         self.played = 0
         self.inputs: dict[Labels, dict[str, str]] = {}
@@ -119,6 +119,10 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
 
     def __exit__(self, *_: Any) -> None:
         self.executor.close()
+
+    @property
+    def pairings(self) -> dict[Labels, Pairing]:
+        return {labels: job.pairing for labels, job in self.jobs.items()}
 
     def _obey_rule(self, rule: stopping.Stopping) -> None:
         versions = [version for row in self.policies.values() for version in row.values()]
@@ -148,7 +152,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         if self.metrics:
             self._require_memory(self.layout()["metrics"])
 
-        trials = [(labels, trial) for labels, tuning in self.tunings.items() for trial in tuning.grid]
+        trials = [(labels, trial.pairing) for labels, tuning in self.tunings.items() for trial in tuning.grid]
         (env, label), self.largest = max([*self.pairings.items(), *trials], key=lambda item: item[1].block_bytes)
         subject = f"a block of {self.largest.block_size:,} seeds of {label!r} on {env!r}"
         self.has_kernels = any(pairing.engine == machine.KERNEL for pairing in self.pairings.values())
@@ -172,29 +176,29 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
                 if isinstance(version, Candidates):
                     self._add_tuning(env, label, version)
                 else:
-                    self.pairings[env, label], self.inputs[env, label] = self._pairing(env, label, version)
+                    self.jobs[env, label], self.inputs[env, label] = self._job(env, label, version)
             except Refusal as refusal:
                 refusals.append(refusal)
                 if not self._skip_refused or len(refusals) == len(self.policies):
                     raise with_alternatives(refusals[0], self.envs[env], self.settings) from None
 
-    def _pairing(self, env: str, label: str, policy: Policy, trial: bool = False) -> tuple[Pairing, dict[str, str]]:
-        """The pairing, and the digests of its inputs if it is stored in a folder."""
+    def _job(self, env: str, label: str, policy: Policy, trial: bool = False) -> tuple[Job, dict[str, str]]:
+        """The job, and the digests of its inputs if it is stored in a folder."""
         settings = self.settings._replace(first_seed=choosing.FIRST_SEED) if trial else self.settings
         rounds = self.rounds[-1:] if trial else self.rounds
         seeds = self.seeds if self.focus is None else min(self.seeds, self.focus.first)
         pairing = self.checker.pairing((env, self.envs[env]), (label, policy), settings)
         if self.workspace is None:
-            return pairing.ordered(rounds, seeds, str(next(self._numbers))), {}
+            return Job(pairing, rounds, seeds, str(next(self._numbers))), {}
         inputs = fingerprint.inputs(pairing, rounds, self.executor.hardware.name)
         inputs["callback"] = self._occasion if pairing.reads_from_python else ""
-        return pairing.ordered(rounds, seeds, digest(inputs.items())), inputs
+        return Job(pairing, rounds, seeds, digest(inputs.items())), inputs
 
     def _add_tuning(self, env: str, label: str, candidates: Candidates) -> None:
         each_input = []
 
-        def trial_of(point: str, policy: Policy) -> Pairing:
-            trial, own = self._pairing(env, point, policy, trial=True)
+        def trial_of(point: str, policy: Policy) -> Job:
+            trial, own = self._job(env, point, policy, trial=True)
             each_input.append(own)
             return trial
 
@@ -205,7 +209,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
             inputs["policy"] = digest([inputs["policy"], *self.rules, *candidates.policies])
         self.inputs[env, label] = inputs
         self.tunings[env, label] = tuning
-        self.pairings[env, label] = tuning.grid[len(tuning.grid) // 2]
+        self.jobs[env, label] = tuning.grid[len(tuning.grid) // 2]
 
     def is_settled(self, labels: Labels) -> bool:
         """Whether a pairing has its final policy."""
@@ -215,34 +219,34 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         """What is known so far of the Dataset."""
         return describing.layout(self)
 
-    def trials(self) -> list[Pairing]:
+    def trials(self) -> list[Job]:
         return [trial for tuning in self.tunings.values() for trial in tuning.trials()]
 
-    def missing(self, pairings: Iterable[Pairing], shard: Shard = WHOLE) -> list[Portion]:
+    def missing(self, jobs: Iterable[Job], shard: Shard = WHOLE) -> list[Portion]:
         """The shard's portions that are absent, damaged or too short. They are dealt out whether stored or not."""
-        distinct = {pairing.key: pairing for pairing in pairings}.values()
-        portions = itertools.chain.from_iterable(portions_of(pairing) for pairing in distinct)
+        distinct = {job.key: job for job in jobs}.values()
+        portions = itertools.chain.from_iterable(job.portions() for job in distinct)
         number, count = shard
         own = itertools.islice(portions, number, None, count)
         return [portion for portion in own if not self._is_stored(portion)]
 
     def _is_stored(self, portion: Portion) -> bool:
-        return seeds_in(self.store.read(portion.pairing.key, portion.number)) >= portion.wanted_seeds
+        return seeds_in(self.store.read(portion.job.key, portion.number)) >= portion.wanted_seeds
 
-    def _play(self, pairings: Iterable[Pairing], shard: Shard, progress: bool | None) -> None:
-        portions = self.missing(pairings, shard)
+    def _play(self, jobs: Iterable[Job], shard: Shard, progress: bool | None) -> None:
+        portions = self.missing(jobs, shard)
         if not portions:
             return
         with progress_bar(len(portions) * self.settings.horizon, progress) as bar:
             self.executor.run(pack(portions), self.store, bar)
         self.played += len(portions)
 
-    def _play_all(self, pairings: list[Pairing], shard: Shard, progress: bool | None) -> None:
+    def _play_all(self, jobs: list[Job], shard: Shard, progress: bool | None) -> None:
         """For results that every shard needs. It starts with its own, and then takes those that no other has stored."""
         number, count = shard
         for turn in range(count):
-            self._play(pairings, ((number + turn) % count, count), progress)
-        if self.missing(pairings):
+            self._play(jobs, ((number + turn) % count, count), progress)
+        if self.missing(jobs):
             raise OSError("a block was damaged as it was written; run the study again")
 
     def settle(self, tuned: Iterable[Labels]) -> None:
@@ -252,11 +256,11 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
             while tuning.choice is None and not self.missing(tuning.trials()):
                 tuning.advance(self.store)
                 if tuning.winner is not None:
-                    self.pairings[labels], _ = self._pairing(*labels, tuning.winner)
+                    self.jobs[labels], _ = self._job(*labels, tuning.winner)
 
     def _tune(self, shard: Shard, progress: bool | None) -> None:
         """Races a few programs' tunings at a time, so that their code stays compiled from one stage to the next."""
-        signatures = list(dict.fromkeys(self.pairings[labels].signature for labels in self.tunings))
+        signatures = list(dict.fromkeys(self.jobs[labels].pairing.signature for labels in self.tunings))
         for first in range(0, len(signatures), KEPT):
             chosen = set(signatures[first : first + KEPT])
             group = [labels for labels, pairing in self.pairings.items() if pairing.signature in chosen]
@@ -266,25 +270,25 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
                 self._play_all([trial for tuning in racing for trial in tuning.trials()], shard, progress)
                 self.settle(tuned)
             if shard == WHOLE and len(signatures) > KEPT:
-                self._play(self._filled(self.pairings[labels] for labels in group), shard, progress)
+                self._play(self._filled(self.jobs[labels] for labels in group), shard, progress)
 
-    def _filled(self, pairings: Iterable[Pairing]) -> list[Pairing]:
+    def _filled(self, jobs: Iterable[Job]) -> list[Job]:
         """A focus plays whole portions, so that none is played twice, or replaced by a slower shard's shorter one."""
-        return [pairing.filled(pairing.seeds, self.seeds) for pairing in pairings]
+        return [job.filled(job.seeds, self.seeds) for job in jobs]
 
-    def _pairings_on(self, env: str) -> dict[Labels, Pairing]:
-        return {labels: pairing for labels, pairing in self.pairings.items() if labels[0] == env}
+    def _jobs_on(self, env: str) -> dict[Labels, Job]:
+        return {labels: job for labels, job in self.jobs.items() if labels[0] == env}
 
     def refocus(self, env: str) -> bool:
         """Gives an environment's pairings the seeds that their stored ones call for. Returns whether it has ended."""
         assert self.focus is not None
-        while not self.missing((own := self._pairings_on(env)).values()):
-            regrets = [stored(pairing, self.store, "regret", pairing.seeds)[:, -1] for pairing in own.values()]
+        while not self.missing((own := self._jobs_on(env)).values()):
+            regrets = [job.stored(self.store, "regret", job.seeds)[:, -1] for job in own.values()]
             wanted = self.focus.next_seeds(regrets, self.seeds)
-            if wanted == [pairing.seeds for pairing in own.values()]:
+            if wanted == [job.seeds for job in own.values()]:
                 return True
-            for (labels, pairing), seeds in zip(own.items(), wanted, strict=True):
-                self.pairings[labels] = pairing.ordered(pairing.rounds, seeds, pairing.key)
+            for (labels, job), seeds in zip(own.items(), wanted, strict=True):
+                self.jobs[labels] = job._replace(seeds=seeds)
         return False
 
     def _announce(self) -> None:
@@ -295,7 +299,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         for env in [env for env in self.envs if not self.refocus(env)]:
             while not self.refocus(env):
                 self._announce()
-                self._play_all(self._filled(self._pairings_on(env).values()), shard, progress)
+                self._play_all(self._filled(self._jobs_on(env).values()), shard, progress)
 
     def _claimed(self, shard: Shard) -> contextlib.AbstractContextManager[None]:
         return contextlib.nullcontext() if self.workspace is None else self.workspace.claimed(self.layout(), shard)
@@ -308,7 +312,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
             if self.focus is not None:
                 self._follow_focus(shard, progress)
             self._announce()
-            self._play(self.pairings.values(), shard, progress)
+            self._play(self.jobs.values(), shard, progress)
             layout = self.layout()
             runs = assembly.assemble(layout, self.store) if self.workspace is None else self.workspace.finish(layout)
         if runs is None and shard == WHOLE:
@@ -322,12 +326,12 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
     ) -> dict[Labels, Tuning]:
         """Races the points of each named grid, given by their labels. It gives the tunings by environment and name."""
 
-        def trial_of(env: str, label: str, policy: Policy) -> Pairing:
-            return self.pairings.get((env, label)) or self._pairing(env, label, policy)[0]
+        def trial_of(env: str, label: str, policy: Policy) -> Job:
+            return self.jobs.get((env, label)) or self._job(env, label, policy)[0]
 
         tunings = {}
         for env, (name, labels) in itertools.product(self.envs, grids.items()):
-            policies = {label: self.pairings[env, label].policy for label in labels}
+            policies = {label: self.jobs[env, label].pairing.policy for label in labels}
             points = Candidates(policies, defaults[name][env] if defaults else None)
             subject = f"on {env!r}" if len(grids) == 1 else f"{name!r} on {env!r}"
             tunings[env, name] = Tuning(subject, points, rules, functools.partial(trial_of, env))

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glbjax._backend import machine
-from glbjax.engine.pairing import Pairing
 from glbjax.engine.schedule import progress_bar, run_tasks
-from glbjax.engine.work import Block, Portion, by_signature, pack, portions_of
+from glbjax.engine.work import Block, Job, Portion, by_signature, pack
 from glbjax.experiments.experiment import Experiment
 from glbjax.results.workspace import Shard
 
@@ -38,13 +37,13 @@ def work(experiment: Experiment, shard: Shard) -> Work:
     if experiment.focus is not None and all(map(experiment.is_settled, experiment.pairings)):
         for env in experiment.envs:
             experiment.refocus(env)
-    final: list[Pairing] = []
-    for labels, pairing in experiment.pairings.items():
+    final: list[Job] = []
+    for labels, job in experiment.jobs.items():
         if not experiment.is_settled(labels):
-            pairing = pairing.ordered(experiment.rounds, pairing.seeds, f"untuned {len(final)}")
-        final.append(pairing)
-    distinct = {pairing.key: pairing for pairing in trials + final}.values()
-    count = sum(len(portions_of(pairing)) for pairing in distinct)
+            job = job._replace(rounds=experiment.rounds, key=f"untuned {len(final)}")
+        final.append(job)
+    distinct = {job.key: job for job in trials + final}.values()
+    count = sum(len(job.portions()) for job in distinct)
     return Work(count, experiment.missing(trials, shard) + experiment.missing(final, shard))
 
 

@@ -81,7 +81,7 @@ def simulate(
         skip_refused: Whether to leave out the pairings that cannot work, instead of refusing the run. The variable
             `skipped` marks them, and their regret is NaN.
         out: A folder that keeps each block as it ends. Running again does only what is missing, also with more seeds
-            or pairings. A folder with other results is refused.
+            or pairings. It takes a longer horizon too. A folder with other results is refused.
         supersede: Instead of refusing such a folder, move its results to a subfolder.
         scheduler: The address of a dask.distributed scheduler, whose workers then play the blocks.
         workers: How many blocks are played at once on this machine; by default one for each core or GPU.

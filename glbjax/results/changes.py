@@ -2,7 +2,7 @@
 
 import json
 import reprlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from glbjax.results.assembly import Layout, pairings_of
@@ -20,6 +20,7 @@ _KINDS = {
 _SETTINGS = ("horizon", "seed", "tolerance", "coverage", "record_refits", "share_batch", "identify")
 _OF_PAIRINGS = {"precision": "precisions", "jump": "jumped", "engine": "engines", "block_size": "block_size"}
 """The keywords whose outcome the configuration holds for each pairing, and under which key."""
+_FOLLOW_THE_SIZES = ("horizon", "record", "block_size", "jump", "engine")
 _LISTED = 4
 
 
@@ -42,21 +43,39 @@ def lost(old: Layout, new: Layout) -> str | None:
     return None
 
 
+def only_grows(old: Layout, new: Layout) -> bool:
+    """Whether the new run differs by a longer horizon or more seeds, and else at most by more pairings."""
+    before, after = (json.loads(layout["attributes"]["configuration"]) for layout in (old, new))
+    sizes = [(before["horizon"], after["horizon"]), (old["seeds"], new["seeds"])]
+    if any(now < was for was, now in sizes) or before.get("focus") != after.get("focus"):
+        return False
+    # The digests of a run of the same horizon have already told what differs.
+    has_digests = any(pairing["inputs"] for pairing in pairings_of(old).values())
+    if all(now == was for was, now in (sizes[:1] if has_digests else sizes)):
+        return False
+    labels = pairings_of(old).keys()
+    if not labels <= pairings_of(new).keys():
+        return False
+    return not any(_changes(old, new, pair, _FOLLOW_THE_SIZES) for pair in labels)
+
+
 def _some(labels: list[str]) -> str:
     more = " and others" if len(labels) > _LISTED else ""
     return ", ".join(map(repr, labels[:_LISTED])) + more
 
 
-def _named_changes(old: Layout, new: Layout, labels: tuple[str, str]) -> str:
-    """The settings of a pairing that differ, with both values; empty if only code has changed."""
+def _changes(old: Layout, new: Layout, labels: tuple[str, str], ignored: Iterable[str]) -> list[str]:
+    """A clause for each setting of a pairing that differs, with both values."""
     before = _settings(old, labels)
     after = _settings(new, labels)
-    if before["horizon"] != after["horizon"]:
-        del before["record"]  # it follows the horizon
-    changes: list[str] = []
-    for name, value in before.items():
-        if name in after:
-            changes += _differences(name, value, after[name])
+    names = [name for name in before if name in after and name not in ignored]
+    return [clause for name in names for clause in _differences(name, before[name], after[name])]
+
+
+def _named_changes(old: Layout, new: Layout, labels: tuple[str, str]) -> str:
+    """The first few changes; empty if only code has changed."""
+    follows_horizon = old["rounds"][-1] != new["rounds"][-1]
+    changes = _changes(old, new, labels, ["record"] if follows_horizon else [])
     if len(changes) > _LISTED:
         changes[_LISTED:] = [f"and {len(changes) - _LISTED:,} more"]
     return "; ".join(changes)

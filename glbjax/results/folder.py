@@ -19,6 +19,7 @@ FORMAT = "glbjax-results"
 FORMAT_VERSION = 1
 DATA = "runs.nc"
 MANIFEST = "manifest.json"
+NEXT = "next_layout"
 
 Folder = str | os.PathLike[str]
 
@@ -60,6 +61,28 @@ def write_manifest(path: Path, attributes: Mapping[str, Any], sha256: str | None
         **({} if layout is None else {"layout": layout}),
     }
     files.write(path / MANIFEST, (json.dumps(description, indent=2) + "\n").encode())
+
+
+def write_next(path: Path, layout: Layout | None) -> None:
+    """Notes the run that will replace the folder's results once it is whole. Until then they open as they are."""
+    manifest = {key: value for key, value in read_manifest(path).items() if key != NEXT}
+    manifest |= {} if layout is None else {NEXT: layout}
+    files.write(path / MANIFEST, (json.dumps(manifest, indent=2) + "\n").encode())
+
+
+def saved_layout(manifest: dict[str, Any]) -> Any:
+    """As much of a layout as the manifest of `save` tells."""
+    configuration = manifest["configuration"]
+    envs, policies = list(configuration["environments"]), list(configuration["policies"])
+    return {
+        "environments": envs,
+        "policies": policies,
+        "pairings": [[{"inputs": {}} for _ in policies] for _ in envs],
+        "seeds": configuration["seeds"],
+        "rounds": [configuration["horizon"]],
+        "attributes": {"device": manifest["device"]}
+        | {key: json.dumps(manifest[key]) for key in ("configuration", "versions")},
+    }
 
 
 def write_data(runs: xr.Dataset, path: Path, layout: Layout | None = None) -> None:
@@ -105,10 +128,10 @@ def read_manifest(path: Path) -> dict[str, Any]:
             f"{path} has format version {manifest.get('format_version')!r}, and this glbjax reads version "
             f"{FORMAT_VERSION}; upgrade glbjax"
         )
-    if "layout" in manifest:
+    for key in manifest.keys() & {"layout", NEXT}:
         try:
-            msgspec.convert(manifest["layout"], Layout)
-            msgspec.convert(manifest["layout"]["attributes"], _Attributes)
+            msgspec.convert(manifest[key], Layout)
+            msgspec.convert(manifest[key]["attributes"], _Attributes)
         except msgspec.ValidationError as error:
             raise InputError(f"{path / MANIFEST} is damaged: in its layout, {error}") from None
     if "sha256" not in manifest:
@@ -144,5 +167,7 @@ def load(folder: Folder) -> xr.Dataset:
         if "layout" in manifest:
             message += "; running the study again rebuilds it"
         raise InputError(message)
+    if NEXT in manifest:
+        warnings.warn(f"a larger run in {path} has not ended, so these are the results from before it", stacklevel=2)
     runs = xr.load_dataset(path / DATA, engine="h5netcdf")
     return runs.assign_attrs(timings.attributes(path, manifest.get("layout")))

@@ -32,10 +32,11 @@ class MemoryStore:
 
 
 class DiskStore:
-    """A .npz file for each portion, in the folder `blocks`. The zip format's checksums reveal damage."""
+    """A .npz file for each portion, in the folder `blocks`, and one for each unfinished block in `checkpoints`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder / "blocks"
+        self._checkpoints = folder / "checkpoints"
 
     def _path(self, key: str, number: int) -> Path:
         return self.folder / key / f"{number}.npz"
@@ -45,29 +46,49 @@ class DiskStore:
 
     def read(self, key: str, number: int) -> Arrays | None:
         """None if the portion is absent or damaged."""
-        try:
-            data = self._path(key, number).read_bytes()
-        except FileNotFoundError:
-            return None
-        try:
-            with zipfile.ZipFile(io.BytesIO(data)) as archive:
-                arrays = {
-                    name.removesuffix(".npy"): np.lib.format.read_array(io.BytesIO(archive.read(name)))
-                    for name in archive.namelist()
-                }
-        except Exception:  # a damaged archive can fail in any way
-            return None
-        return arrays if str(arrays.pop("label", "")) == _label(key, number, arrays) else None
+        return _read(self._path(key, number), f"{key} {number}")
 
     def write(self, key: str, number: int, arrays: Arrays) -> None:
-        data = io.BytesIO()
-        np.savez(data, allow_pickle=False, label=_label(key, number, arrays), **arrays)
-        files.write(self._path(key, number), data.getbuffer())
+        _write(self._path(key, number), f"{key} {number}", arrays)
+
+    def read_checkpoint(self, name: str) -> Arrays | None:
+        return _read(self._checkpoints / f"{name}.npz", name)
+
+    def write_checkpoint(self, name: str, arrays: Arrays) -> None:
+        _write(self._checkpoints / f"{name}.npz", name, arrays)
+
+    def remove_checkpoints(self, name: str = "[0-9a-f]" * 32) -> None:
+        """Removes that one, or by default all."""
+        for path in self._checkpoints.glob(f"{name}.npz"):
+            path.unlink(missing_ok=True)
 
 
-def _label(key: str, number: int, arrays: Arrays) -> str:
-    """What the checksums do not cover: that this is the right portion, with all of its arrays."""
-    return " ".join([key, str(number), *sorted(arrays)])
+def _read(path: Path, name: str) -> Arrays | None:
+    """The zip format's checksums reveal damage."""
+    try:
+        data = path.read_bytes()
+    except FileNotFoundError:
+        return None
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            arrays = {
+                member.removesuffix(".npy"): np.lib.format.read_array(io.BytesIO(archive.read(member)))
+                for member in archive.namelist()
+            }
+    except Exception:  # a damaged archive can fail in any way
+        return None
+    return arrays if str(arrays.pop("label", "")) == _label(name, arrays) else None
+
+
+def _write(path: Path, name: str, arrays: Arrays) -> None:
+    data = io.BytesIO()
+    np.savez(data, allow_pickle=False, label=_label(name, arrays), **arrays)
+    files.write(path, data.getbuffer())
+
+
+def _label(name: str, arrays: Arrays) -> str:
+    """What the checksums do not cover: that this is the right file, with all of its arrays."""
+    return " ".join([name, *sorted(arrays)])
 
 
 Store = MemoryStore | DiskStore

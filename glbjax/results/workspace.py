@@ -1,9 +1,11 @@
 """A results folder while runs work in it: who may use it, and for what."""
 
 import contextlib
+import enum
 import functools
 import itertools
 import shutil
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,7 @@ import xarray as xr
 from glbjax.errors import InputError
 from glbjax.results import files, folder
 from glbjax.results.assembly import Layout, Place, assemble, pairings_of, places
-from glbjax.results.changes import lost
+from glbjax.results.changes import lost, only_grows
 from glbjax.results.locks import Locks
 from glbjax.results.store import DiskStore, seeds_in
 
@@ -27,6 +29,17 @@ REPORT = "report"
 """The folder that `glbjax report` writes."""
 REPORT_MARK = ".glbjax-report"
 """The file that shows a folder to be such a report."""
+
+
+class Fate(enum.Enum):
+    """What a run does to the results that are in its folder."""
+
+    KEPT = enum.auto()
+    """They are a part of its own, or there are none."""
+    OUTGROWN = enum.auto()
+    """They stay until its own are whole, and are then set aside."""
+    SUPERSEDED = enum.auto()
+    """They are set aside before it begins."""
 
 
 def _same_study(old: Layout, new: Layout) -> bool:
@@ -51,25 +64,31 @@ class Workspace:
         """Held while the manifest is read and then written."""
         return self._locks.named("manifest")
 
-    def check(self, layout: Layout) -> tuple[Layout | None, bool]:
-        """Refuses a folder with other results. Returns the layout in it, and whether its results must be set aside."""
+    def check(self, layout: Layout) -> Fate:
+        """Refuses a folder with other results."""
         if not (self.path / folder.MANIFEST).exists():
             folder.check_free(self.path, *([] if self.store.folder.exists() else FIGURES))
-            return None, False
+            return Fate.KEPT
         try:
-            old = folder.read_manifest(self.path).get("layout")
+            manifest = folder.read_manifest(self.path)
         except InputError as error:
             raise InputError(
                 f"{self.path} already holds {folder.MANIFEST}, which is never overwritten: {error}"
             ) from None
+        old = manifest.get("layout")
         reason = "they were written by gb.save" if old is None else lost(old, layout)
-        if reason is not None and not self._supersede:
+        if reason is None:
+            assert old is not None
+            return Fate.KEPT if _same_study(old, layout) or not self._lacks_blocks(old) else Fate.OUTGROWN
+        if only_grows(old or folder.saved_layout(manifest), layout):
+            return Fate.OUTGROWN if folder.is_sound(self.path, manifest) else Fate.SUPERSEDED
+        if not self._supersede:
             raise InputError(
                 f"{self.path} already holds other results, which are never overwritten: {reason}. Choose another "
                 f"folder, or pass --supersede (supersede=True) to move them into {self.path / 'earlier'} and reuse the "
                 "blocks whose input is the same"
             )
-        return old, reason is not None
+        return Fate.SUPERSEDED
 
     @contextlib.contextmanager
     def claimed(self, layout: Layout, shard: Shard) -> Iterator[None]:
@@ -78,8 +97,10 @@ class Workspace:
         name = f"shard-{shard[0]}-of-{shard[1]}"
         with contextlib.ExitStack() as stack:
             with self._turn():
-                old, other = self.check(layout)
-                same = old is not None and _same_study(old, layout)
+                fate = self.check(layout)
+                manifest = folder.read_manifest(self.path) if (self.path / folder.MANIFEST).exists() else {}
+                current = manifest.get(folder.NEXT) or manifest.get("layout")
+                same = current is not None and _same_study(current, layout)
 
                 def conflicts(lock: str) -> bool:
                     is_fellow = same and lock != name and lock.endswith(f"-of-{shard[1]}")
@@ -92,13 +113,24 @@ class Workspace:
                     )
                 stack.enter_context(self._locks.named(name))
                 files.remove_old_scratch(self.path)
-                if other or (old is not None and not same and self._lacks_blocks(old)):
-                    self._set_aside(old)
-                if not same:
-                    folder.write_manifest(self.path, layout["attributes"], None, layout)
-                    for stale in (folder.DATA, *FIGURES) if other else FIGURES:
-                        (self.path / stale).unlink(missing_ok=True)
+                if fate is Fate.SUPERSEDED:
+                    self._replace_with(layout)
+                elif fate is Fate.OUTGROWN:
+                    folder.write_next(self.path, layout)
+                elif "layout" not in manifest or not _same_study(manifest["layout"], layout):
+                    self._begin(layout, FIGURES)
+                elif folder.NEXT in manifest:  # a larger run has been given up
+                    folder.write_next(self.path, None)
             yield
+
+    def _begin(self, layout: Layout, stale: tuple[str, ...]) -> None:
+        folder.write_manifest(self.path, layout["attributes"], None, layout)
+        for name in stale:
+            (self.path / name).unlink(missing_ok=True)
+
+    def _replace_with(self, layout: Layout) -> None:
+        self._set_aside(folder.read_manifest(self.path).get("layout"))
+        self._begin(layout, (folder.DATA, *FIGURES))
 
     def _lacks_blocks(self, old: Layout) -> bool:
         """Whether the finished Dataset is the only copy of some results."""
@@ -115,7 +147,8 @@ class Workspace:
         folders = (self.path / "earlier" / str(number) for number in itertools.count(1))
         place = next(place for place in folders if not place.exists())
         if old is None or folder.is_sound(self.path, folder.read_manifest(self.path)):
-            folder.save(folder.load(self.path), place)
+            with warnings.catch_warnings(action="ignore"):  # that a larger run has not ended
+                folder.save(folder.load(self.path), place)
         else:
             folder.save(assemble(old, self.store), place)
         for name in FIGURES:
@@ -127,7 +160,8 @@ class Workspace:
     def announce(self, layout: Layout) -> None:
         """Records the winners of the tuning, so that a partial folder can be read."""
         with self._turn():
-            if folder.read_manifest(self.path)["layout"]["pairings"] != layout["pairings"]:
+            manifest = folder.read_manifest(self.path)
+            if folder.NEXT not in manifest and manifest["layout"]["pairings"] != layout["pairings"]:
                 folder.write_manifest(self.path, layout["attributes"], None, layout)
 
     def finish(self, layout: Layout) -> xr.Dataset | None:
@@ -136,10 +170,13 @@ class Workspace:
             if not all(key and self.store.exists(key, number) for _, _, key, number in places(layout)):
                 return None
             manifest = folder.read_manifest(self.path)
-            if folder.is_sound(self.path, manifest):
+            if folder.NEXT not in manifest and folder.is_sound(self.path, manifest):
                 return folder.load(self.path)
             runs = assemble(layout, self.store)
             if "missing" in runs:
                 return None
+            if folder.NEXT in manifest:
+                self._replace_with(layout)
             folder.write_data(runs, self.path, layout)
+            self.store.remove_checkpoints()
             return runs
