@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 NEWEST ?= $(shell .ci/newest-python)
 CUDA ?= cuda
 # The tests that lean most on other libraries, for other versions of them.
-QUICK := $(patsubst %,tests/test_%.py,cluster devices kernel_engine kernel_operations layout machines precision results tables)
+QUICK := $(wildcard $(patsubst %,tests/*/test_%.py,cluster columns devices kernel_engine kernel_operations layout machines precision results tables))
 
 .PHONY: quickstart test test-all test-sample test-newest test-lowest test-bounds lint docs notebooks benchmarks gpu
 

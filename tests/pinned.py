@@ -20,21 +20,22 @@ ENVIRONMENTS = {
     "changing": gb.envs.Delayed(CHANGING, delay=2),
     "Gaussian": gb.envs.FixedArms(ARMS, [-1.0, 0.6], gb.families.Gaussian(0.5), norm_bound=2.0),
 }
+ENVIRONMENTS["duel"] = gb.envs.Dueling(ENVIRONMENTS["fixed"])
 
-KINDS = [
-    *("AdaOFUECOLog", "BetaTS", "Boltzmann", "EMK", "EnsembleSampling", "EpsilonGreedy", "EVILL", "GLBOMD", "GLMFPL"),
-    *("GLMTSL", "GLMUCB", "GLOC", "GLOCTS", "Greedy", "LinPHE", "LinTS", "OFUGLB", "OFUGLBe", "OFUL", "OFULog"),
-    *("OFULogPlus", "OFULogR", "OL2M", "RSGLinCB", "SGLMPHE", "SGLMPHERS", "SupLinUCB", "TSECOLog", "UCB", "Uniform"),
+KINDS = list(gb.policies.__all__)
+ALSO_ON_CHANGING_ARMS = [
+    *("AdaOFUECOLog", "Boltzmann", "EMK", "EnsembleSampling", "EpsilonGreedy", "EVILL", "GLBOMD", "GLMFPL", "GLMTSL"),
+    *("GLMUCB", "GLOC", "GLOCTS", "Greedy", "LinTS", "OFUGLB", "OFUGLBe", "OFUL", "OFULog", "OFULogPlus", "OFULogR"),
+    *("OL2M", "RSGLinCB", "SGLMPHE", "SGLMPHERS", "SupLinUCB", "TSECOLog", "Uniform"),
 ]
 # RSGLinCB has one too, but which arms that plays here follows the CPU's rounding.
 WITH_CODE_VARIANT = ["AdaOFUECOLog", "GLBOMD", "GLOC", "GLOCTS", "LinPHE", "OFULogR", "TSECOLog"]
-NEED_FIXED_ARMS = ["BetaTS", "LinPHE", "UCB"]
 
 
 def cases():
     """For each case's name: the policy's kind, its keywords and its environment."""
-    found = {kind: (kind, {}, "fixed") for kind in KINDS}
-    found |= {f"{kind}-changing": (kind, {}, "changing") for kind in KINDS if kind not in NEED_FIXED_ARMS}
+    found = {kind: (kind, {}, "fixed" if "arms" in getattr(gb.policies, kind)().plays else "duel") for kind in KINDS}
+    found |= {f"{kind}-changing": (kind, {}, "changing") for kind in ALSO_ON_CHANGING_ARMS}
     found |= {f"{kind}-code": (kind, {"variant": "code"}, "fixed") for kind in WITH_CODE_VARIANT}
     for name, env in [("AdaOFUECOLog", "fixed"), ("AdaOFUECOLog-changing", "changing")]:
         found[name] = ("AdaOFUECOLog", {"variant": "paper"}, env)

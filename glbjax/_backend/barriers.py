@@ -41,7 +41,7 @@ def _settle(array: Array, in_large_loop: bool) -> Array:
     return array if small else _through_a_loop(array)
 
 
-def settled(tree: T, in_large_loop: bool = False) -> T:
+def materialize(tree: T, in_large_loop: bool = False) -> T:
     """The same arrays, written to memory before they are used.
 
     XLA's CPU backend fuses slices and exponentials into the sums that read them, and the result does not vectorise:

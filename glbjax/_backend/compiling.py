@@ -19,7 +19,7 @@ _LINES_FOR_A_MAP = 10  # measured on CPUs: 7 to 37, with either kind of emitter
 _OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
 _SKIPPED_PASSES = (
     "cpu-parallel-task-assigner",  # each core has a block, so splitting an operation only makes the cores wait
-    "cse_barrier_expander",  # it would remove the barriers of `barriers.settled` before they had any effect
+    "cse_barrier_expander",  # it would remove the barriers of `barriers.materialize` before they had any effect
     "reshape-mover",  # it never comes to rest, and takes a dozen other passes round with it
 )
 _CPU_OPTIONS = {
@@ -55,15 +55,13 @@ def _known(name: str, value: Any) -> bool:
     return True
 
 
-def compiler_options(platform: str, optimised: bool = True, newer_emitters: bool = False) -> dict[str, Any]:
+def compiler_options(platform: str, optimised: bool = True) -> dict[str, Any]:
     """The tuning for a platform. Code that hardly runs is best not `optimised`, which compiles sooner."""
     if platform != "cpu":
         return {}
     wanted = dict(_CPU_OPTIONS)
     if not optimised:
         wanted["xla_backend_optimization_level"] = 0
-    elif newer_emitters:
-        wanted = {name: value for name, value in wanted.items() if name not in _OLDER_EMITTERS}
     return {name: value for name, value in wanted.items() if _known(name, value)}
 
 

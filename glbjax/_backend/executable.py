@@ -27,7 +27,6 @@ class Executable:
         precision: The precision that it was traced in.
         device: Where it will run.
         optimised: Whether it runs for long enough to repay optimising.
-        draws_much: Whether random draws are most of its work.
 
     Attributes:
         compiled: The program itself.
@@ -39,10 +38,8 @@ class Executable:
     reserved_bytes = 0
     layout = "arrays"
 
-    def __init__(
-        self, lowered: Any, precision: str, device: Any, optimised: bool = True, draws_much: bool = False
-    ) -> None:
-        options = compiler_options(device.platform, optimised, newer_emitters=draws_much)
+    def __init__(self, lowered: Any, precision: str, device: Any, optimised: bool = True) -> None:
+        options = compiler_options(device.platform, optimised)
         text = lowered.as_text()
         self.maps = memory_maps(text)
         self._precision = precision

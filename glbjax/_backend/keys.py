@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from glbjax._backend.barriers import settled
+from glbjax._backend.barriers import materialize
 
 
 def _is_key(leaf: Any) -> bool:
@@ -105,4 +105,4 @@ def normal_grid(high: Array, low: Array, numbers: Array) -> Array:
     """Standard normal draw number `numbers` of the key with the words (high, low). The three broadcast."""
     hashed = jnp.bitwise_xor(*_threefry(high, low, numbers)).astype(jnp.int32)
     uniform = ((hashed >> 7) | 1).astype(jnp.float32) * 2.0**-24  # on (-1, 1), with the bits that float32 can hold
-    return (math.sqrt(2) * lax.erf_inv(settled(uniform))).astype(float)
+    return (math.sqrt(2) * lax.erf_inv(materialize(uniform))).astype(float)

@@ -15,13 +15,12 @@ import numpy as np
 from glbjax._backend import keys
 from glbjax._backend.precision import numerics
 from glbjax._backend.summation import RunningSum
-from glbjax.core.buffer import RowBuffer
-from glbjax.core.counts import Counts
-from glbjax.core.matrices import Gram
-from glbjax.core.records import Feedback
-from glbjax.core.windows import CountWindow, RowWindow
 from glbjax.errors import InputError
-from glbjax.policies.parts.warmup import PlannedPlay
+from glbjax.protocol import Feedback, Gram
+from glbjax.protocol.buffer import RowBuffer
+from glbjax.protocol.counts import Counts
+from glbjax.protocol.warmup import PlannedPlay
+from glbjax.protocol.windows import CountWindow, RowWindow
 from glbjax.rounds.steps import Learner
 from glbjax.solvers.estimate import Estimate
 

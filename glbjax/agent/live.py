@@ -20,16 +20,15 @@ from glbjax._backend import keys, machine
 from glbjax._backend.compiling import program
 from glbjax._backend.digests import digest
 from glbjax._backend.precision import TOLERANCE, numerics, solving_to
-from glbjax.agent import growing, lessons, offers, saving, steps
+from glbjax.agent import growing, inputs, saving, steps
 from glbjax.agent.settings import Settings
-from glbjax.core.arms import Arm, Ball
-from glbjax.core.buffer import RowBuffer
-from glbjax.core.policy import Policy, check_suited
-from glbjax.core.records import Feedback
 from glbjax.errors import InputError
 from glbjax.experiments.arguments import labelled
-from glbjax.experiments.cautions import FailedFitWarning
+from glbjax.experiments.warnings import FailedFitWarning
 from glbjax.families.base import Family
+from glbjax.protocol import Arm, Ball, Feedback, Policy
+from glbjax.protocol.buffer import RowBuffer
+from glbjax.protocol.policy import check_suited
 from glbjax.rounds.bandit import streams
 from glbjax.rounds.casting import cast
 from glbjax.rounds.loop import Plan
@@ -218,7 +217,7 @@ class Agent:
             The choice. It has the round `t`, the arm's row `index` (-1 on the ball), its `features` of shape (dim,),
             in a duel the `pair` of the two items' rows, and an `id` that `observe` takes in its place.
         """
-        offer = offers.checked(self._learner.problem, self.t, arms, available)
+        offer = inputs.checked_offer(self._learner.problem, self.t, arms, available)
         self._check_room(1)
         after, owed = self._run(steps.select, self._state, offer, np.int32(self.t + 1))
         owed = jax.device_get(owed)
@@ -249,7 +248,7 @@ class Agent:
         fixed = self._learner.problem.arms
         if isinstance(fixed, Ball):
             raise InputError("chances needs a finite set of arms, and the ball is not one")
-        offer = offers.checked(self._learner.problem, self.t, arms, available)
+        offer = inputs.checked_offer(self._learner.problem, self.t, arms, available)
         problem = self._learner.problem
         shape = (offer.n_items(problem),) * (2 if problem.dueling else 1)
         counts = np.zeros(math.prod(shape))
@@ -274,7 +273,7 @@ class Agent:
                 In a duel, it is the first item's features less the second's.
             reward: Its reward, or an array of them.
         """
-        given = lessons.checked(self._learner.problem, arm, reward)
+        given = inputs.checked_observations(self._learner.problem, arm, reward)
         if jax.tree.leaves(self._blank_feedback.memo):
             raise InputError(
                 f"{type(self._learner.policy).__name__} cannot learn from a choice that it did not make, since its "
@@ -283,12 +282,12 @@ class Agent:
         if len(given.reward) == 0:
             return
         self._check_room(len(given.reward))
-        offers.warn_of_length(self._learner.problem, given.features, stacklevel=4)
+        inputs.warn_of_length(self._learner.problem, given.features, stacklevel=4)
         given = given._replace(reward=self._directed(given.reward))
         state = self._state
         learned = self._learned
         failed = 0
-        for batch, count in lessons.in_batches(given):
+        for batch, count in inputs.in_batches(given):
             after = self._run(steps.learn, state, batch, np.int32(count), np.int32(learned), np.int32(self.t))
             state = after.state
             learned += count

@@ -25,10 +25,10 @@ from glbjax._backend.digests import digest
 from glbjax._backend.precision import numerics
 from glbjax._backend.summation import RunningSum
 from glbjax.agent.settings import Settings
-from glbjax.core.buffer import RowBuffer
-from glbjax.core.policy import Policy
 from glbjax.errors import InputError
 from glbjax.families.base import Family
+from glbjax.protocol import Policy
+from glbjax.protocol.buffer import RowBuffer
 from glbjax.results import files
 from glbjax.results.locks import LEASE_SECONDS
 from glbjax.results.provenance import describe

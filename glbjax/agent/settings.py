@@ -9,12 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from glbjax import validation
-from glbjax.core.arms import ArmSet, Ball, FiniteArms
-from glbjax.core.pairs import in_pairs
-from glbjax.core.problem import Problem
 from glbjax.errors import InputError
 from glbjax.families.base import Family
 from glbjax.families.checks import checked_family
+from glbjax.protocol import ArmSet, Ball, FiniteArms, Problem
+from glbjax.protocol.pairs import in_pairs
 from glbjax.rounds.casting import cast
 from glbjax.rounds.limits import checked_tolerance
 

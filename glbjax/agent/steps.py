@@ -8,12 +8,9 @@ from jax import lax
 from jaxtyping import Array
 
 from glbjax._backend import keys
-from glbjax.core.arms import Arm, ArmSet, FiniteArms
-from glbjax.core.pairs import Pairs
-from glbjax.core.problem import Problem
-from glbjax.core.records import Feedback, Observation
+from glbjax.protocol import Arm, ArmSet, Feedback, FiniteArms, Observation, Pairs, Problem
 from glbjax.rounds.bandit import METRICS, SELECT
-from glbjax.rounds.states import firm
+from glbjax.rounds.states import strong_types
 from glbjax.rounds.steps import Counted, Learner
 
 DRAWS_AT_ONCE = 50
@@ -44,7 +41,7 @@ def select(learner: Learner, state: Any, offer: Offer, t: Array) -> tuple[Counte
     """The state after a choice, and its feedback, but for the reward."""
     after, decision = learner.select(state, Observation(t=t, arms=offer.arms(learner)), t)
     owed = Feedback(arm=decision.arm, reward=jnp.zeros(()), count=jnp.ones(()), t=t, memo=decision.memo)
-    return after, firm(owed)
+    return after, strong_types(owed)
 
 
 def repeat_select(learner: Learner, state: Any, offer: Offer, t: Array, numbers: Array) -> tuple[Arm, Array]:
@@ -61,7 +58,7 @@ def repeat_select(learner: Learner, state: Any, offer: Offer, t: Array, numbers:
     return jax.vmap(repeat)(numbers)
 
 
-class Lessons(NamedTuple):
+class Observations(NamedTuple):
     """Earlier observations, each with its arm's `features` and `index` (-1 where the arms change), and its `reward`."""
 
     features: Any
@@ -69,15 +66,15 @@ class Lessons(NamedTuple):
     reward: Any
 
 
-def learn(learner: Learner, state: Any, lessons: Lessons, count: Array, before: Array, t: Array) -> Counted:
-    """Takes in the first `count` of the lessons, when `before` others have been learned and `t` rounds played."""
+def learn(learner: Learner, state: Any, observations: Observations, count: Array, before: Array, t: Array) -> Counted:
+    """Takes in the first `count` of the observations, when `before` others have been learned and `t` rounds played."""
 
     def one(place: Array, so_far: Counted) -> Counted:
-        arm = Arm(features=lessons.features[place], index=lessons.index[place])
-        reward = lessons.reward[place]
+        arm = Arm(features=observations.features[place], index=observations.index[place])
+        reward = observations.reward[place]
         feedback = Feedback(arm=arm, reward=reward, count=jnp.ones(()), t=jnp.maximum(t, 1), from_log=True)
         # A round's update has the key of a step above 0, so these take the steps below it.
         step = -1 - before - place
-        return so_far.then(learner.update(so_far.state, firm(feedback), step))
+        return so_far.then(learner.update(so_far.state, strong_types(feedback), step))
 
     return lax.fori_loop(0, count, one, Counted(state, jnp.zeros((), bool), jnp.zeros((), jnp.int32)))

@@ -16,8 +16,8 @@ from glbjax.applied.models.equality import LEVEL
 from glbjax.applied.models.fitting import BestItem, Interval
 from glbjax.applied.simulation import CONTEXT_FEATURES, EVEN, LEAST_EVENTS, n_features, wanted_horizon
 from glbjax.applied.tables.data import Items
-from glbjax.core.policy import Policy
 from glbjax.errors import InputError
+from glbjax.protocol import Policy
 from glbjax.report.tables import interval, number, tunings
 from glbjax.results import files, folder
 

@@ -23,11 +23,10 @@ from glbjax.applied.tables import items as loading
 from glbjax.applied.tables.data import Items
 from glbjax.applied.tables.reading import Source
 from glbjax.applied.tables.table import folded
-from glbjax.core.environment import Environment
-from glbjax.core.policy import Policy
 from glbjax.envs.contextual import item_arm_bound, item_rows, item_theta
 from glbjax.errors import InputError
 from glbjax.experiments.experiment import Experiment
+from glbjax.protocol import Environment, Policy
 from glbjax.report import page, tables
 from glbjax.results.folder import Folder
 from glbjax.results.workspace import REPORT

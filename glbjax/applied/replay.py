@@ -24,9 +24,9 @@ from glbjax.applied.simulation import n_features, untuned
 from glbjax.applied.tables import items as loading
 from glbjax.applied.tables.data import Items
 from glbjax.applied.tables.reading import Source
-from glbjax.core.policy import Policy
 from glbjax.errors import InputError
 from glbjax.experiments.arguments import labelled
+from glbjax.protocol import Policy
 from glbjax.report import tables
 from glbjax.results.folder import Folder, check_free
 

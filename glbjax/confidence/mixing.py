@@ -12,8 +12,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from glbjax._backend.summation import RunningSum
-from glbjax.core.matrices import Gram, solve
 from glbjax.families.base import Family
+from glbjax.protocol.matrices import Gram, solve
 
 _NODES = np.linspace(-4, 4, 65)
 """The forecast mixes these values of x·theta, in standard deviations from its mean, with a normal law's weights."""

@@ -15,10 +15,10 @@ from glbjax._backend.compiling import program
 from glbjax._backend.precision import on_host
 from glbjax.confidence import radii
 from glbjax.confidence.mixing import Forecaster
-from glbjax.core.sets import SublevelSet
 from glbjax.errors import InputError
 from glbjax.families.base import Family
 from glbjax.families.checks import check_whole_line, checked_family
+from glbjax.protocol.sets import SublevelSet
 from glbjax.solvers.fit import checked_data, fit, padded_rows
 from glbjax.solvers.kernels.rows import Rows
 from glbjax.solvers.optimistic import Region, all_indices

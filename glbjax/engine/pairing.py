@@ -13,15 +13,13 @@ from glbjax._backend.compiling import without_disk_cache
 from glbjax._backend.digests import of_program
 from glbjax._backend.jaxprs import calls_python, reads_from_python, value_sizes
 from glbjax._backend.precision import numerics
-from glbjax.core.environment import Environment
-from glbjax.core.metric import Metric
-from glbjax.core.policy import Policy
 from glbjax.engine import segments
 from glbjax.engine.programs import Built, Programs, shared_programs
 from glbjax.engine.segments import Position, Resumed, Segment
 from glbjax.engine.settings import Settings
 from glbjax.errors import InputError, Refusal
 from glbjax.metrics import standard
+from glbjax.protocol import Environment, Metric, Policy
 from glbjax.rounds import limits
 from glbjax.rounds.planning import Prepared, check_rows, row_buffers
 

@@ -139,7 +139,7 @@ class Programs:
             return _map_seeds(lambda run, own: run.advance(own, edges), setup, plan, seed, indices, carry)
 
         self.traces += 1
-        setup, _, indices = arguments
+        _, _, indices = arguments
 
         def on_device(shape: tuple[int, ...], dtype: Any) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct(shape, dtype, sharding=indices.sharding)
@@ -150,9 +150,7 @@ class Programs:
             with tracing(self._platform):
                 lowered = jax.jit(advance, donate_argnums=3).lower(*arguments, carries, edges)
                 # XLA compiles the one while Python traces the other.
-                advancing = pool.submit(
-                    Executable, lowered, precision, device, self._optimised, setup.policy.draws_much
-                )
+                advancing = pool.submit(Executable, lowered, precision, device, self._optimised)
                 lowered = jax.jit(start, out_shardings=indices.sharding).lower(*arguments)
             return Built(Executable(lowered, precision, device, optimised=False), advancing.result())
 

@@ -6,9 +6,8 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax.core.environment import Instance
-from glbjax.envs.given import GivenArms
-from glbjax.errors import InputError
+from glbjax.envs.arrays import GivenArms
+from glbjax.protocol import InputError, Instance
 
 
 def _round_of(sequence: Array, t: Array, key: PRNGKeyArray) -> Array:

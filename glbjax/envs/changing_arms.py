@@ -3,8 +3,8 @@
 from jax.tree_util import Partial
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax.core.environment import Instance
 from glbjax.envs.sampled import SampledArms
+from glbjax.protocol import Instance
 
 
 def _fresh(env: SampledArms, t: Array, key: PRNGKeyArray) -> Array:

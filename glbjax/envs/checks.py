@@ -7,8 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from glbjax import validation
-from glbjax.errors import InputError
-from glbjax.families.base import Family
+from glbjax.protocol import Family, InputError
 from glbjax.validation import is_traced
 
 _EDGE = 1e-6

@@ -9,12 +9,8 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from glbjax import validation
 from glbjax._backend import keys
-from glbjax.core.arms import Arm, ArmSet, FiniteArms
-from glbjax.core.environment import Environment, Instance
-from glbjax.core.problem import Problem
-from glbjax.core.records import Observation
-from glbjax.errors import InputError
 from glbjax.families.bernoulli import Bernoulli
+from glbjax.protocol import Arm, ArmSet, Environment, FiniteArms, InputError, Instance, Observation, Problem
 
 DIM_LIMIT = 2000
 

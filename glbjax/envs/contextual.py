@@ -11,16 +11,11 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from glbjax import validation
 from glbjax._backend import keys
-from glbjax.core.arms import Arm, ArmSet, FiniteArms
-from glbjax.core.environment import Environment, Instance
-from glbjax.core.problem import Problem
-from glbjax.core.records import Observation
 from glbjax.envs.checks import checked_norm_bound, norm_of
-from glbjax.errors import InputError
 from glbjax.families import samplers
-from glbjax.families.base import Family
 from glbjax.families.checks import checked_family
 from glbjax.families.poisson import Poisson
+from glbjax.protocol import Arm, ArmSet, Environment, Family, FiniteArms, InputError, Instance, Observation, Problem
 
 DIM_LIMIT = 1000
 

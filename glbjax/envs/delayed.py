@@ -6,9 +6,8 @@ import equinox as eqx
 from jaxtyping import PRNGKeyArray
 
 from glbjax import validation
-from glbjax.core.environment import Environment, Instance, Movable, Wrapper, checked_environment
-from glbjax.core.problem import Problem
-from glbjax.errors import InputError
+from glbjax.protocol import Environment, InputError, Instance, Movable, Problem, Wrapper
+from glbjax.protocol.environment import checked_environment
 
 _TWICE = "this environment is delayed already; give delay and batch to one Delayed"
 

@@ -10,12 +10,10 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from glbjax import validation
 from glbjax._backend import keys
-from glbjax.core.environment import Environment, Instance, checked_environment
-from glbjax.core.problem import Problem
-from glbjax.core.records import Feedback
 from glbjax.envs.checks import check_natural
 from glbjax.envs.moving import Moving, movable
-from glbjax.errors import InputError
+from glbjax.protocol import Environment, Feedback, InputError, Instance, Problem
+from glbjax.protocol.environment import checked_environment
 
 _NEVER = 2**31 - 1
 

@@ -9,14 +9,22 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from glbjax import validation
 from glbjax._backend import keys
-from glbjax.core.arms import Arm, ArmSet
-from glbjax.core.environment import Environment, Instance, Wrapper, checked_environment
-from glbjax.core.pairs import Pairs, in_pairs
-from glbjax.core.problem import Problem
-from glbjax.core.records import Feedback, Observation
-from glbjax.errors import InputError
 from glbjax.families import samplers
 from glbjax.families.bernoulli import Bernoulli
+from glbjax.protocol import (
+    Arm,
+    ArmSet,
+    Environment,
+    Feedback,
+    InputError,
+    Instance,
+    Observation,
+    Pairs,
+    Problem,
+    Wrapper,
+)
+from glbjax.protocol.environment import checked_environment
+from glbjax.protocol.pairs import in_pairs
 
 _OWN_STREAM = 2**30 + 1
 """A number that the wrapped environment is unlikely to fold into the same key."""

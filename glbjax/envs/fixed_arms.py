@@ -4,9 +4,8 @@ from typing import ClassVar
 
 from jaxtyping import PRNGKeyArray
 
-from glbjax.core.arms import FiniteArms
-from glbjax.core.environment import Instance
-from glbjax.envs.given import GivenArms
+from glbjax.envs.arrays import GivenArms
+from glbjax.protocol import FiniteArms, Instance
 
 
 class FixedArms(GivenArms):

@@ -12,19 +12,25 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from glbjax import validation
 from glbjax._backend.precision import on_host
-from glbjax.core.arms import Arm, ArmSet, FiniteArms
-from glbjax.core.environment import Environment, Instance, Movable
-from glbjax.core.problem import Problem
-from glbjax.core.records import Observation
 from glbjax.envs.checks import check_natural, checked_norm_bound, norm_of
 from glbjax.envs.stationary import Stationary, constant_columns
-from glbjax.errors import InputError
 from glbjax.families import samplers
-from glbjax.families.base import Family
 from glbjax.families.checks import checked_family
 from glbjax.families.gaussian import Gaussian
 from glbjax.families.logistic import Logistic
 from glbjax.families.poisson import Poisson
+from glbjax.protocol import (
+    Arm,
+    ArmSet,
+    Environment,
+    Family,
+    FiniteArms,
+    InputError,
+    Instance,
+    Movable,
+    Observation,
+    Problem,
+)
 from glbjax.validation import is_traced
 
 Rewards = Family | Callable[[PRNGKeyArray, Array], Array]

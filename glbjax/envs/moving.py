@@ -4,11 +4,7 @@ from typing import Any
 
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax.core.arms import Arm, ArmSet
-from glbjax.core.environment import Environment, Instance, Movable
-from glbjax.core.problem import Problem
-from glbjax.core.records import Observation
-from glbjax.errors import InputError
+from glbjax.protocol import Arm, ArmSet, Environment, InputError, Instance, Movable, Observation, Problem
 
 
 def movable(mover: Environment, env: Environment, source: Instance) -> Movable:

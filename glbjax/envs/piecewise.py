@@ -11,11 +11,10 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from glbjax import validation
-from glbjax.core.environment import Environment, checked_environment
-from glbjax.core.problem import Problem
 from glbjax.envs.checks import check_natural
 from glbjax.envs.moving import Moving, movable
-from glbjax.errors import InputError
+from glbjax.protocol import Environment, InputError, Problem
+from glbjax.protocol.environment import checked_environment
 
 
 class _Jumping(Moving):

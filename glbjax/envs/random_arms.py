@@ -3,9 +3,8 @@
 import jax
 from jaxtyping import PRNGKeyArray
 
-from glbjax.core.arms import FiniteArms
-from glbjax.core.environment import Instance
 from glbjax.envs.sampled import SampledArms
+from glbjax.protocol import FiniteArms, Instance
 
 
 class RandomArms(SampledArms):

@@ -10,11 +10,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from glbjax import validation
-from glbjax.core.environment import Environment, Instance, checked_environment
-from glbjax.core.problem import Problem
 from glbjax.envs.checks import check_natural
 from glbjax.envs.moving import Moving, movable
-from glbjax.errors import InputError
+from glbjax.protocol import Environment, InputError, Instance, Problem
+from glbjax.protocol.environment import checked_environment
 
 
 class _Turning(Moving):

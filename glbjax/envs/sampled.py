@@ -10,12 +10,10 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from glbjax import validation
-from glbjax.core.environment import Environment
 from glbjax.envs.checks import check_natural, checked_norm_bound, checked_theta, norm_of
 from glbjax.envs.stationary import Stationary, directions, draw_theta
-from glbjax.errors import InputError
-from glbjax.families.base import Family
 from glbjax.families.checks import checked_family
+from glbjax.protocol import Environment, Family, InputError
 
 Sampler = Callable[[PRNGKeyArray, int, int], Array]
 

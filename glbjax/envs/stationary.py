@@ -9,10 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from glbjax.core.arms import Arm, ArmSet, FiniteArms
-from glbjax.core.environment import Movable
-from glbjax.core.problem import Problem
-from glbjax.families.base import Family
+from glbjax.protocol import Arm, ArmSet, Family, FiniteArms, Movable, Problem
 from glbjax.solvers.kernels.noise import white_noise
 
 

@@ -7,13 +7,10 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from glbjax import validation
-from glbjax.core.arms import Ball
-from glbjax.core.environment import Environment, Instance
 from glbjax.envs.checks import check_natural, checked_norm_bound, checked_theta
 from glbjax.envs.stationary import Stationary, draw_theta
-from glbjax.errors import InputError
-from glbjax.families.base import Family
 from glbjax.families.checks import checked_family
+from glbjax.protocol import Ball, Environment, Family, InputError, Instance
 
 
 class UnitBall(Environment):

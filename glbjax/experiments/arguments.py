@@ -5,12 +5,11 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from glbjax import validation
-from glbjax.core.environment import Environment
-from glbjax.core.policy import Policy
 from glbjax.errors import InputError
-from glbjax.experiments.choosing import Candidates
 from glbjax.experiments.sweeps import PerEnvironment, changed, keywords, name_of
+from glbjax.experiments.tuning import Candidates
 from glbjax.metrics.stopping import Stopping
+from glbjax.protocol import Environment, Policy
 
 T = TypeVar("T")
 

@@ -7,19 +7,17 @@ from typing import Any
 
 from glbjax._backend import machine
 from glbjax._backend.precision import numerics
-from glbjax.core.environment import Environment
-from glbjax.core.metric import Metric
-from glbjax.core.policy import Policy
-from glbjax.core.scope import GuaranteeWarning
 from glbjax.engine import staleness
-from glbjax.engine.cluster import Cluster
-from glbjax.engine.local import Local
+from glbjax.engine.dask import Cluster
 from glbjax.engine.pairing import Pairing
 from glbjax.engine.settings import Settings
+from glbjax.engine.threads import Local
 from glbjax.errors import InputError, Refusal
 from glbjax.policies import table
-from glbjax.policies.uniform import Uniform
-from glbjax.rounds.demands import beyond_float32, ridge_of
+from glbjax.policies.armwise.uniform import Uniform
+from glbjax.protocol import Environment, Metric, Policy
+from glbjax.protocol.scope import GuaranteeWarning
+from glbjax.rounds.precision import beyond_float32, ridge_of
 
 
 class Checker:

@@ -12,26 +12,32 @@ import xarray as xr
 from glbjax import validation
 from glbjax._backend import machine
 from glbjax._backend.digests import digest
-from glbjax.core.environment import Environment
-from glbjax.core.policy import Policy
 from glbjax.engine import fingerprint
-from glbjax.engine.cluster import Cluster
-from glbjax.engine.local import Local
+from glbjax.engine.block import Job, Portion, pack
+from glbjax.engine.dask import Cluster
 from glbjax.engine.pairing import Pairing
 from glbjax.engine.programs import KEPT
-from glbjax.engine.schedule import progress_bar
 from glbjax.engine.settings import Settings
-from glbjax.engine.work import Job, Portion, pack
+from glbjax.engine.threads import Local, progress_bar
 from glbjax.errors import InputError, Refusal
-from glbjax.experiments import cautions, choosing, describing, sweeps
+from glbjax.experiments import sweeps
 from glbjax.experiments.arguments import from_table, labelled, policy_table, under_rule
 from glbjax.experiments.checking import Checker, on_executor, with_alternatives
-from glbjax.experiments.choosing import Candidates, Tuning
-from glbjax.experiments.describing import Labels
 from glbjax.experiments.focus import Focus
+from glbjax.experiments.layout import Labels, layout
 from glbjax.experiments.race import SEEDS, Rules
+from glbjax.experiments.tuning import FIRST_SEED, Candidates, Tuning
+from glbjax.experiments.warnings import (
+    warn_of_absent_metrics,
+    warn_of_failures,
+    warn_of_guarantees,
+    warn_of_idle_card,
+    warn_of_padding,
+    warn_of_precision,
+)
 from glbjax.metrics import stopping
-from glbjax.metrics.given import Metrics, checked_metrics
+from glbjax.metrics.inputs import Metrics, checked_metrics
+from glbjax.protocol import Environment, Policy
 from glbjax.results import assembly
 from glbjax.results.assembly import Layout, MetricLayout
 from glbjax.results.folder import Folder
@@ -160,13 +166,13 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         self.executor.require(self.largest.block_bytes, held_bytes, subject, self.has_kernels)
         if self.workspace is not None:
             self.workspace.check(self.layout())
-        cautions.warn_of_precision(self.checker.too_fine)
-        cautions.warn_of_guarantees(self.pairings)
-        cautions.warn_of_absent_metrics(self.pairings)
+        warn_of_precision(self.checker.too_fine)
+        warn_of_guarantees(self.pairings)
+        warn_of_absent_metrics(self.pairings)
         if self.executor.hardware.is_accelerator:
-            cautions.warn_of_idle_card(self.pairings, self.seeds)
+            warn_of_idle_card(self.pairings, self.seeds)
         else:
-            cautions.warn_of_padding(self.pairings, self.seeds)
+            warn_of_padding(self.pairings, self.seeds)
 
     def _add_pairings(self, env: str) -> None:
         refusals = []
@@ -184,7 +190,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
 
     def _job(self, env: str, label: str, policy: Policy, trial: bool = False) -> tuple[Job, dict[str, str]]:
         """The job, and the digests of its inputs if it is stored in a folder."""
-        settings = self.settings._replace(first_seed=choosing.FIRST_SEED) if trial else self.settings
+        settings = self.settings._replace(first_seed=FIRST_SEED) if trial else self.settings
         rounds = self.rounds[-1:] if trial else self.rounds
         seeds = self.seeds if self.focus is None else min(self.seeds, self.focus.first)
         pairing = self.checker.pairing((env, self.envs[env]), (label, policy), settings)
@@ -217,7 +223,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
 
     def layout(self) -> Layout:
         """What is known so far of the Dataset."""
-        return describing.layout(self)
+        return layout(self)
 
     def trials(self) -> list[Job]:
         return [trial for tuning in self.tunings.values() for trial in tuning.trials()]
@@ -318,7 +324,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         if runs is None and shard == WHOLE:
             raise OSError("some blocks were damaged or removed during the run; run it again")
         if runs is not None:
-            cautions.warn_of_failures(runs, self.pairings)
+            warn_of_failures(runs, self.pairings)
         return runs
 
     def race(

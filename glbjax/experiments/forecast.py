@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from glbjax._backend import machine
-from glbjax.engine.schedule import progress_bar, run_tasks
-from glbjax.engine.work import Block, Job, Portion, by_signature, pack
+from glbjax.engine.block import Block, Job, Portion, by_signature, pack
+from glbjax.engine.threads import progress_bar, run_tasks
 from glbjax.experiments.experiment import Experiment
 from glbjax.results.workspace import Shard
 

@@ -7,10 +7,9 @@ from typing import Any
 import xarray as xr
 
 from glbjax import validation
-from glbjax.core.environment import Environment
-from glbjax.core.policy import Policy
 from glbjax.experiments.experiment import Experiment
 from glbjax.experiments.simulate import simulate
+from glbjax.protocol import Environment, Policy
 
 
 def identify(

@@ -10,17 +10,16 @@ import xarray as xr
 
 from glbjax import validation
 from glbjax._backend.precision import TOLERANCE
-from glbjax.core.environment import Environment
-from glbjax.core.policy import Policy
 from glbjax.engine.settings import BlockSize
 from glbjax.errors import InputError
-from glbjax.experiments import choosing
 from glbjax.experiments.arguments import policy_table
-from glbjax.experiments.cautions import FailedFitWarning
 from glbjax.experiments.experiment import Experiment
 from glbjax.experiments.race import SEEDS, Rules
 from glbjax.experiments.sweeps import PerEnvironment, name_of, settings_of, sweep
-from glbjax.metrics.given import Metrics
+from glbjax.experiments.tuning import FIRST_SEED
+from glbjax.experiments.warnings import FailedFitWarning
+from glbjax.metrics.inputs import Metrics
+from glbjax.protocol import Environment, Policy
 from glbjax.results.folder import Folder
 
 
@@ -188,7 +187,7 @@ def tune(
     for label in candidates:
         grids[name_of(label) if tunes_each else ""].append(label)
 
-    options |= {"horizon": horizon, "seed": seed, "first_seed": choosing.FIRST_SEED, "record": [horizon]}
+    options |= {"horizon": horizon, "seed": seed, "first_seed": FIRST_SEED, "record": [horizon]}
     with Experiment(env, candidates, seeds=seeds, **options) as experiment:
         defaults: dict[str, Any] = {}
         if keep_default:

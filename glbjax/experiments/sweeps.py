@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from glbjax import validation
-from glbjax.core.environment import Environment
-from glbjax.core.policy import Policy
 from glbjax.errors import InputError
 from glbjax.families.base import Family
+from glbjax.protocol import Environment, Policy
 
 POINT_LIMIT = 1000
 

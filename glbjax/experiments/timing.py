@@ -12,15 +12,13 @@ from tqdm import tqdm
 from glbjax import validation
 from glbjax._backend import machine
 from glbjax._backend.precision import TOLERANCE
-from glbjax.core.environment import Environment
-from glbjax.core.policy import Policy
-from glbjax.engine.local import Local
 from glbjax.engine.pairing import Pairing
-from glbjax.engine.schedule import progress_bar
 from glbjax.engine.settings import Settings
+from glbjax.engine.threads import Local, progress_bar
 from glbjax.experiments.arguments import labelled, policy_table
 from glbjax.experiments.checking import Checker, on_executor
 from glbjax.experiments.experiment import Labels, check_pairings
+from glbjax.protocol import Environment, Policy
 
 REPEATS = 3
 _SPANS = 5

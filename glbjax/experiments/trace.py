@@ -13,18 +13,16 @@ from glbjax import validation
 from glbjax._backend import keys, machine
 from glbjax._backend.compiling import program
 from glbjax._backend.precision import TOLERANCE, numerics
-from glbjax.core.environment import Environment
-from glbjax.core.policy import Policy
-from glbjax.engine.local import Local
 from glbjax.engine.pairing import Pairing
-from glbjax.engine.schedule import progress_bar
 from glbjax.engine.settings import BlockSize, Settings
+from glbjax.engine.threads import Local, progress_bar
 from glbjax.errors import InputError, Refusal
 from glbjax.experiments.arguments import labelled
-from glbjax.experiments.cautions import warn_of_absent_metrics, warn_of_precision
 from glbjax.experiments.checking import Checker, on_executor, with_alternatives
-from glbjax.experiments.variables import axes_of
-from glbjax.metrics.given import Metrics, checked_metrics
+from glbjax.experiments.layout import axes_of
+from glbjax.experiments.warnings import warn_of_absent_metrics, warn_of_precision
+from glbjax.metrics.inputs import Metrics, checked_metrics
+from glbjax.protocol import Environment, Policy
 from glbjax.rounds.bandit import Bandit
 from glbjax.rounds.failures import Failures
 from glbjax.rounds.loop import Record

@@ -5,7 +5,7 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from glbjax.core.metric import Metric, Step
+from glbjax.protocol import Metric, Step
 
 
 class EstimationError(Metric):

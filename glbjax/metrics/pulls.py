@@ -5,8 +5,7 @@ from typing import ClassVar
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from glbjax.core.metric import Metric, Step
-from glbjax.core.problem import Problem
+from glbjax.protocol import Metric, Problem, Step
 
 
 class Pulls(Metric):

@@ -5,8 +5,7 @@ from typing import ClassVar
 from jaxtyping import Array
 
 from glbjax._backend.summation import RunningSum
-from glbjax.core.metric import Metric, Step
-from glbjax.core.problem import Problem
+from glbjax.protocol import Metric, Problem, Step
 
 
 class Reward(Metric):

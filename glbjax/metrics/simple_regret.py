@@ -6,11 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from glbjax import validation
-from glbjax.core.history import History
-from glbjax.core.metric import Metric, Step
-from glbjax.core.policy import Policy
-from glbjax.core.problem import Problem
-from glbjax.core.records import Feedback
+from glbjax.protocol import Feedback, History, Metric, Policy, Problem, Step
 
 
 class SimpleRegret(Metric):

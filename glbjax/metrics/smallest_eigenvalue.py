@@ -4,9 +4,7 @@ from typing import ClassVar
 
 from jaxtyping import Array
 
-from glbjax.core.matrices import Gram
-from glbjax.core.metric import Metric, Step
-from glbjax.core.problem import Problem
+from glbjax.protocol import Gram, Metric, Problem, Step
 from glbjax.solvers.kernels.spectrum import eigenvalues
 
 

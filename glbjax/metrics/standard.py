@@ -7,8 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from glbjax._backend.summation import RunningSum
-from glbjax.core.metric import Metric, Step
-from glbjax.core.problem import Problem
+from glbjax.protocol import Metric, Problem, Step
 
 
 class Regret(Metric):

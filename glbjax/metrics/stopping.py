@@ -7,15 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from glbjax import validation
-from glbjax._backend.batching import when
 from glbjax.confidence.radii import RADII
-from glbjax.core import scope
-from glbjax.core.metric import Metric, Step
-from glbjax.core.policy import Policy
-from glbjax.core.problem import Problem
-from glbjax.core.records import Feedback
-from glbjax.errors import InputError
 from glbjax.policies.parts.optimism import Centered
+from glbjax.protocol import Feedback, InputError, Metric, Policy, Problem, Step, scope, when
 
 NAME = "stopping"
 VARIABLES = ("stopping_time", "stopped", "named", "correct")

@@ -3,9 +3,8 @@
 import warnings
 
 from glbjax import policies
-from glbjax.core.policy import check_suited
-from glbjax.core.problem import Problem
-from glbjax.core.scope import Scope
+from glbjax.protocol import Problem, Scope
+from glbjax.protocol.policy import check_suited
 
 COLUMNS = ("policy", "paper", "families", "arm sets", "cost per round")
 

@@ -9,7 +9,8 @@ import xarray as xr
 
 from glbjax.analysis import costs, markup, notation
 from glbjax.analysis.statistics import differences, summary
-from glbjax.rounds.failures import WHAT_HAPPENED, Failure
+from glbjax.protocol import Failure
+from glbjax.rounds.failures import WHAT_HAPPENED
 
 WORDS = (
     "environment",

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, NotRequired, TypedDict
 import numpy as np
 import xarray as xr
 
+from glbjax.protocol import Failure
 from glbjax.results.store import Store, seeds_in
-from glbjax.rounds.failures import Failure
 
 _PAIR = ("environment", "policy")
 _RUN = (*_PAIR, "seed")

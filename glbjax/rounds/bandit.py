@@ -7,11 +7,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from glbjax._backend import keys
-from glbjax.core.arms import ArmSet
-from glbjax.core.environment import Environment
-from glbjax.core.problem import Problem
 from glbjax.errors import InputError
-from glbjax.rounds.states import firm
+from glbjax.protocol import ArmSet, Environment, Problem
+from glbjax.rounds.states import strong_types
 
 # Stored results depend on these numbers: add streams, but never renumber them.
 INSTANCE, ENV_INIT, ARMS, REWARDS, POLICY_INIT, SELECT, UPDATE, METRICS = range(8)
@@ -35,7 +33,7 @@ class Bandit:
         return keys.for_round(self.streams[stream], step)
 
     def first_state(self) -> Any:
-        return firm(self.instance.init(self.streams[ENV_INIT]))
+        return strong_types(self.instance.init(self.streams[ENV_INIT]))
 
     def arms(self, env_state: Any, t: Array) -> ArmSet:
         arms = self.instance.arms(env_state, t, self.key(ARMS, t))

@@ -1,6 +1,5 @@
 """Counts what goes wrong in a run, and keeps the first round that did and why."""
 
-import enum
 import functools
 from typing import Any, NamedTuple
 
@@ -9,28 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from glbjax._backend.batching import when
-from glbjax.core.history import History
-from glbjax.core.metric import Step
+from glbjax.protocol import Failure, History, Step
 
 _SMALL = 1024
 _PERIOD = 64
 """An array of the state with more than `_SMALL` entries is looked at only once in this many steps, and in the last."""
-
-
-class Failure(enum.IntEnum):
-    """The values of `failure_cause`. If a round has several faults, it is given the first of this list."""
-
-    NONE = 0
-    FIT = 1
-    """A solve did not converge."""
-    STATE = 2
-    """An array of the policy's state became NaN or +inf, which it was not at the start."""
-    SCORE = 3
-    """The arm was chosen from a score or a theta that was not finite."""
-    ARM = 4
-    """The arm was not on offer, or its regret was not finite."""
-    REWARD = 5
-    """The reward was not finite, or lay outside the family's range."""
 
 
 WHAT_HAPPENED = {

@@ -8,8 +8,8 @@ import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from glbjax.core.metric import jump_rule
-from glbjax.core.records import Decision, Observation
+from glbjax.protocol import Decision, Observation
+from glbjax.protocol.metric import jump_rule
 from glbjax.rounds import totals
 from glbjax.rounds.loop import Carry, Plan, Record, Run, Setup
 

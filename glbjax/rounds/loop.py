@@ -11,15 +11,12 @@ from jaxtyping import Array, ArrayLike
 
 from glbjax._backend.batching import block_max
 from glbjax._backend.precision import TOLERANCE, solving_to
-from glbjax.core.arms import Arm, ArmSet
-from glbjax.core.environment import Environment
-from glbjax.core.metric import Metric, Step, can_end_run, measures
-from glbjax.core.policy import Policy
-from glbjax.core.records import Decision, Feedback, Observation
+from glbjax.protocol import Arm, ArmSet, Decision, Environment, Feedback, Metric, Observation, Policy, Step
+from glbjax.protocol.metric import can_end_run, measures
 from glbjax.rounds import totals
 from glbjax.rounds.bandit import METRICS, REWARDS, Bandit, most_owed, rewards_known
 from glbjax.rounds.failures import Failures
-from glbjax.rounds.states import firm, kept_alike, zeros
+from glbjax.rounds.states import kept_alike, strong_types, zeros
 from glbjax.rounds.steps import Counted, Learner
 
 STOPS = 32
@@ -52,7 +49,7 @@ class Plan(NamedTuple):
         return self.decisions is not None
 
 
-class Circumstances(NamedTuple):
+class StepContext(NamedTuple):
     """What a `Step` holds that is not carried anyway."""
 
     earlier_env_state: Any
@@ -69,7 +66,7 @@ class Carry(NamedTuple):
     """The feedback that is owed for the last step."""
     ring: Feedback | None
     """That of the last few steps, if it can be owed for longer than one."""
-    circumstances: Circumstances | None
+    context: StepContext | None
     """Those of the last step, if a metric measures it."""
     played: Array
     """The rounds so far."""
@@ -127,7 +124,7 @@ class Run:
             env_state=env_state,
             pending=zeros(blank),
             ring=None if room == 1 else zeros(blank, room),
-            circumstances=Circumstances(env_state, jnp.zeros(()), jnp.zeros((), bool)),
+            context=StepContext(env_state, jnp.zeros(()), jnp.zeros((), bool)),
             played=played,
             failures=Failures.none(state),
             totals={},
@@ -135,7 +132,7 @@ class Run:
         example = self._as_step(carry, number, observation.arms)
         carry = carry._replace(totals=totals.start_totals(self.metrics, example, reasons))
         if not any(measures(self.metrics[name]) for name in carry.totals):
-            carry = carry._replace(circumstances=None)
+            carry = carry._replace(context=None)
         return carry
 
     def advance(self, carry: Carry, edges: Array) -> tuple[Carry, Record]:
@@ -155,7 +152,7 @@ class Run:
             arm=carry.pending.arm,
             reward=carry.pending.reward,
             env_state=carry.env_state,
-            diagnostics=firm(self.policy.diagnostics(carry.state)),
+            diagnostics=strong_types(self.policy.diagnostics(carry.state)),
         )
         return carry, record
 
@@ -202,7 +199,7 @@ class Run:
         selected, feedback = self._play(updated.state, carry.env_state, observation, number)
         counted = updated.then(selected)
         regret = self.instance.regret(self.problem, carry.env_state, observation, feedback.arm)
-        env_state = firm(self.instance.update(carry.env_state, feedback))
+        env_state = strong_types(self.instance.update(carry.env_state, feedback))
         env_state = kept_alike("the environment's update", carry.env_state, env_state)
 
         after = carry._replace(
@@ -210,7 +207,7 @@ class Run:
             env_state=env_state,
             pending=feedback,
             ring=_with_entry(carry.ring, number, feedback),
-            circumstances=Circumstances(carry.env_state, firm(jnp.asarray(regret, float)), counted.refitted),
+            context=StepContext(carry.env_state, strong_types(jnp.asarray(regret, float)), counted.refitted),
             played=carry.played + feedback.count.astype(int),
         )
         # What the metrics make of the step never reaches the policy.
@@ -218,7 +215,7 @@ class Run:
         new_totals = totals.updated(self.metrics, carry.totals, step)
         failed = counted.failed + sum(self.metrics[name].has_failed(total) for name, total in new_totals.items())
         return after._replace(
-            circumstances=None if carry.circumstances is None else after.circumstances,
+            context=None if carry.context is None else after.context,
             failures=carry.failures.after(step, number, failed, after.played >= self.last_round),
             totals=new_totals,
         )
@@ -244,7 +241,9 @@ class Run:
         after, decision = self.learner.select(state, observation, number)
         reward, count = self._pull(after.state, env_state, observation, decision, self.bandit.key(REWARDS, number))
         reward = jnp.asarray(reward, float)
-        return after, firm(Feedback(arm=decision.arm, reward=reward, count=count, t=observation.t, memo=decision.memo))
+        return after, strong_types(
+            Feedback(arm=decision.arm, reward=reward, count=count, t=observation.t, memo=decision.memo)
+        )
 
     def _round(self, number: Array, played: Array) -> Array:
         """The round in which a step begins."""
@@ -258,28 +257,28 @@ class Run:
 
     def _as_step(self, carry: Carry, number: Array, arms: ArmSet) -> Step:
         """The last step, as a metric sees it."""
-        assert carry.circumstances is not None
+        assert carry.context is not None
         return Step(
             t=carry.pending.t,
             count=carry.pending.count,
             arms=arms,
             decision=Decision(arm=carry.pending.arm, memo=carry.pending.memo),
             reward=carry.pending.reward,
-            regret=carry.circumstances.regret,
-            refitted=carry.circumstances.refitted,
+            regret=carry.context.regret,
+            refitted=carry.context.refitted,
             state=carry.state,
             env_state=carry.env_state,
             problem=self.problem,
             key=self.bandit.key(METRICS, number),
             _policy=self.policy,
             _instance=self.instance,
-            _earlier_env_state=carry.circumstances.earlier_env_state,
+            _earlier_env_state=carry.context.earlier_env_state,
         )
 
     def _readings(self, carry: Carry, number: Array) -> dict[str, Array]:
         step = None
-        if carry.circumstances is not None:
-            arms = self.bandit.arms(carry.circumstances.earlier_env_state, carry.pending.t)
+        if carry.context is not None:
+            arms = self.bandit.arms(carry.context.earlier_env_state, carry.pending.t)
             step = self._as_step(carry, number, arms)
         readings = {name: totals.reading(name, self.metrics[name], total, step) for name, total in carry.totals.items()}
         if self._enders(carry):

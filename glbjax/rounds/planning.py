@@ -14,14 +14,10 @@ import numpy as np
 from glbjax._backend.compiling import program, tracing
 from glbjax._backend.jaxprs import reads_every_row
 from glbjax._backend.precision import at_once, numerics
-from glbjax.core.arms import Arm, ArmSet
-from glbjax.core.environment import Environment
-from glbjax.core.history import History
-from glbjax.core.metric import Metric
-from glbjax.core.policy import USUAL_DECISIONS, Policy, check_suited
-from glbjax.core.problem import Problem
 from glbjax.errors import InputError, Refusal
 from glbjax.metrics import standard
+from glbjax.protocol import Arm, ArmSet, Environment, History, Metric, Policy, Problem
+from glbjax.protocol.policy import USUAL_DECISIONS, check_suited
 from glbjax.rounds import limits
 from glbjax.rounds.bandit import REWARDS, Bandit
 from glbjax.rounds.casting import cast

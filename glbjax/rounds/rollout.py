@@ -16,16 +16,16 @@ from glbjax._backend import precision
 from glbjax._backend.batching import block_max
 from glbjax._backend.digests import is_foreign
 from glbjax._backend.nesting import Nestable, is_staged
-from glbjax.core.environment import Environment, checked_environment
-from glbjax.core.metric import jump_rule
-from glbjax.core.policy import Policy
 from glbjax.errors import InputError
-from glbjax.metrics.given import Metrics, checked_metrics
+from glbjax.metrics.inputs import Metrics, checked_metrics
+from glbjax.protocol import Environment, Policy
+from glbjax.protocol.environment import checked_environment
+from glbjax.protocol.metric import jump_rule
 from glbjax.rounds import limits
-from glbjax.rounds.demands import beyond_float32, scores_exceed_float32
 from glbjax.rounds.jumps import at_rounds, run_of
 from glbjax.rounds.loop import STOPS, Carry, Plan, Run, Setup
 from glbjax.rounds.planning import Prepared, check_rows
+from glbjax.rounds.precision import beyond_float32, scores_exceed_float32
 from glbjax.rounds.recorded import recorded_rounds
 
 Curves = dict[str, Array]

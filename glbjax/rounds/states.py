@@ -11,7 +11,7 @@ from glbjax._backend.batching import conformed
 from glbjax.errors import InputError
 
 
-def firm(tree: Any) -> Any:
+def strong_types(tree: Any) -> Any:
     """Arrays with no weak types, so that a carry has the same type on the way in and out."""
 
     def one(leaf: Any) -> Array:

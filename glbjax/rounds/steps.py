@@ -7,13 +7,11 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from glbjax._backend import keys
-from glbjax.core.arms import Arm
-from glbjax.core.policy import Policy, estimates, is_estimate
-from glbjax.core.problem import Problem
-from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.errors import InputError
+from glbjax.protocol import Arm, Decision, Feedback, Observation, Policy, Problem
+from glbjax.protocol.policy import estimates, is_estimate
 from glbjax.rounds.bandit import POLICY_INIT, SELECT, UPDATE
-from glbjax.rounds.states import firm, kept_alike
+from glbjax.rounds.states import kept_alike, strong_types
 from glbjax.solvers.estimate import Estimate
 
 
@@ -45,7 +43,7 @@ class Counted(NamedTuple):
             new = jnp.logical_not(estimate.counted)
             refitted |= new.any()
             failed += (new & jnp.logical_not(estimate.converged)).sum(dtype=jnp.int32)
-        return Counted(firm(jax.tree.map(_marked, state, is_leaf=is_estimate)), refitted, failed)
+        return Counted(strong_types(jax.tree.map(_marked, state, is_leaf=is_estimate)), refitted, failed)
 
     def like(self, method: str, before: Any) -> "Counted":
         """With the state in the types that a method of the policy was given."""
@@ -75,7 +73,7 @@ class Learner(NamedTuple):
             raise InputError("Decision.arm must be an Arm, as arms.best, arms.argmax and arms.take return")
         after = Counted.of(new_state).like("select", state)
         after = after._replace(failed=after.failed + jnp.logical_not(decision.arm.solved))
-        return after, Decision(arm=firm(decision.arm), memo=decision.memo)
+        return after, Decision(arm=strong_types(decision.arm), memo=decision.memo)
 
     def update(self, state: Any, feedback: Feedback, step: Array) -> Counted:
         """Takes in the reward of that step, with the same key however late it comes."""

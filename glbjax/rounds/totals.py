@@ -9,10 +9,11 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from glbjax import validation
-from glbjax.core.metric import Metric, Step, measures
 from glbjax.errors import InputError, Refusal
 from glbjax.metrics import standard
-from glbjax.rounds.states import firm, kept_alike
+from glbjax.protocol import Metric, Step
+from glbjax.protocol.metric import measures
+from glbjax.rounds.states import kept_alike, strong_types
 
 Totals = dict[str, Any]
 """By the metric's name. One that the policy cannot give is absent."""
@@ -73,8 +74,8 @@ def _refuse_misspelling(name: str, error: Exception) -> None:
 
 
 def _first_total(name: str, metric: Metric, example: Step) -> Any:
-    total = firm(metric.init(example.problem))
-    after = jax.eval_shape(lambda: firm(metric.update(total, example)))
+    total = strong_types(metric.init(example.problem))
+    after = jax.eval_shape(lambda: strong_types(metric.update(total, example)))
     if jax.tree.structure(total) == jax.tree.structure(after):  # type: ignore[operator]
         total = jax.tree.map(_widened, total, after)
     jax.eval_shape(lambda: updated({name: metric}, {name: total}, example))
@@ -91,7 +92,9 @@ def _widened(first: Array, later: jax.ShapeDtypeStruct) -> Array:
 
 def updated(metrics: Mapping[str, Metric], totals: Totals, step: Step) -> Totals:
     return {
-        name: kept_alike(f"the update of metric {name!r}", total, firm(metrics[name].update(total, step)), "total")
+        name: kept_alike(
+            f"the update of metric {name!r}", total, strong_types(metrics[name].update(total, step)), "total"
+        )
         for name, total in totals.items()
     }
 
@@ -103,4 +106,4 @@ def reading(name: str, metric: Metric, total: Any, step: Step | None) -> Array:
         raise Refusal("it gave None")
     if isinstance(value, Mapping | str):
         raise InputError(f"metric {name!r} must give a number or an array, got {type(value).__name__}")
-    return firm(jnp.asarray(value))
+    return strong_types(jnp.asarray(value))

@@ -19,6 +19,7 @@ from glbjax._backend.batching import over_seeds, seed_count
 from glbjax._backend.precision import tolerance
 from glbjax.families.base import Family
 from glbjax.solvers.estimate import Estimate, Status
+from glbjax.solvers.first_bounds import first_bounds
 from glbjax.solvers.geometry import Geometry
 from glbjax.solvers.interior import BALL, LOSS, Iterate, direction, localise
 from glbjax.solvers.kernels.layout import PerArm, Scalars, Vectors, dot, norm, once
@@ -26,7 +27,6 @@ from glbjax.solvers.kernels.linalg import seeds_last
 from glbjax.solvers.kernels.rows import Rows
 from glbjax.solvers.likelihood import damped_length
 from glbjax.solvers.loss import Loss, Penalised
-from glbjax.solvers.outlook import outlook
 from glbjax.solvers.summary import Summary
 
 ITERATION_LIMIT = 100
@@ -128,14 +128,14 @@ class _Search:
         self.geometry = Geometry(self.loss, arms, center, threshold, bound)
         self.center_scores = self.geometry.scores(center)
         self.center_size = self._score_size(center)
-        self.outlook = outlook(self.geometry)
+        self.first_bounds = first_bounds(self.geometry)
 
     def first(self) -> _State:
         """The state before any iteration, with the bounds that the centre alone gives."""
         geometry = self.geometry
         no_move = jnp.zeros_like(geometry.center)
         zeros = jnp.zeros(geometry.bound.shape, jnp.int32)
-        upper = jnp.fmin(self.outlook.upper, geometry.bound * self.arm_norms)
+        upper = jnp.fmin(self.first_bounds.upper, geometry.bound * self.arm_norms)
         checksum = geometry.hessian.sum(axis=(0, 1)) + geometry.gradient.sum(axis=0) + self.arm_norms.sum(axis=0)
         broken = ~jnp.isfinite(checksum)
         broken |= ~(jnp.isfinite(geometry.threshold) & (geometry.threshold > 0))
@@ -181,7 +181,7 @@ class _Search:
         arm_norm = norm(x)
         x = x / arm_norm
         stuck = stay & (state.age == _PATIENCE)
-        start = self.outlook.start(current, cautious=stuck)
+        start = self.first_bounds.start(current, cautious=stuck)
         point = optax.tree.where(stay & ~stuck, state.point, start)
         age = jnp.where(stay, state.age, 0) + 1
 
@@ -264,7 +264,7 @@ class _Search:
         """The number of each seed's arm for this iteration, and whether it stays the same."""
         # An arm is kept until it is solved or ruled out. The next is the one with the most to gain.
         stay = (open_arms & (self.arm_numbers == state.arm)).any(axis=0)
-        promise = jnp.where(open_arms, jnp.fmin(state.upper, self.outlook.guess), -jnp.inf)
+        promise = jnp.where(open_arms, jnp.fmin(state.upper, self.first_bounds.guess), -jnp.inf)
         most_promising = jnp.where(promise == promise.max(axis=0), self.arm_numbers, 0).max(axis=0)
         return jnp.where(stay, state.arm, most_promising), stay
 

@@ -10,16 +10,13 @@ import jax
 import numpy as np
 
 from glbjax._backend import keys, machine
-from glbjax.core.environment import Environment
-from glbjax.core.metric import Metric
-from glbjax.core.policy import Policy
 from glbjax.engine.pairing import Pairing
 from glbjax.engine.programs import Programs
 from glbjax.engine.settings import Settings
 from glbjax.envs.delayed import Delayed
 from glbjax.errors import InputError, Refusal
 from glbjax.experiments.arguments import labelled
-from glbjax.rounds.failures import Failure
+from glbjax.protocol import Environment, Failure, Metric, Policy
 from glbjax.rounds.loop import Setup
 from glbjax.testing.examples import example_duels, example_environments
 from glbjax.testing.probes import BreaksRepeats, CreditsLatestChoice, IgnoresCount

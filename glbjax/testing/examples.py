@@ -3,7 +3,7 @@
 import numpy as np
 
 from glbjax import envs, families
-from glbjax.core.environment import Environment
+from glbjax.protocol import Environment
 
 
 def example_environments(horizon: int) -> dict[str, Environment]:

@@ -7,13 +7,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
-from glbjax.core.history import History
-from glbjax.core.matrices import Gram
-from glbjax.core.metric import Metric, Step
-from glbjax.core.policy import Policy
-from glbjax.core.problem import Problem
-from glbjax.core.records import Decision, Feedback, Observation
-from glbjax.rounds.states import firm
+from glbjax.protocol import Decision, Feedback, Gram, History, Metric, Observation, Policy, Problem, Step
+from glbjax.rounds.states import strong_types
 from glbjax.solvers.estimate import Estimate
 
 
@@ -24,7 +19,9 @@ def _feedback(step: Step, decision: Decision, reward: ArrayLike, count: float = 
 
 
 def _numbers(state: Any) -> list[Array]:
-    return [leaf.astype(float) for leaf in jax.tree.leaves(firm(state)) if jnp.issubdtype(leaf.dtype, jnp.number)]
+    return [
+        leaf.astype(float) for leaf in jax.tree.leaves(strong_types(state)) if jnp.issubdtype(leaf.dtype, jnp.number)
+    ]
 
 
 def _any(flags: list[Array]) -> Array:
@@ -33,7 +30,7 @@ def _any(flags: list[Array]) -> Array:
 
 def _updated(policy: Policy, step: Step, cases: list[tuple[Any, Feedback]]) -> Any:
     """The state that `update` gives in each case, stacked. It is traced once."""
-    states, feedbacks = jax.tree.map(lambda *leaves: jnp.stack(leaves), *firm(cases))
+    states, feedbacks = jax.tree.map(lambda *leaves: jnp.stack(leaves), *strong_types(cases))
     return jax.vmap(lambda state, feedback: policy.update(step.problem, state, feedback, step.key))(states, feedbacks)
 
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from glbjax import validation
 from glbjax.confidence.thesis import evaluate
-from glbjax.core.environment import Environment
 from glbjax.families.bernoulli import Bernoulli
 from glbjax.families.checks import check_whole_line
+from glbjax.protocol import Environment
 from glbjax.theory.instance import Seed
 from glbjax.theory.proven import choose, require_constant, spread
 

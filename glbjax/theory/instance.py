@@ -12,11 +12,9 @@ from jaxtyping import Array
 from glbjax import validation
 from glbjax._backend.precision import numerics
 from glbjax.confidence.thesis import evaluate
-from glbjax.core.arms import Ball
-from glbjax.core.environment import Environment
-from glbjax.core.records import Observation
 from glbjax.errors import InputError
 from glbjax.families.base import Family
+from glbjax.protocol import Ball, Environment, Observation
 from glbjax.rounds import limits
 from glbjax.rounds.bandit import Bandit
 

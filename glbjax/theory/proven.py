@@ -8,10 +8,10 @@ import numpy as np
 
 from glbjax import validation
 from glbjax.confidence.thesis import Standard
-from glbjax.core.environment import Environment
 from glbjax.errors import InputError
-from glbjax.policies.sglm_phe import SGLMPHE
-from glbjax.policies.sglm_phe_rs import SGLMPHERS
+from glbjax.policies.randomized.sglm_phe import SGLMPHE
+from glbjax.policies.randomized.sglm_phe_rs import SGLMPHERS
+from glbjax.protocol import Environment
 from glbjax.theory.instance import Seed, worst_kappa
 
 

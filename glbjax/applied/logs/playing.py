@@ -16,14 +16,11 @@ from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
 from glbjax._backend import keys
-from glbjax.core.arms import ArmSet, FiniteArms
-from glbjax.core.metric import Metric, Step
-from glbjax.core.policy import Policy, check_suited
-from glbjax.core.problem import Problem
-from glbjax.core.records import Decision, Feedback, Observation
 from glbjax.envs.contextual import item_rows
 from glbjax.families import samplers
-from glbjax.rounds.states import firm, zeros
+from glbjax.protocol import ArmSet, Decision, Feedback, FiniteArms, Metric, Observation, Policy, Problem, Step
+from glbjax.protocol.policy import check_suited
+from glbjax.rounds.states import strong_types, zeros
 
 BUCKETS = 127
 """The rows or units are dealt in turn to this many sums, whose spread gives the interval. A prime meets no rhythm."""
@@ -161,7 +158,7 @@ class Replaying(Policy):
         def choose(row: Array) -> tuple[list[Any], Decision, ArmSet]:
             offer = Observation(t=observation.t, arms=self.log.arms(row))
             after, decision = self.policy.select(problem, state.own, offer, keys.for_round(state.streams[0], row))
-            return jax.tree.leaves(after), firm(decision), offer.arms
+            return jax.tree.leaves(after), strong_types(decision), offer.arms
 
         # The loop carries only what a choice changes. A history that it carried would be copied in every round.
         places: list[int] = []

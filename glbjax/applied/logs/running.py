@@ -16,11 +16,11 @@ from glbjax.applied.models import fitting
 from glbjax.applied.models.fitting import Interval
 from glbjax.applied.models.glm import Model
 from glbjax.applied.tables.data import Items
-from glbjax.core.policy import Policy
 from glbjax.envs import Contextual, FixedArms
 from glbjax.errors import InputError
 from glbjax.experiments.simulate import simulate
 from glbjax.families import Gaussian
+from glbjax.protocol import Policy
 from glbjax.rounds.limits import duration
 
 Stage = FixedArms | Contextual

@@ -8,12 +8,10 @@ from types import ModuleType
 from typing import Any
 
 from glbjax import envs, families, metrics, policies, validation
-from glbjax.core.environment import Environment
-from glbjax.core.metric import Metric
-from glbjax.core.policy import Policy
 from glbjax.errors import InputError
 from glbjax.experiments.sweeps import keywords
 from glbjax.families.base import Family
+from glbjax.protocol import Environment, Metric, Policy
 
 BUNDLED = Path(__file__).with_name("bundled")
 

@@ -9,10 +9,10 @@ from typing import Any
 from glbjax import validation
 from glbjax.envs import GivenMeans
 from glbjax.errors import InputError
-from glbjax.experiments.choosing import Candidates
 from glbjax.experiments.study import schema, values
 from glbjax.experiments.study.catalogue import KINDS, find_kind, imported, is_import_path, is_wrapper, wrappers
 from glbjax.experiments.sweeps import keywords, name_of, points, takes_whole_numbers
+from glbjax.experiments.tuning import Candidates
 
 
 def _kind_of(role: str, table: dict[str, Any], folder: Path) -> type:

@@ -4,8 +4,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from glbjax.core.problem import Problem
-from glbjax.policies.parts.constants import Constants
+from glbjax.protocol import Problem
+from glbjax.protocol.constants import Constants
 from glbjax.solvers.kernels.linalg import raised, whitened
 
 _STEPS_FOR_A_FEATURE = 5

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 from jax.scipy.special import gammainc
 from jaxtyping import Array, ArrayLike
 
-from glbjax.core.problem import Problem
-from glbjax.policies.parts.constants import Constants
+from glbjax.protocol import Problem
+from glbjax.protocol.constants import Constants
 from glbjax.solvers.kernels.linalg import log_determinant, raised
 
 

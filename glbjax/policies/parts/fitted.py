@@ -8,14 +8,18 @@ from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
 from glbjax._backend import keys
-from glbjax.core.arms import Arm
-from glbjax.core.history import History
-from glbjax.core.problem import Problem
-from glbjax.core.records import Decision, Feedback, Observation
-from glbjax.errors import InputError
-from glbjax.policies.parts.warmup import Warmup
-from glbjax.solvers.estimate import Estimate
-from glbjax.solvers.kernels.linalg import draw_normal
+from glbjax.protocol import (
+    Arm,
+    Decision,
+    Estimate,
+    Feedback,
+    History,
+    InputError,
+    Observation,
+    Problem,
+    Warmup,
+    draw_normal,
+)
 from glbjax.validation import is_traced
 
 Fits = tuple[Estimate, ...]

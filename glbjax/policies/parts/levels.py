@@ -6,8 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax.core.arms import ArmSet
-from glbjax.core.records import Decision
+from glbjax.protocol import ArmSet, Decision
 
 
 def numbered(count: int) -> Array:

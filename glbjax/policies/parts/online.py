@@ -5,10 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from glbjax.core.matrices import Gram
-from glbjax.core.problem import Problem
-from glbjax.core.records import Feedback
-from glbjax.solvers.estimate import Estimate
+from glbjax.protocol import Estimate, Feedback, Gram, Problem
 from glbjax.solvers.online import projected_step
 
 

@@ -8,12 +8,8 @@ from jaxtyping import Array
 
 from glbjax._backend.summation import RunningSum
 from glbjax.confidence import mixing, radii
-from glbjax.core.history import History
-from glbjax.core.problem import Problem
-from glbjax.core.records import Feedback
-from glbjax.errors import InputError
 from glbjax.families.poisson import Poisson
-from glbjax.solvers.estimate import Estimate
+from glbjax.protocol import Estimate, Feedback, History, InputError, Problem
 
 # The radii multiply exp(S·X) by the number of rounds, and float32 ends at exp(88).
 _POISSON_LIMIT = 50.0

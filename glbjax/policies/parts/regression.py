@@ -6,10 +6,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from glbjax._backend.summation import RunningSum
-from glbjax.core.matrices import Gram, solve
-from glbjax.core.problem import Problem
-from glbjax.core.sets import Ellipsoid
-from glbjax.policies.parts.constants import noise_scale
+from glbjax.protocol import Ellipsoid, Gram, Problem, solve
+from glbjax.protocol.constants import noise_scale
 
 
 class Regression(NamedTuple):

@@ -8,14 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from glbjax._backend import keys
-from glbjax._backend.batching import when
 from glbjax._backend.summation import RunningSum
-from glbjax.core.arms import Arm, ArmSet
-from glbjax.core.problem import Problem
-from glbjax.core.records import Decision, Feedback
-from glbjax.core.sets import Ellipsoid
 from glbjax.policies.parts.regression import Regression
-from glbjax.solvers.estimate import Estimate
+from glbjax.protocol import Arm, ArmSet, Decision, Ellipsoid, Estimate, Feedback, Problem, when
 from glbjax.solvers.kernels.linalg import log_determinant, raised, whitened
 
 

@@ -4,14 +4,8 @@ from typing import NamedTuple
 
 from jaxtyping import ArrayLike, PRNGKeyArray
 
-from glbjax.core.arms import Arm, ArmSet
-from glbjax.core.history import History
-from glbjax.core.matrices import Gram
-from glbjax.core.problem import Problem
-from glbjax.core.records import Feedback
-from glbjax.core.sets import Ellipsoid
-from glbjax.policies.parts.constants import Constants
-from glbjax.solvers.estimate import Estimate
+from glbjax.protocol import Arm, ArmSet, Ellipsoid, Estimate, Feedback, Gram, History, Problem
+from glbjax.protocol.constants import Constants
 
 
 class Widened(NamedTuple):

@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array
 
 from glbjax._backend import machine
-from glbjax._backend.barriers import settled
+from glbjax._backend.barriers import materialize
 from glbjax.families.base import Family
 from glbjax.solvers.kernels.layout import Matrices, Vectors
 from glbjax.solvers.kernels.linalg import UNROLL_LIMIT
@@ -63,7 +63,7 @@ def fold_chunks(
         first = number * length
         x, count, total = (_cut(array, first, length, seed) for array in (rows.x, rows.count, rows.total))
         chunk = Rows(x, count, total)
-        return settled(fn(settled(chunk), first), in_large_loop=True)
+        return materialize(fn(materialize(chunk), first), in_large_loop=True)
 
     def include(number: Array, so_far: T) -> T:
         return jax.tree.map(combine, so_far, visit(number))
@@ -98,7 +98,7 @@ class Bands(NamedTuple):
         dim = self.parts[0].shape[1]
         upper = jnp.concatenate([jnp.pad(part, [(0, 0), (dim - part.shape[1], 0), (0, 0)]) for part in self.parts])
         is_upper = jnp.tri(dim, dtype=bool).T[..., None]
-        return settled(jnp.where(is_upper, upper, upper.swapaxes(0, 1)))
+        return materialize(jnp.where(is_upper, upper, upper.swapaxes(0, 1)))
 
 
 def _without_bands(sums: T) -> T:
@@ -134,20 +134,20 @@ class Chunk:
         return lax.dynamic_slice_in_dim(values, self.seed, 1, -1, allow_negative_indices=False)
 
     def ready(self, values: T) -> T:
-        return settled(values)
+        return materialize(values)
 
     def slopes(self, z: Array) -> tuple[Array, Array]:
         """Each row's residual and weight, ready to be summed."""
-        return self.ready(self.family.fused_slopes(z, self.count, self.total, settled))
+        return self.ready(self.family.fused_slopes(z, self.count, self.total, materialize))
 
     def loss_change(self, z: Array, move: Array) -> Array:
-        return self.family.fused_loss_change(z, move, self.count, self.total, settled)
+        return self.family.fused_loss_change(z, move, self.count, self.total, materialize)
 
     def scores(self, theta: Vectors) -> Array:
         theta = self.own(theta)
         if len(theta) <= UNROLL_LIMIT:
-            return settled(short_sum(self.x, theta[..., None], 1))
-        return settled((self.x * theta.T[..., None]).sum(axis=1))
+            return materialize(short_sum(self.x, theta[..., None], 1))
+        return materialize((self.x * theta.T[..., None]).sum(axis=1))
 
     def squares(self) -> Array:
         return (self.x**2).sum(axis=1)

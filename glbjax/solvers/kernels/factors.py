@@ -15,7 +15,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float
 
 from glbjax._backend import machine
-from glbjax._backend.barriers import settled
+from glbjax._backend.barriers import materialize
 from glbjax.solvers.kernels.layout import Matrices, Scalars, Vectors, dot
 
 T = TypeVar("T")
@@ -78,18 +78,18 @@ class Inverted(NamedTuple):
     def of(matrices: Matrices) -> "Inverted":
         dim = len(matrices)
         identity = jnp.broadcast_to(jnp.eye(dim, dtype=matrices.dtype)[..., None], matrices.shape)
-        rows = _eliminated(settled(jnp.concatenate([matrices, identity], axis=1)))
+        rows = _eliminated(materialize(jnp.concatenate([matrices, identity], axis=1)))
         inverse = jnp.stack([row[-dim:] + 0 * row[0] for row in rows])  # NaN, not inf, at a zero pivot
-        return Inverted(inverse=settled(inverse), roots=jnp.stack([row[0] for row in rows]))
+        return Inverted(inverse=materialize(inverse), roots=jnp.stack([row[0] for row in rows]))
 
     def pivots(self) -> Vectors:
         return self.roots
 
     def forward(self, vectors: Vectors) -> Vectors:
-        return (self.inverse * settled(vectors)).sum(axis=1)
+        return (self.inverse * materialize(vectors)).sum(axis=1)
 
     def backward(self, vectors: Vectors) -> Vectors:
-        return (self.inverse * settled(vectors)[:, None]).sum(axis=0)
+        return (self.inverse * materialize(vectors)[:, None]).sum(axis=0)
 
 
 class Looped(NamedTuple):
@@ -105,8 +105,8 @@ class Looped(NamedTuple):
         numbers = jnp.arange(len(matrices))
 
         def add_column(columns: Matrices, j: Array) -> tuple[Matrices, Scalars]:
-            row = settled(lax.dynamic_index_in_dim(columns, j, 1))
-            column = settled(matrices[j] - (columns * row).sum(axis=0))
+            row = materialize(lax.dynamic_index_in_dim(columns, j, 1))
+            column = materialize(matrices[j] - (columns * row).sum(axis=0))
             root = jnp.sqrt(column[j])
             below = jnp.where(numbers[:, None] > j, column / root, 0)
             return lax.dynamic_update_index_in_dim(columns, below, j, 0), root

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from glbjax._backend.barriers import is_large, settled
+from glbjax._backend.barriers import is_large, materialize
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ def norm(vectors: Float[Array, "*many dim seeds"]) -> Float[Array, "*many seeds"
 
 def for_each_arm(solve: Callable[[Vectors], Array], vectors: Float[Array, "arms dim seeds"]) -> Array:
     """A factor's `solve` of each arm's vector, as a kernel of its own."""
-    return settled(jax.vmap(solve)(settled(vectors)))
+    return materialize(jax.vmap(solve)(materialize(vectors)))
 
 
 def once(values: T, beside: Array) -> T:
@@ -37,4 +37,4 @@ def once(values: T, beside: Array) -> T:
 
     `beside` is an array that any loop around them also reads.
     """
-    return settled(values, in_large_loop=is_large(beside))
+    return materialize(values, in_large_loop=is_large(beside))

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from glbjax._backend import keys, machine
-from glbjax._backend.barriers import settled
+from glbjax._backend.barriers import materialize
 from glbjax._backend.batching import over_seeds, seed_count
 from glbjax.solvers.kernels.factors import Dense, Factor, Inverted, Looped, Unrolled
 from glbjax.solvers.kernels.layout import Matrices, Vectors
@@ -109,7 +109,7 @@ def log_determinant(matrix: Array) -> Array:
 def _coloured(precision: Array, white: Array) -> Array:
     """L⁻ᵀ·white for one seed, where L Lᵀ = precision."""
     precision, white = seeds_last(precision, white)
-    return cholesky(precision, once=True).backward(settled(white)).T
+    return cholesky(precision, once=True).backward(materialize(white)).T
 
 
 def draw_normal(key: PRNGKeyArray, precision: Float[Array, "dim dim"]) -> Float[Array, " dim"]:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from glbjax._backend import keys
-from glbjax._backend.barriers import settled
+from glbjax._backend.barriers import materialize
 from glbjax._backend.batching import over_seeds, seed_count
 from glbjax.families.base import Family
 from glbjax.solvers.kernels.chunks import Chunk
@@ -17,7 +17,7 @@ from glbjax.solvers.kernels.rows import ArmRows, Rows, combined
 
 _LONG_TABLE = 256
 
-_settled_for_block = over_seeds(lambda draws: settled(draws))
+_settled_for_block = over_seeds(lambda draws: materialize(draws))
 
 
 def white_noise(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
@@ -28,9 +28,9 @@ def white_noise(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
 
 def _draws(variance: Array, key_data: Array, numbers: Array) -> Array:
     """N(0, variance) for a table's rows, with the seeds on the last axis."""
-    high, low = settled((key_data[:, 0], key_data[:, 1]))
+    high, low = materialize((key_data[:, 0], key_data[:, 1]))
     white = keys.normal_grid(high, low, numbers)
-    deviation, white = settled((jnp.sqrt(variance), white))
+    deviation, white = materialize((jnp.sqrt(variance), white))
     return deviation * white
 
 
@@ -40,8 +40,8 @@ def row_noise(x: Array, variance: Array, key_data: Array, first: Array) -> Array
     numbers = first[:, None] + jnp.arange(variance.shape[1])
     if variance.shape[1] >= _LONG_TABLE:
         white = keys.normal_grid(key_data[:, :1], key_data[:, 1:], numbers)
-        return (x * settled(jnp.sqrt(variance) * white)[:, None]).sum(axis=2)
-    return settled(combined(x.transpose(1, 2, 0), _draws(variance.T, key_data, numbers.T))).T
+        return (x * materialize(jnp.sqrt(variance) * white)[:, None]).sum(axis=2)
+    return materialize(combined(x.transpose(1, 2, 0), _draws(variance.T, key_data, numbers.T))).T
 
 
 @over_seeds
@@ -50,18 +50,20 @@ def fitted_table_noise(family: Family, rows: Rows, theta: Array, key_data: Array
     table = ArmRows(family, rows, seed_count((family, rows, theta, key_data)))
     variance = jnp.where(table.count == 0, 0, table.count * family.variance(table.scores(theta.T)))
     numbers = jnp.arange(len(variance))[:, None]
-    return settled(table.combination(_draws(variance, key_data, numbers))).T
+    return materialize(table.combination(_draws(variance, key_data, numbers))).T
 
 
 def chunk_noise(chunk: Chunk, variance: Array, key_data: Array) -> Array:
     """A chunk's part of `row_noise`. `key_data` has shape (2, seeds)."""
     high, low = chunk.own(key_data)[:, :, None]
-    white = settled(keys.normal_grid(high, low, chunk.first + jnp.arange(chunk.x.shape[-1])[None]))
-    return chunk.combination(settled(jnp.sqrt(variance) * white))
+    white = materialize(keys.normal_grid(high, low, chunk.first + jnp.arange(chunk.x.shape[-1])[None]))
+    return chunk.combination(materialize(jnp.sqrt(variance) * white))
 
 
 def normal_with_covariance(covariance: Matrices, key_data: Array) -> Vectors:
     """A draw from N(0, covariance) for each seed, where that is positive definite."""
-    white = settled(keys.normal_grid(key_data[0], key_data[1], jnp.arange(len(covariance))[:, None]))
+    white = materialize(keys.normal_grid(key_data[0], key_data[1], jnp.arange(len(covariance))[:, None]))
     # With L Lᵀ = covariance, this is L·white.
-    return (covariance * settled(cholesky(covariance, once=True).backward(white.astype(covariance.dtype)))).sum(axis=1)
+    return (covariance * materialize(cholesky(covariance, once=True).backward(white.astype(covariance.dtype)))).sum(
+        axis=1
+    )

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from glbjax._backend.barriers import settled
+from glbjax._backend.barriers import materialize
 from glbjax.families.base import Family
 from glbjax.solvers.kernels.layout import Matrices, Scalars, Vectors
 from glbjax.solvers.kernels.linalg import UNROLL_LIMIT
@@ -76,7 +76,7 @@ class ArmRows:
     def __init__(self, family: Family, rows: Rows, seeds: int) -> None:
         self.family = family
         self.x = rows.x.transpose(1, 2, 0)
-        self.count, self.total = settled((rows.count.T, rows.total.T))
+        self.count, self.total = materialize((rows.count.T, rows.total.T))
         dim, n_rows, copies = self.x.shape
         self.shared = self.x[..., 0] if copies == 1 else None
         self._uses_matrix_products = copies == 1 and self.x.size > _SMALL_PRODUCT
@@ -98,15 +98,15 @@ class ArmRows:
         """The same values, ready to be summed with the features."""
         if self._uses_matrix_products:
             return values
-        return settled(values)
+        return materialize(values)
 
     def slopes(self, z: Array) -> tuple[Array, Array]:
         """Each row's residual and weight, ready to be summed."""
-        return self.ready(self.family.fused_slopes(z, self.count, self.total, settled))
+        return self.ready(self.family.fused_slopes(z, self.count, self.total, materialize))
 
     def loss_change(self, z: Array, move: Array) -> Array:
         """The change in each row's loss, times g, as its score goes from z to z + move."""
-        return self.family.fused_loss_change(z, move, self.count, self.total, settled)
+        return self.family.fused_loss_change(z, move, self.count, self.total, materialize)
 
     def scores(self, theta: Vectors) -> Array:
         """x·theta for each row."""
@@ -122,7 +122,7 @@ class ArmRows:
 
     def sum(self, values: Array) -> Scalars:
         """The sum over the rows."""
-        return settled(values).sum(axis=0)
+        return materialize(values).sum(axis=0)
 
     def max(self, values: Array) -> Scalars:
         """The maximum over the rows."""
@@ -140,7 +140,7 @@ class ArmRows:
                 triangle = self.outer @ weights
             else:
                 triangle = (self.outer[..., None] * weights).sum(axis=1)
-            return settled(triangle)[places(dim)]
+            return materialize(triangle)[places(dim)]
         if self.shared is not None:
             return jnp.einsum("ins,jn->ijs", self.x * weights, self.shared)
         if dim <= UNROLL_LIMIT:

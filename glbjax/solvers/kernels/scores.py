@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from glbjax._backend.barriers import settled
+from glbjax._backend.barriers import materialize
 from glbjax._backend.batching import over_seeds
 from glbjax.solvers.kernels.linalg import UNROLL_LIMIT
 
@@ -32,14 +32,14 @@ def ties(scores: Array, top: Array) -> Array:
 def linear_scores(rows: Array, theta: Array) -> Array:
     """x·theta for each of one seed's rows."""
     if len(rows) == 1 and theta.shape[1] <= UNROLL_LIMIT:
-        return (rows[0, ..., None] * settled(theta.T)).sum(axis=1).T
+        return (rows[0, ..., None] * materialize(theta.T)).sum(axis=1).T
     return jnp.matvec(rows, theta)
 
 
 @over_seeds
 def leaders(scores: Array, available: Array | None) -> Leaders:
     """The greatest of one seed's scores, among those that are available. A NaN counts as the least."""
-    scores = settled(scores.T)
+    scores = materialize(scores.T)
     if available is not None:
         scores = jnp.where(available.T, scores, -jnp.inf)
     missing = jnp.isnan(scores)

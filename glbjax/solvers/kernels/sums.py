@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from glbjax._backend.barriers import settled
+from glbjax._backend.barriers import materialize
 from glbjax.solvers.kernels.chunks import chunk_length
 from glbjax.solvers.kernels.rows import Rows
 
@@ -27,7 +27,7 @@ def sum_chunks(fn: Callable[[Rows, Array], T], rows: Rows, size: Array) -> T:
             return lax.dynamic_slice_in_dim(array, first, length, -1, allow_negative_indices=False)
 
         chunk = Rows(cut(rows.x), cut(rows.count), cut(rows.total))
-        return settled(fn(settled(chunk), first))
+        return materialize(fn(materialize(chunk), first))
 
     firsts = jnp.arange(0, len(rows.count), length, dtype=jnp.int32)
     zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, firsts[0]))

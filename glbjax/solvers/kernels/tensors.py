@@ -6,7 +6,7 @@ The seeds are on the first axis of each tensor, and the pairs on the last.
 import numpy as np
 from jaxtyping import Array, Float
 
-from glbjax._backend.barriers import settled
+from glbjax._backend.barriers import materialize
 from glbjax.solvers.kernels.layout import Matrices
 from glbjax.solvers.kernels.rows import places
 
@@ -23,29 +23,29 @@ def pair_count(dim: int) -> int:
 def pairs_of(x: Array) -> Array:
     """The products x_i·x_j with i <= j, of features on axis 1."""
     first, second = np.triu_indices(x.shape[1])
-    return settled(x[:, first] * x[:, second])
+    return materialize(x[:, first] * x[:, second])
 
 
 def with_product(tensor: Tensor, left: Array, pairs: Array, weight: Array) -> Tensor:
     """tensor + weight·left pairsᵀ, for each seed."""
-    return tensor + settled(weight[:, None] * left)[:, :, None] * pairs[:, None]
+    return tensor + materialize(weight[:, None] * left)[:, :, None] * pairs[:, None]
 
 
 def _contracted(tensor: Tensor, features: Array, dim: int) -> Matrices:
-    terms = tensor * settled(features)[:, :, None]
+    terms = tensor * materialize(features)[:, :, None]
     if terms.shape[1] > _LONGEST_SUM:
         # There are dim·(dim + 1)/2 terms, so they fall into groups of whichever of dim and dim + 1 is odd.
         group = dim if dim % 2 else dim + 1
         grouped = tensor.reshape(len(tensor), -1, group, tensor.shape[-1])
-        terms = grouped * settled(features).reshape(len(features), -1, group, 1)
-        terms = settled(terms.sum(axis=2))
-    triangle = settled(terms.sum(axis=1))
-    return settled(triangle.T)[places(dim)]
+        terms = grouped * materialize(features).reshape(len(features), -1, group, 1)
+        terms = materialize(terms.sum(axis=2))
+    triangle = materialize(terms.sum(axis=1))
+    return materialize(triangle.T)[places(dim)]
 
 
 def along_once(third: Tensor, move: Float[Array, "seeds dim"]) -> Matrices:
     """The derivative of the Hessian along a move."""
-    return settled(_contracted(third, move, move.shape[1]))
+    return materialize(_contracted(third, move, move.shape[1]))
 
 
 def along_twice(fourth: Tensor, move: Float[Array, "seeds dim"]) -> Matrices:
@@ -53,4 +53,4 @@ def along_twice(fourth: Tensor, move: Float[Array, "seeds dim"]) -> Matrices:
     dim = move.shape[1]
     first, second = np.triu_indices(dim)
     repeats = np.where(first == second, 1, 2).astype(move.dtype)
-    return settled(_contracted(fourth, repeats * pairs_of(move), dim))
+    return materialize(_contracted(fourth, repeats * pairs_of(move), dim))

@@ -1,1 +1,0 @@
-"""The records, arm sets, histories and confidence sets, and the protocols that are written with them."""

@@ -1,0 +1,1 @@
+"""Policies that ignore the features."""

@@ -1,0 +1,26 @@
+"""No learning."""
+
+from typing import ClassVar
+
+from jaxtyping import PRNGKeyArray
+
+from glbjax.protocol import Decision, Feedback, Observation, Policy, Problem, scope
+
+
+class Uniform(Policy):
+    """Plays a uniformly random arm; on the unit ball, a uniformly random unit vector; in a duel, a random pair."""
+
+    plays: ClassVar = ("arms", "pairs")
+    reads_features: ClassVar[bool] = False
+    paper_scope: ClassVar = scope.Scope(cost="1")
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> None:
+        return None
+
+    def select(
+        self, problem: Problem, state: None, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[None, Decision]:
+        return None, Decision(arm=observation.arms.random(key))
+
+    def update(self, problem: Problem, state: None, feedback: Feedback, key: PRNGKeyArray) -> None:
+        return None

@@ -1,0 +1,1 @@
+"""Policies that follow a theta* that moves."""

@@ -1,0 +1,177 @@
+"""Makes any policy follow a theta* that moves."""
+
+import dataclasses
+from typing import Any, ClassVar, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, PRNGKeyArray
+
+from glbjax import validation
+from glbjax.policies.drift.discounting import Clock, from_path_length
+from glbjax.policies.drift.memory import learned_elsewhere, with_histories
+from glbjax.policies.randomized.glm_tsl import GLMTSL
+from glbjax.protocol import Decision, Feedback, InputError, Observation, Policy, Problem, scope, when
+from glbjax.protocol.policy import check_suited
+
+_OWN_STREAM = 2**30 + 1
+"""A number that the wrapped policy is unlikely to fold into the same key."""
+
+
+class State(NamedTuple):
+    inner: Any
+    """That of the wrapped policy."""
+    clock: Clock
+    rewards: Array
+    """How many have been taken in."""
+
+
+class Forgetting(Policy):
+    """Another policy, made to forget old rewards in one of three ways. That policy loses its guarantees.
+
+    Restarts suit every policy. A discount or a window needs one that keeps its rewards in histories, and has a positive
+    ridge. With none of the three, it has the default discount of `SCBWeightUCB`, which follows the path length.
+
+    Args:
+        policy: The policy; by default `GLMTSL()`.
+        discount: In round t, round s has the weight discount^(t - 1 - s). It remembers about 1/(1 - discount) rounds.
+        window: Only this many of the latest rewards are kept, up to a million.
+        restart: The policy starts afresh after every this many rounds, and is told that they are the horizon.
+    """
+
+    policy: Policy
+    discount: float | None
+    window: int | None = eqx.field(static=True)
+    restart: int | None = eqx.field(static=True)
+    paper_scope: ClassVar = scope.Scope(cost="that of its policy")
+
+    def __init__(
+        self,
+        policy: Policy | None = None,
+        *,
+        discount: float | None = None,
+        window: int | None = None,
+        restart: int | None = None,
+    ) -> None:
+        self.policy = GLMTSL() if policy is None else policy
+        if not isinstance(self.policy, Policy):
+            raise InputError(f"Forgetting wraps one policy, such as gb.policies.GLMTSL(), got {policy!r}")
+        if sum(way is not None for way in (discount, window, restart)) > 1:
+            raise InputError("give only one of discount, window and restart")
+        self.discount = (
+            None if discount is None else validation.real("discount", discount, minimum=0, maximum=1, strict=True)
+        )
+        self.window = None if window is None else validation.integer("window", window, minimum=1, maximum=10**6)
+        self.restart = None if restart is None else validation.integer("restart", restart, minimum=1)
+
+    @property
+    def plays(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.policy.plays
+
+    @property
+    def reads_features(self) -> bool:  # type: ignore[override]
+        return self.policy.reads_features
+
+    @property
+    def uneven_work(self) -> bool:  # type: ignore[override]
+        return self.policy.uneven_work
+
+    @property
+    def keeps_set(self) -> bool:
+        return self.policy.keeps_set
+
+    def check(self, problem: Problem) -> None:
+        inner = self._inner(problem)
+        check_suited(self.policy, inner)
+        if self.restart is not None:
+            return
+        name = type(self.policy).__name__
+        if learned := learned_elsewhere(self.policy, inner):
+            raise InputError(
+                f"{name} keeps what it learns outside a history, in {learned[0]}, where a {inner.forgetting} cannot "
+                "reach it. Use restart, or give a policy of your own the method faded"
+            )
+        ridge = getattr(self.policy, "ridge", None)
+        if ridge is not None and not validation.is_traced(ridge) and ridge == 0:
+            raise InputError(
+                f"{name} needs a positive ridge under a {inner.forgetting}, since its counts can fall to 0"
+            )
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> State:
+        inner = self.policy.init(self._inner(problem), key)
+        if self.window is not None:
+            # An agent on fixed arms may play past its capacity, so only a buffer's window is cut to it.
+            window = self.window
+            inner = with_histories(inner, lambda history: history.windowed(min(window, history.capacity or window)))
+        return State(inner, Clock.start(), jnp.zeros((), jnp.int32))
+
+    def select(
+        self, problem: Problem, state: State, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[State, Decision]:
+        clock, factor = state.clock.at_choice(observation.t, self._discount(problem))
+        inner = self._discounted(state.inner, factor)
+        if self.restart is not None:
+            t = (observation.t - 1) % self.restart + 1
+            inner = when((t == 1) & (observation.t > 1), lambda: self._afresh(problem, inner, key), inner)
+            observation = dataclasses.replace(observation, t=t)
+        inner, decision = self.policy.select(self._inner(problem), inner, observation, key)
+        return State(inner, clock, state.rewards), decision
+
+    def update(self, problem: Problem, state: State, feedback: Feedback, key: PRNGKeyArray) -> State:
+        clock, factor, weight = state.clock.at_reward(feedback, self._discount(problem))
+        inner = self._discounted(state.inner, factor)
+        feedback = dataclasses.replace(feedback, count=weight * feedback.count, reward=weight * feedback.reward)
+        if self.restart is not None:
+            inner = self._updated_within_period(problem, state, feedback, key)
+        else:
+            inner = self.policy.update(self._inner(problem), inner, feedback, key)
+        if self.window is not None:
+            inner = self.policy.faded(inner, jnp.where(state.rewards < self.window, 1, self.window / (self.window + 1)))
+        return State(inner, clock, state.rewards + 1)
+
+    def confidence_set(self, problem: Problem, state: State) -> Any:
+        return self.policy.confidence_set(self._inner(problem), state.inner)
+
+    def diagnostics(self, state: State) -> dict[str, Array]:
+        return self.policy.diagnostics(state.inner)
+
+    @property
+    def _discounts(self) -> bool:
+        return self.window is None and self.restart is None
+
+    def _inner(self, problem: Problem) -> Problem:
+        """What the wrapped policy is told."""
+        if self.restart is None:
+            return dataclasses.replace(problem, forgetting="discount" if self._discounts else "window")
+        horizon = min(self.restart, problem.horizon)
+        return dataclasses.replace(problem, horizon=horizon, capacity=horizon + problem.capacity - problem.horizon)
+
+    def _discount(self, problem: Problem) -> Array:
+        return from_path_length(problem, self.discount) if self._discounts else jnp.ones(())
+
+    def _discounted(self, inner: Any, factor: Array) -> Any:
+        if not self._discounts:
+            return inner
+        return self.policy.faded(with_histories(inner, lambda history: history.discounted(factor)), factor)
+
+    def _afresh(self, problem: Problem, like: Any, key: PRNGKeyArray) -> Any:
+        fresh = self.policy.init(self._inner(problem), jax.random.fold_in(key, _OWN_STREAM))
+        return jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), fresh, like)
+
+    def _updated_within_period(self, problem: Problem, state: State, feedback: Feedback, key: PRNGKeyArray) -> Any:
+        """A reward that was earned before the last restart is dropped.
+
+        A log that comes before the first round has its own periods, of which the last is kept.
+        """
+        assert self.restart is not None
+        if feedback.from_log:
+            begins_period = (state.clock.chosen == 0) & (state.rewards > 0) & (state.rewards % self.restart == 0)
+            inner = state.inner
+            state = state._replace(inner=when(begins_period, lambda: self._afresh(problem, inner, key), inner))
+        before_period = jnp.maximum(state.clock.chosen - 1, 0) // self.restart * self.restart
+        feedback = dataclasses.replace(feedback, t=(feedback.t - before_period).astype(feedback.t.dtype))
+        return optax.tree.where(
+            feedback.t > 0, self.policy.update(self._inner(problem), state.inner, feedback, key), state.inner
+        )

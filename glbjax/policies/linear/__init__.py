@@ -1,0 +1,1 @@
+"""Policies that fit a linear model by least squares."""

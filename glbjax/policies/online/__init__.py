@@ -1,0 +1,1 @@
+"""Policies that take one step for each reward, in place of a fit."""

@@ -1,0 +1,53 @@
+"""Liu (2023), Algorithm 6."""
+
+from typing import ClassVar
+
+from jaxtyping import PRNGKeyArray
+
+from glbjax.policies.parts.fitted import Fits, Fitted, check_first_fit, usual_warmup
+from glbjax.protocol import Arm, Decision, Feedback, Observation, Policy, Problem, Warmup, fields, scope
+from glbjax.protocol.warmup import DESIGNS
+
+
+class SGLMPHE(Policy):
+    """Perturbed-history exploration with noise that follows each reward's estimated variance (Liu 2023).
+
+    Each round fits theta to the history, adds fresh N(0, scale²·g·psi''(x·theta)) noise to every past reward, fits
+    again, and plays the best arm under the second fit. Perturbed rewards are never clipped. The variance has scale², as
+    in Algorithm 6; the text of section 4.1 prints scale.
+
+    Args:
+        scale: Multiplies the standard deviation of the noise. It is the thesis's a.
+        ridge: The weight of the fit's penalty, ridge·‖theta‖²/2. It is the thesis's lambda.
+        warmup: Rounds of exploration before the first fit; by default 3 for each feature.
+        warmup_design: How the warm-up chooses its arms: "g-optimal" or "uniform".
+    """
+
+    scale: float = fields.nonnegative("scale", 1.0)
+    ridge: float = fields.nonnegative("ridge", 1.0)
+    warmup: int | None = fields.whole("warmup", None, minimum=0)
+    warmup_design: str = fields.choice("warmup_design", DESIGNS)
+    paper_scope: ClassVar = scope.Scope(
+        "Liu (2023), Algorithm 6", "2 fits", proven_families=scope.SUBGAUSSIAN, proven_arms=scope.CONSTANT
+    )
+
+    def check(self, problem: Problem) -> None:
+        check_first_fit(type(self).__name__, problem, self.ridge, usual_warmup(problem, self.warmup))
+
+    def init(self, problem: Problem, key: PRNGKeyArray) -> Fitted:
+        warmup = Warmup.start(problem, usual_warmup(problem, self.warmup), key, self.warmup_design)
+        return Fitted.start(problem, warmup, n_fits=2)
+
+    def select(
+        self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray
+    ) -> tuple[Fitted, Decision]:
+        def rule(noise_key: PRNGKeyArray, tie_key: PRNGKeyArray) -> tuple[Fits, Arm]:
+            plain = state.history.fit(problem, state.fits[0], ridge=self.ridge)
+            shift = self.scale * state.history.fitted_noise(problem, plain.theta, noise_key)
+            perturbed = state.history.fit(problem, plain, ridge=self.ridge, shift=shift)
+            return (plain, perturbed), observation.arms.best(perturbed.theta, tie_key)
+
+        return state.after_warmup(rule, observation, key)
+
+    def update(self, problem: Problem, state: Fitted, feedback: Feedback, key: PRNGKeyArray) -> Fitted:
+        return state.add(feedback)

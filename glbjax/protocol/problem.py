@@ -1,0 +1,95 @@
+"""What a policy is told before the first round."""
+
+import dataclasses
+from dataclasses import KW_ONLY
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import ArrayLike
+
+from glbjax.errors import InputError
+from glbjax.families.base import Family
+from glbjax.protocol.arms import ArmSet, FiniteArms
+from glbjax.protocol.buffer import RowBuffer, shared_room
+from glbjax.protocol.counts import Counts
+from glbjax.protocol.history import History
+
+
+class Problem(eqx.Module):
+    """All that a policy knows in advance. It is passed to each method: kept in a state, it would be copied per seed.
+
+    Attributes:
+        family: The reward family.
+        dim: The number of features.
+        horizon: The number of rounds.
+        norm_bound: S, the stated bound on the norm of theta*.
+        arm_bound: A bound on the norm of every arm.
+        arms: The arm set if it is the same in every round, else None. A round may still mask some of its arms.
+        n_items: If the features change but row i always stands for the same item, the number of rows; else None.
+        capacity: The most feedbacks that a history must hold; by default the horizon.
+        rank: The dimension of the span of all the arms; by default `dim`.
+        delay: The further choices that are made before a reward is known.
+        batch: The known rewards are handed over only after every this many rounds.
+        dueling: Whether each arm is a pair of items, as `Pairs` has them, and the reward says whether the first won.
+        path_length: The distance that theta* travels in the run, or its mean if that is random; None if not told.
+        n_changes: How often theta* jumps, if it moves only by jumps; else None.
+        forgetting: Set by `Forgetting`: "discount" or "window", if the policy's histories fade in that way.
+        jumps: Set by the loop: whether it plays a repeated decision as one step.
+        sets_tested: Set by the loop: False if nothing will ask the policy's confidence set what it contains.
+    """
+
+    _: KW_ONLY
+    family: Family
+    dim: int = eqx.field(static=True)
+    horizon: int = eqx.field(static=True)
+    norm_bound: ArrayLike
+    arm_bound: ArrayLike
+    arms: ArmSet | None = None
+    n_items: int | None = eqx.field(static=True, default=None)
+    capacity: int = eqx.field(static=True, default=-1)
+    rank: int = eqx.field(static=True, default=-1)
+    delay: int = eqx.field(static=True, default=0)
+    batch: int = eqx.field(static=True, default=1)
+    dueling: bool = eqx.field(static=True, default=False)
+    path_length: ArrayLike | None = None
+    n_changes: ArrayLike | None = None
+    forgetting: str | None = eqx.field(static=True, default=None)
+    jumps: bool = eqx.field(static=True, default=False)
+    sets_tested: bool = eqx.field(static=True, default=True)
+
+    def __post_init__(self) -> None:
+        if self.capacity < 0:
+            self.capacity = self.horizon
+        if self.rank < 0:
+            self.rank = self.dim
+        if self.delay < 0 or self.batch < 1:
+            raise InputError(f"delay must be at least 0 and batch at least 1, got {self.delay} and {self.batch}")
+
+    @property
+    def delayed(self) -> bool:
+        """Whether some choice is made before the last one's reward is known."""
+        return self.delay > 0 or self.batch > 1
+
+    def history(self, *, rows: int | None = None) -> History:
+        """An empty history: counts per arm if the arms are fixed and finite, else a buffer of rows.
+
+        Args:
+            rows: Asks for a buffer with room for only this many feedbacks, such as those of a warm-up.
+        """
+        if rows is not None:
+            return RowBuffer.empty(self.dim, max(1, rows))
+        if self.arms is not None and self.arms.finite:
+            return Counts.empty(len(self.arms.rows))
+        if self.capacity < self.horizon and not self.jumps:
+            raise InputError(f"a history with capacity {self.capacity:,} cannot hold {self.horizon:,} rounds")
+        return RowBuffer.empty(self.dim, shared_room(self.capacity), self.family)
+
+    def by_item(self) -> "Problem":
+        """The problem for a policy that ignores the features: its history then has a row for each item."""
+        if self.n_items is None:
+            return self
+        return dataclasses.replace(self, arms=FiniteArms(jnp.zeros((self.n_items, self.dim))))
+
+    def for_sets(self) -> "Problem":
+        """The problem with the family whose likelihood gives valid confidence sets, which is usually its own."""
+        return dataclasses.replace(self, family=self.family.dominating_family)
