@@ -87,6 +87,8 @@ def compare(
 ) -> None:
     """Fit a model to a table of items, tune some policies on a simulation of it, and rank them.
 
+    Give several columns with commas between them, as in --features words,picture.
+
     Args:
         table: A CSV or .xlsx file, with a row for each item, or with --item, for each impression.
         family: bernoulli, poisson or gaussian.
@@ -123,6 +125,8 @@ def replay(
     seed: int = 0,
 ) -> None:
     """Estimate what some policies would have earned on a log of impressions.
+
+    Give several columns with commas between them, as in --context age,device.
 
     Args:
         log: A CSV or .xlsx file, with a row for each impression. Without --propensity it must be uniform.

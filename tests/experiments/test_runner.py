@@ -300,11 +300,11 @@ def test_importing_changes_nothing_and_several_devices_agree():
 
         from glbjax.engine.pairing import Pairing
         used, segments, together = set(), Pairing.segments, threading.Barrier(1)
-        def spy(*arguments):
+        def spy(*arguments, **named):
             if arguments[-1] not in used:
                 used.add(arguments[-1])
                 together.wait(100)  # or the first device to compile could play every block
-            for segment in segments(*arguments):
+            for segment in segments(*arguments, **named):
                 assert segment.records.played.devices() == {arguments[-1]}
                 yield segment
         Pairing.segments = spy
@@ -342,8 +342,8 @@ def test_ctrl_c_ends_a_long_run_and_its_workers():
         from glbjax.engine.pairing import Pairing
         signal.signal(signal.SIGINT, signal.default_int_handler)
         segments, once = Pairing.segments, threading.Lock()
-        def interrupting(*arguments):
-            for number, segment in enumerate(segments(*arguments)):
+        def interrupting(*arguments, **named):
+            for number, segment in enumerate(segments(*arguments, **named)):
                 if number == 5 and once.acquire(blocking=False):
                     signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
                 yield segment
