@@ -402,12 +402,12 @@ class Agent:
             A new agent.
         """
         saved = saving.read(Path(path).expanduser())
-        if "settings" not in saved.header:
+        stored = saved.stored_settings
+        if stored is None:
             raise InputError(f"{path} is from a version that did not store the arguments; use Agent(...).restore(path)")
-        keywords = Settings(**saved.header["settings"], arms=saved.arrays.get("arms")).keywords()
-        keywords["capacity"] += max(
-            validation.integer("horizon", changes.get("horizon", 1), minimum=1) - keywords["horizon"], 0
-        )
+        keywords = stored.keywords()
+        horizon = validation.integer("horizon", changes.get("horizon", stored.horizon), minimum=1)
+        keywords["capacity"] += max(horizon - stored.horizon, 0)
         keywords |= {name: saved.built(name) for name in ("policy", "family") if name not in changes}
         return cls(**keywords | changes)._take_up(saved)
 

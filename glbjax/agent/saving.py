@@ -93,10 +93,17 @@ class SavedAgent(NamedTuple):
         is_blank = other.header["t"] == 0 and other.header.get("learned", 0) == 0
         return other.stamp in self.lineage or (is_blank and other.header["identity"] == self.header["identity"])
 
+    @property
+    def stored_settings(self) -> Settings | None:
+        """None for a file of a version that did not store them whole."""
+        if self.header["format_version"] < 4:
+            return None
+        return Settings(**self.header["settings"], arms=self.arrays.get("arms"))
+
     def settings(self, own: Settings) -> Settings:
         """Those of the saved agent. What an earlier version did not store is taken from `own`."""
-        if self.header["format_version"] >= 4:
-            return Settings(**self.header["settings"], arms=self.arrays.get("arms"))
+        if (stored := self.stored_settings) is not None:
+            return stored
         identity = self.header["identity"]
         dim, on_ball, arms_digest = identity["arms"]
         arms = None

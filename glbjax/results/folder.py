@@ -48,6 +48,10 @@ def check_free(path: Path, *others: str) -> None:
         raise InputError(f"cannot write results to {path}: {nearest}: {error.strerror}") from None
 
 
+def _store_manifest(path: Path, manifest: dict[str, Any]) -> None:
+    files.write(path / MANIFEST, (json.dumps(manifest, indent=2) + "\n").encode())
+
+
 def write_manifest(path: Path, attributes: Mapping[str, Any], sha256: str | None, layout: Layout | None = None) -> None:
     """A manifest with no digest says that the run has not ended, and that its layout leads to the blocks so far."""
     description = {
@@ -60,14 +64,14 @@ def write_manifest(path: Path, attributes: Mapping[str, Any], sha256: str | None
         "configuration": json.loads(attributes["configuration"]),
         **({} if layout is None else {"layout": layout}),
     }
-    files.write(path / MANIFEST, (json.dumps(description, indent=2) + "\n").encode())
+    _store_manifest(path, description)
 
 
 def write_next(path: Path, layout: Layout | None) -> None:
     """Notes the run that will replace the folder's results once it is whole. Until then they open as they are."""
     manifest = {key: value for key, value in read_manifest(path).items() if key != NEXT}
     manifest |= {} if layout is None else {NEXT: layout}
-    files.write(path / MANIFEST, (json.dumps(manifest, indent=2) + "\n").encode())
+    _store_manifest(path, manifest)
 
 
 def saved_layout(manifest: dict[str, Any]) -> Any:

@@ -107,9 +107,10 @@ def of(data: Items) -> Logger:
     found = periods.offers(data)
     data = columns.checked(data._replace(period=association.crossed(found.group, data.period)), for_replay=True)
     rows = association.independent_rows(data)
-    _check_order(data.take(rows))
+    drawn = data.take(rows)
+    _check_order(drawn)
     if data.propensity is None:
-        _check_uniform(data.take(rows), found.available, found.group[rows])
+        _check_uniform(drawn, found.available, found.group[rows])
         data = data._replace(propensity=1 / found.sizes)
     floor, floor_notes = _floor(1 / data.weights)
     return Logger(data, shown, found._replace(available=found.available[:, shown]), floor, found.notes + floor_notes)
