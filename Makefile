@@ -5,10 +5,11 @@ OUT ?= results/quickstart-$(NOW)
 BIN := $(VENV)/bin
 NEWEST ?= $(shell .ci/newest-python)
 CUDA ?= cuda
+COMMIT ?= $(shell git rev-parse --short HEAD 2>/dev/null || echo 0)
 # The tests that lean most on other libraries, for other versions of them.
 QUICK := $(wildcard $(patsubst %,tests/*/test_%.py,cluster columns devices kernel_engine kernel_operations layout machines precision results tables))
 
-.PHONY: quickstart test test-all test-sample test-newest test-lowest test-bounds lint docs notebooks benchmarks gpu
+.PHONY: quickstart test test-all test-share test-newest test-lowest test-bounds lint docs notebooks benchmarks gpu
 
 quickstart: $(VENV)/.run
 	$(BIN)/glbjax run quickstart --out "$(OUT)"
@@ -19,8 +20,8 @@ test: $(VENV)/.dev
 test-all: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist worksteal -m ""
 
-test-sample: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist worksteal -m "slow or long" --sample
+test-share: $(VENV)/.dev
+	$(BIN)/pytest -n 2 --dist worksteal -m slow --share $(COMMIT)
 
 test-newest: $(VENV)/.dev
 	$(BIN)/uv venv --quiet --clear --python "$(NEWEST)" $(VENV)/newest

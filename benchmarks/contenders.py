@@ -13,8 +13,10 @@ from scipy.special import expit
 
 import glbjax as gb
 from glbjax._backend import machine
-from glbjax.engine.pairing import Pairing
-from glbjax.engine.settings import Settings
+from glbjax.engine.block import Block
+from glbjax.engine.job import job_of
+from glbjax.rounds.spec import prepare
+from glbjax.settings import Settings
 
 NORM_BOUND, DELTA = 4.0, 0.05
 
@@ -51,12 +53,12 @@ def _policy(bandit):
 
 def compiled_pairing(bandit, policy=None, block_size=None):
     """Checks, traces and compiles what `gb.simulate` will run."""
-    pairing = Pairing(
-        bandit.env(), policy or _policy(bandit), Settings(bandit.horizon, 0, "float32", block_size, jump=False)
-    )
+    settings = Settings(horizon=bandit.horizon, precision="float32", block_size=block_size, jump=False)
+    spec = prepare(bandit.env(), policy or _policy(bandit), {}, settings)
+    job = job_of(spec, settings, settings.recorded_rounds())
     for device in machine.devices():
-        pairing.compile(device)
-    return pairing
+        Block.whole(job).program(device)
+    return job
 
 
 def glbjax(bandit, seeds):

@@ -52,7 +52,7 @@ def cases(rehearsing):
 def agrees(rehearsing):
     """Runs the tests of agreement. Most of their time is compiling, so several run at once."""
     chosen = ["-k", "users_policy"] if rehearsing else ["-n", str(min(8, machine.cores()))]
-    command = [sys.executable, "-m", "pytest", "-m", "agreement", Path(__file__).parents[1] / "tests", *chosen]
+    command = [sys.executable, "-m", "pytest", "-m", "gpu", Path(__file__).parents[1] / "tests", *chosen]
     return subprocess.run(command).returncode == 0
 
 

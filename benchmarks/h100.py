@@ -17,12 +17,12 @@ import re
 
 import jax
 import numpy as np
+from glbjax.engine.pairing import Pairing
 from jax._src import xla_bridge
 
 import glbjax as gb
 from glbjax._backend.machine import Hardware
-from glbjax.engine.pairing import Pairing
-from glbjax.engine.settings import Settings
+from glbjax.settings import Settings
 
 CARD = "NVIDIA H100 80GB HBM3"
 FIGURES = {

@@ -18,8 +18,9 @@ from run import markdown
 import glbjax as gb
 from glbjax._backend.kernel.targets import compile_for_card
 from glbjax.engine import kernels
-from glbjax.engine.pairing import Pairing
-from glbjax.engine.settings import Settings
+from glbjax.engine.program import outline_of
+from glbjax.rounds.spec import prepare
+from glbjax.settings import Settings
 
 # Policy, environment and features; then the most bytes of a thread, and the most seconds of NVRTC.
 CASES = [
@@ -36,11 +37,11 @@ def problem(env, dim):
 
 def compiled(kind, env, dim, most_bytes, most_seconds):
     """A row of the table, and whether it is within its limits. The local memory includes the room for the spills."""
-    pairing = Pairing(
-        problem(env, dim), getattr(gb.policies, kind)(), Settings(10_000, 0, "float32", 32, engine="kernel")
-    )
-    translation = pairing.translation()
-    source = kernels.program(translation, pairing.setup, pairing.plan, 32).source()
+    settings = Settings(horizon=10_000, precision="float32")
+    spec = prepare(problem(env, dim), getattr(gb.policies, kind)(), {}, settings)
+    outline = outline_of(spec, settings)
+    translation = kernels.translation_of(outline)
+    source = kernels.arenas_of(outline, outline.varying(), 32).source()
     report = io.StringIO()
     began = time.process_time()
     compile_for_card(source, "90", report)
@@ -50,7 +51,7 @@ def compiled(kind, env, dim, most_bytes, most_seconds):
         return sum(map(int, re.findall(rf"(\d+) {words}", report.getvalue())))
 
     parts = [total("bytes stack frame"), total("bytes spill stores"), translation.workspace_bytes]
-    numbers = [dim, total("registers"), *parts, sum(parts), kernels.state_bytes(translation, pairing.plan)]
+    numbers = [dim, total("registers"), *parts, sum(parts), kernels.state_bytes(outline, spec)]
     row = [kind, env, *(f"{number:,}" for number in numbers), f"{seconds:.1f}"]
     return row, sum(parts) <= most_bytes and seconds <= most_seconds
 

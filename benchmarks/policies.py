@@ -8,7 +8,9 @@ import numpy as np
 from contenders import Bandit, compiled_pairing
 
 import glbjax as gb
-from glbjax.engine.programs import shared_programs
+from glbjax._backend import compiling as cache
+from glbjax.engine import program
+from glbjax.engine.block import Block
 
 warnings.simplefilter("ignore", gb.GuaranteeWarning)
 
@@ -18,7 +20,8 @@ def fixed(kind):
     compiling, times = np.inf, []
     for _ in range(2):
         jax.clear_caches()
-        shared_programs.cache_clear()
+        cache._COMPILED.clear()
+        program._OUTLINES.clear()
         began = time.perf_counter()
         pairing = compiled_pairing(Bandit(kind, 2 if kind == "OFULog" else 5, 20, 10_000), getattr(gb.policies, kind)())
         compiling = min(compiling, time.perf_counter() - began)
@@ -29,7 +32,7 @@ def fixed(kind):
 
 def clocked(pairing, stops):
     """The rounds that a block has played, and the seconds, after each call."""
-    began, segments = time.perf_counter(), pairing.segments(pairing.indices(0), stops, jax.devices()[0])
+    began, segments = time.perf_counter(), Block.whole(pairing).segments(stops, jax.devices()[0])
     rounds, clock = np.transpose([(segment.rounds, time.perf_counter() - began) for segment in segments])
     return rounds.cumsum(), clock
 

@@ -14,12 +14,12 @@ from .analysis.statistics import summary as summary
 from .analysis.table import table as table
 from .applied.compare import compare as compare
 from .applied.replay import replay as replay
-from .experiments.identify import identify as identify
+from .experiments.simulate import identify as identify
 from .experiments.simulate import simulate as simulate
-from .experiments.simulate import tune as tune
 from .experiments.sweeps import sweep as sweep
 from .experiments.timing import timing as timing
 from .experiments.trace import trace as trace
+from .experiments.tune import tune as tune
 from .experiments.warnings import FailedFitWarning as FailedFitWarning
 from .protocol.scope import GuaranteeWarning as GuaranteeWarning
 from .results.folder import load as load

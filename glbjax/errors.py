@@ -1,4 +1,11 @@
-"""The errors that a user can correct. This file imports nothing, so that `glbjax --help` answers at once."""
+"""The errors that a user can correct, and warnings. It imports no library, so `glbjax --help` answers at once."""
+
+import inspect
+import os
+import traceback
+import warnings
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
 
 
 class InputError(ValueError):
@@ -7,3 +14,10 @@ class InputError(ValueError):
 
 class Refusal(InputError):
     """A sound policy and a sound environment that cannot run together."""
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Gives a warning that names the user's line, however deep in the package it arises."""
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    level = next((level for level, file in enumerate(files, 1) if not file.startswith(_PACKAGE)), 1)
+    warnings.warn(message, category, stacklevel=level)

@@ -1,11 +1,9 @@
 """Figures. Each function returns matplotlib axes, and takes `ax`, `width` and the like as `regret` does."""
 
-from glbjax.analysis.curves import curve, radius, refits, regret
-from glbjax.analysis.heatmap import heatmap
+from glbjax.analysis.curves import curve, radius, refits, regret, stopping
 from glbjax.analysis.outcomes import cost, distribution
 from glbjax.analysis.sets import confidence_set
-from glbjax.analysis.stopping import stopping
-from glbjax.analysis.swept import sweep
+from glbjax.analysis.swept import heatmap, sweep
 
 __all__ = [
     "confidence_set",

@@ -76,6 +76,11 @@ def integer(name: str, value: Any, *, minimum: int, maximum: int = 2**31 - 2) ->
     return value
 
 
+def seed(name: str, value: Any) -> int:
+    """`value` as a root seed, or as the number of a run."""
+    return integer(name, value, minimum=0, maximum=2**32 - 1)
+
+
 def flag(name: str, value: Any) -> bool:
     """`value` as a Python bool."""
     if not isinstance(value, bool | np.bool_):

@@ -1,4 +1,3 @@
-from collections import Counter
 from pathlib import Path
 
 import hypothesis
@@ -13,24 +12,21 @@ matplotlib.use("Agg")
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 hypothesis.settings.load_profile("seeded")
 
-SAMPLE_STRIDE = 7
+SHARES = 4
 MAPS = Path("/proc/self/maps")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--sample", action="store_true", help="keep only a fixed sample of the slow tests of each file")
+    parser.addoption("--share", help=f"a commit's hash, which picks one in {SHARES} of the slow tests")
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--sample"):
+    if config.getoption("--share") is None:
         return
-    seen, kept = Counter(), []
-    for item in items:
-        if item.get_closest_marker("slow"):
-            if seen[item.path] % SAMPLE_STRIDE == 0:
-                kept.append(item)
-            seen[item.path] += 1
-    items[:] = kept
+    share = int(config.getoption("--share"), 16) % SHARES
+    slow = [item for item in items if item.get_closest_marker("slow")]
+    left_out = set(slow) - set(slow[share::SHARES])
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(autouse=True)
@@ -54,8 +50,7 @@ def no_compiling(monkeypatch):
     def fail(*_):
         pytest.fail("the simulation began to compile")
 
-    monkeypatch.setattr("glbjax.engine.pairing.Pairing.compile", fail)
-    monkeypatch.setattr("glbjax.engine.pairing.Pairing.segments", fail)
+    monkeypatch.setattr("glbjax.engine.block.Block.program", fail)
 
 
 @pytest.fixture(autouse=True)
@@ -63,8 +58,7 @@ def short_compiles(request, monkeypatch):
     """Most tests compile for far longer than they run, so their code is not optimised."""
     monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")
     jax.config.update("jax_enable_compilation_cache", False)
-    marks = {mark.name for mark in request.node.iter_markers()}
-    optimised = bool(marks & {"slow", "optimised"}) and "unoptimised" not in marks
+    optimised = request.node.get_closest_marker("optimised") is not None
     jax.config.update("jax_disable_most_optimizations", not optimised)
     if not optimised:
         monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")  # for subprocesses

@@ -1,3 +1,5 @@
+import contextlib
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -6,7 +8,11 @@ import xarray as xr
 from jax import lax
 
 import glbjax as gb
+from glbjax._backend import compiling
+from glbjax.engine import job, program
 from glbjax.protocol import Arm, Decision, Feedback, FiniteArms, Policy, Problem
+from glbjax.rounds.spec import prepare
+from glbjax.settings import Settings
 
 FOR_ARMS = [kind for kind in gb.policies.__all__ if "arms" in getattr(gb.policies, kind)().plays]
 """The policies that choose single arms. Those for pairs are in test_duels."""
@@ -31,6 +37,36 @@ def feed(add, state, arms, played, rewards):
         return add(state, Feedback(arm=arm, reward=pull[1], count=jnp.ones(()), t=jnp.int32(1))), None
 
     return lax.scan(step, state, (jnp.asarray(played), jnp.asarray(rewards, float)))[0]
+
+
+def job_of(env, policy, horizon, **keywords):
+    """What the engine makes of a pairing, recorded in every round if there are few. Nothing is compiled."""
+    settings = Settings(horizon=horizon, **keywords)
+    rounds = np.arange(1, horizon + 1) if horizon <= 1000 else np.array([horizon])
+    return job.job_of(prepare(env, policy, {}, settings), settings, rounds)
+
+
+def forget_code():
+    """For a test that changes what tracing or compiling does."""
+    jax.clear_caches()
+    program._OUTLINES.clear()
+    compiling._COMPILED.clear()
+
+
+@contextlib.contextmanager
+def compilations():
+    """A list that gets an entry for each program that XLA compiles."""
+    found = []
+
+    def listen(name, seconds, **_):
+        if name.endswith("backend_compile_duration"):
+            found.append(seconds)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield found
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
 
 
 def many_keys(n, seed=0):

@@ -21,8 +21,6 @@ from glbjax.errors import Refusal
 from glbjax.policies.parts.allocation import design_for
 from glbjax.protocol import Arm, ArmSet, Decision, Failure, Instance, Problem
 
-pytestmark = pytest.mark.unoptimised
-
 BERNOULLI = gb.families.Bernoulli()
 TWO_ARMS = gb.envs.FixedArms([[1.0], [0.0]], [1.0], gb.families.Gaussian())
 UNIFORM = gb.policies.Uniform()
@@ -98,7 +96,8 @@ def test_if_jax_has_started_first_a_users_code_is_refused_under_their_jit(monkey
         jax.jit(lambda index: gb.rollout(TWO_ARMS, Leaning(), horizon=2, index=index))(0)
 
 
-@pytest.mark.long
+@pytest.mark.optimised
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "env", "horizon"),
     [
@@ -114,14 +113,14 @@ def test_a_default_learns(kind, env, horizon):
     assert not runs.failed_fits.any()
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_lin_phe_learns_without_a_constant_feature():
     env = gb.envs.FixedArms([[1, 0], [0, 1], [3, 3]], [2.0, -3.0], BERNOULLI)
     run = gb.trace(env, gb.policies.LinPHE(variant="code"), horizon=400, block_size=2)
     assert (run.choice[200:] == 0).mean() > 0.8
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["LinTSRS", "SGLMPHERS"])
 def test_rare_switching_leaves_an_arm_of_zeros(kind):
     runs = gb.simulate(TWO_ARMS, getattr(gb.policies, kind)(), horizon=10**6, seeds=16, block_size=16)
@@ -148,7 +147,7 @@ def test_the_design_for_the_best_arm_is_within_a_factor_of_two(dim, n_arms):
     assert found < 2 * cp.Problem(cp.Minimize(cp.max(variances)), [cp.sum(shares) == 1]).solve()
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "variant"), [("MaxInP", "paper"), ("CoLSTIM", "code"), slow("MaxPairUCB", "paper")])
 def test_the_ridge_of_a_duels_fit_is_the_keyword_unless_the_codes_is_asked_for(kind, variant):
     items = gb.envs.FixedArms(0.05 * np.array([[1, 0], [0, 1], [-1, -1]]), [30.0, 0.0], BERNOULLI, norm_bound=1000)
@@ -159,7 +158,8 @@ def test_the_ridge_of_a_duels_fit_is_the_keyword_unless_the_codes_is_asked_for(k
     np.testing.assert_allclose(x.T @ (expit(x @ theta) - y) + ridge * theta, 0, atol=1e-6)
 
 
-@pytest.mark.long
+@pytest.mark.optimised
+@pytest.mark.slow
 def test_no_seed_of_a_duel_settles_on_a_poor_item():
     env = gb.envs.Dueling(gb.envs.RandomArms(dim=3, n_arms=8, theta_norm=2.5, family=BERNOULLI))
     runs = gb.simulate(env, gb.policies.MaxPairUCB(), horizon=1500, seeds=32, record=[1000])
@@ -199,13 +199,13 @@ class OnCorners(Instance):
         return Corners(2)
 
 
-QUICK = [("TSECOLog", True), ("SGLMPHE", False), ("OFUGLB", False)]
+QUICK = [("OFUGLB", False)]
 EVERY = [(kind, is_constant) for kind in FOR_ARMS for is_constant in (True, False)]
 
 
 @pytest.mark.parametrize(
     ("kind", "is_constant"),
-    [pytest.param(*case, marks=pytest.mark.long) if case in QUICK else slow(*case) for case in EVERY],
+    [case if case in QUICK else slow(*case) for case in EVERY],
 )
 def test_on_arms_that_cannot_be_listed_a_policy_plays_what_is_on_offer_or_is_refused(kind, is_constant):
     try:
@@ -262,7 +262,7 @@ def taught(policy, rounds=10):
     return agent
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_an_agent_of_the_old_default_opens_with_its_estimate_and_its_matrix(tmp_path):
     path = tmp_path / "agent.npz"
     old = taught(gb.policies.AdaOFUECOLog(variant="paper"))

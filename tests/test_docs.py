@@ -113,6 +113,7 @@ def test_the_adversary_in_the_docs_reacts():
     assert np.count_nonzero(pulls) > 1
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("name", NOTEBOOKS)
 @pytest.mark.slow
 def test_the_notebooks_run(name, tmp_path):

@@ -15,13 +15,13 @@ CHOICES = json.loads(pinned.FILE.read_text())
 AGENTS = ROOT / "tests/data/agents-1"
 NEXT_CHOICES = json.loads((AGENTS / "next-choices.json").read_text())
 ARMS = np.array([[1, 0], [0, 1], [0.6, 0.6], [-0.5, 0.5]])
+QUICK_CHOICES = ["SGLMPHE", "OFUGLB", "SGLMPHERS", "LinTS-changing"]
 QUICK_AGENTS = ["SGLMPHERS", "OFUGLB", "OFULog", "TSECOLog", "SGLMPHE-changing"]
 OTHER_DRAWS = ["BetaTS", "Boltzmann", "EnsembleSampling", "EVILL", "GLMTSL", "GLOCTS", "LinPHE", "LinTS", "TSECOLog"]
 """Their stored choices came from 64-bit draws, or from a rule that has since been corrected."""
 
 
-@pytest.mark.parametrize("name", [name if name in pinned.KINDS else slow(name) for name in pinned.cases()])
-@pytest.mark.long
+@pytest.mark.parametrize("name", [name if name in QUICK_CHOICES else slow(name) for name in pinned.cases()])
 def test_each_policy_makes_the_pinned_choices(name):
     assert pinned.choices(name) == CHOICES[name]
 

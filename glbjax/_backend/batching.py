@@ -1,4 +1,4 @@
-"""Lets code written for one seed see the whole block of seeds that `vmap` runs it on."""
+"""Lets code written for one seed see the block of seeds that `vmap` runs it on, and keeps that code vectorised."""
 
 import functools
 from collections.abc import Callable
@@ -10,7 +10,8 @@ from jax import lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import Array, ArrayLike
 
-from glbjax._backend import machine, precision
+from glbjax._backend import machine, tracing
+from glbjax._backend.tracing import keeps_barriers
 
 T = TypeVar("T")
 
@@ -59,6 +60,18 @@ def when(flag: ArrayLike, fn: Callable[[], T], old: T) -> T:
     return lax.cond(block_max(flag), lambda: jax.tree.map(masked, fn(), old), lambda: old)
 
 
+def until_all_done(is_running: Callable[[T], Array], step: Callable[[T], T], first: T) -> T:
+    """Repeats a solver's `step` on a block, whose seeds are on the last axis, while any of them is running.
+
+    A finished seed is frozen, or its result would depend on how long its neighbours take.
+    """
+
+    def turn(state: T) -> T:
+        return jax.tree.map(functools.partial(jnp.where, is_running(state)), step(state), state)
+
+    return lax.while_loop(lambda state: is_running(state).any(), turn, first)
+
+
 def seed_count(tree: Any) -> int:
     """The number of seeds that a kernel of `over_seeds` was given."""
     return max(leaf.shape[0] for leaf in jax.tree.leaves(tree))
@@ -73,7 +86,7 @@ def over_seeds(kernel: Callable[..., T]) -> Callable[..., T]:
     for_settings = functools.cache(functools.partial(_for_blocks, kernel))
 
     def single(*args: Any) -> T:
-        block = for_settings(precision.current(), precision.solving_to.value)
+        block = for_settings(tracing.current(), tracing.solving_to.value)
         as_block = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], args)
         return jax.tree.map(lambda leaf: leaf[0], block(*as_block))
 
@@ -100,5 +113,48 @@ def _for_blocks(kernel: Callable[..., T], *settings: Any) -> Callable[..., T]:
         unmerged = jax.tree.map(lambda leaf: leaf.reshape(size, inner, *leaf.shape[1:]), out)
         return unmerged, jax.tree.map(lambda _: True, out)
 
-    block.def_vmap(precision.under(rule, *settings))
-    return precision.under(block, *settings)
+    block.def_vmap(tracing.under(rule, *settings))
+    return tracing.under(block, *settings)
+
+
+# XLA makes one kernel of a loop that reads less than this, and there it cannot compile a barrier.
+_SMALL_LOOP_BYTES = 1024
+
+
+@jax.custom_jvp
+def _through_a_loop(array: Array) -> Array:
+    never = lax.optimization_barrier(jnp.zeros((), bool))
+    return lax.while_loop(lambda _: never, lax.optimization_barrier, array)
+
+
+@_through_a_loop.defjvp
+def _derivative(arrays: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # `jax.grad` cannot pass through the loop itself.
+    return arrays[0], tangents[0]
+
+
+def is_large(array: Array) -> bool:
+    """Whether a loop that reads this array may hold a barrier."""
+    return array.size * array.dtype.itemsize >= _SMALL_LOOP_BYTES
+
+
+def _settle(array: Array, in_large_loop: bool) -> Array:
+    small = not is_large(array)
+    if keeps_barriers.value and (in_large_loop or not small):
+        # With another shape the buffer is not written over in place, which would keep its reader from vectorising.
+        return lax.optimization_barrier(array[None])[0]
+    return array if small else _through_a_loop(array)
+
+
+def materialize(tree: T, in_large_loop: bool = False) -> T:
+    """The same arrays, written to memory before they are used.
+
+    XLA's CPU backend fuses slices and exponentials into the sums that read them, and the result does not vectorise:
+    a pass over the rows takes seven times as long. A barrier prevents that only under the options of `compiling`.
+    Under a user's own `jit` it takes a loop, which also keeps jaxlib 0.10.2 from getting the sum of a broadcast wrong.
+
+    A small array is left alone, unless the caller knows that any loop around it also reads a large one.
+    """
+    if machine.platform() != "cpu":
+        return tree
+    return jax.tree.map(lambda array: _settle(array, in_large_loop), tree)

@@ -1,17 +1,20 @@
 """Digests of values, and of the computation that JAX traces from some code.
 
 Unlike the text of a class, the traced computation covers its helpers and the globals that it reads, works in a
-notebook, and cannot differ from what runs.
+notebook, and cannot differ from what runs. Unlike its lowered text, it does not depend on what JAX has cached.
 """
 
 import dataclasses
 import hashlib
 import inspect
+import os
 import re
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from jax.extend import core
 
@@ -85,3 +88,49 @@ def is_foreign(value: Any) -> bool:
     if not type(value).__module__.startswith("glbjax."):
         return True
     return any(is_foreign(getattr(value, field.name)) for field in dataclasses.fields(value))
+
+
+_OUR_FOLDERS = (f"{Path(jax.__file__).parent}{os.sep}", f"{Path(__file__).parents[1]}{os.sep}")
+
+
+def _parts(operation: Any) -> list[Any]:
+    parameters = jax.tree.leaves(list(operation.params.values()))
+    return [part for part in parameters if isinstance(part, core.Jaxpr | core.ClosedJaxpr)]
+
+
+def _operations(traced: Any, seen: set[int]) -> Iterator[Any]:
+    """Those of the computation and of all its parts. A part that is used twice is visited once."""
+    for operation in getattr(traced, "jaxpr", traced).eqns:
+        yield operation
+        for part in _parts(operation):
+            if id(part) not in seen:
+                seen.add(id(part))
+                yield from _operations(part, seen)
+
+
+def calls_python(traced: Any) -> bool:
+    """Whether it has a callback. A digest cannot see what a callback's closure holds."""
+    names = {operation.primitive.name for operation in _operations(traced, set())}
+    return any("callback" in name or "debug" in name for name in names)
+
+
+def reads_from_python(traced: Any) -> bool:
+    """Whether its results depend on a callback, as they do not on a print."""
+    callbacks = (operation for operation in _operations(traced, set()) if "callback" in operation.primitive.name)
+    return any(operation.outvars for operation in callbacks)
+
+
+def has_users_part(traced: Any) -> bool:
+    """Whether a part of it, such as a `jit` or the body of a loop, is a user's function, whose trace JAX may keep."""
+    for operation in _operations(traced, set()):
+        for part in _parts(operation):
+            _, _, place = getattr(part, "jaxpr", part).debug_info.func_src_info.partition(" at ")
+            if place and not place.startswith(_OUR_FOLDERS):
+                return True
+    return False
+
+
+def value_sizes(traced: Any) -> frozenset[int]:
+    """The bytes of each array that it computes, whether or not XLA will write that to memory."""
+    results = (variable.aval for operation in _operations(traced, set()) for variable in operation.outvars)
+    return frozenset(result.size * result.dtype.itemsize for result in results if hasattr(result, "dtype"))

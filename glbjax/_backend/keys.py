@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from glbjax._backend.barriers import materialize
+from glbjax._backend.batching import materialize
 
 
 def _is_key(leaf: Any) -> bool:

@@ -7,7 +7,6 @@ import operator
 import os
 import re
 import threading
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -19,22 +18,18 @@ from glbjax import validation
 from glbjax._backend import keys, machine
 from glbjax._backend.compiling import program
 from glbjax._backend.digests import digest
-from glbjax._backend.precision import TOLERANCE, numerics, solving_to
-from glbjax.agent import growing, inputs, saving, steps
+from glbjax._backend.tracing import TOLERANCE, numerics, solving_to
+from glbjax.agent import saving, steps
 from glbjax.agent.settings import Settings
-from glbjax.errors import InputError
-from glbjax.experiments.arguments import labelled
+from glbjax.errors import InputError, warn
+from glbjax.experiments.grid import labelled
 from glbjax.experiments.warnings import FailedFitWarning
 from glbjax.families.base import Family
 from glbjax.protocol import Arm, Ball, Feedback, Policy
-from glbjax.protocol.buffer import RowBuffer
+from glbjax.protocol.history import RowBuffer
 from glbjax.protocol.policy import check_suited
-from glbjax.rounds.bandit import streams
-from glbjax.rounds.casting import cast
-from glbjax.rounds.loop import Plan
-from glbjax.rounds.planning import row_buffers
-from glbjax.rounds.states import zeros
-from glbjax.rounds.steps import Learner
+from glbjax.rounds.spec import cast, row_buffers
+from glbjax.rounds.steps import Learner, streams, zeros
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -124,20 +119,8 @@ class Agent:
         minimize: bool = False,
         tolerance: float = TOLERANCE,
     ) -> None:
+        settings = Settings.checked(locals())
         labelled("policy", {"policy": policy}, Policy)
-        settings = Settings.checked(
-            arms=arms,
-            dim=dim,
-            horizon=horizon,
-            capacity=capacity,
-            norm_bound=norm_bound,
-            arm_bound=arm_bound,
-            seed=seed,
-            index=index,
-            dueling=dueling,
-            minimize=minimize,
-            tolerance=tolerance,
-        )
         with numerics("float64"):
             problem = settings.problem(family)
             check_suited(policy, problem)
@@ -157,7 +140,7 @@ class Agent:
         self._lineage: list[str] = []
         self._unsaved = 0
         """The rewards that it has taken in since it was last saved or restored."""
-        self._keeps_rows = bool(row_buffers(self._state, Plan(settings.horizon)))
+        self._keeps_rows = bool(row_buffers(self._state, settings.horizon))
 
     def __getstate__(self) -> dict[str, Any]:
         with self.lock:
@@ -181,7 +164,7 @@ class Agent:
         self._state = state
         if failed > 0:
             self.failed_fits += failed
-            warnings.warn("a fit failed; the agent plays on, and counts it in failed_fits", FailedFitWarning, 4)
+            warn("a fit failed; the agent plays on, and counts it in failed_fits", FailedFitWarning)
 
     def _check_room(self, more: int) -> None:
         capacity = self._learner.problem.capacity
@@ -217,7 +200,7 @@ class Agent:
             The choice. It has the round `t`, the arm's row `index` (-1 on the ball), its `features` of shape (dim,),
             in a duel the `pair` of the two items' rows, and an `id` that `observe` takes in its place.
         """
-        offer = inputs.checked_offer(self._learner.problem, self.t, arms, available)
+        offer = steps.checked_offer(self._learner.problem, self.t, arms, available)
         self._check_room(1)
         after, owed = self._run(steps.select, self._state, offer, np.int32(self.t + 1))
         owed = jax.device_get(owed)
@@ -248,7 +231,7 @@ class Agent:
         fixed = self._learner.problem.arms
         if isinstance(fixed, Ball):
             raise InputError("chances needs a finite set of arms, and the ball is not one")
-        offer = inputs.checked_offer(self._learner.problem, self.t, arms, available)
+        offer = steps.checked_offer(self._learner.problem, self.t, arms, available)
         problem = self._learner.problem
         shape = (offer.n_items(problem),) * (2 if problem.dueling else 1)
         counts = np.zeros(math.prod(shape))
@@ -261,7 +244,7 @@ class Agent:
             counts += np.bincount(chosen.index[: draws - first], minlength=len(counts))
             any_failed |= failed.any() or not chosen.valid.all()
         if any_failed:
-            warnings.warn("a fit failed in some of the draws; they count as they fell", FailedFitWarning, 3)
+            warn("a fit failed in some of the draws; they count as they fell", FailedFitWarning)
         return counts.reshape(shape) / draws
 
     @_alone
@@ -273,7 +256,7 @@ class Agent:
                 In a duel, it is the first item's features less the second's.
             reward: Its reward, or an array of them.
         """
-        given = inputs.checked_observations(self._learner.problem, arm, reward)
+        given = steps.checked_observations(self._learner.problem, arm, reward)
         if jax.tree.leaves(self._blank_feedback.memo):
             raise InputError(
                 f"{type(self._learner.policy).__name__} cannot learn from a choice that it did not make, since its "
@@ -282,12 +265,12 @@ class Agent:
         if len(given.reward) == 0:
             return
         self._check_room(len(given.reward))
-        inputs.warn_of_length(self._learner.problem, given.features, stacklevel=4)
+        steps.warn_of_length(self._learner.problem, given.features)
         given = given._replace(reward=self._directed(given.reward))
         state = self._state
         learned = self._learned
         failed = 0
-        for batch, count in inputs.in_batches(given):
+        for batch, count in steps.in_batches(given):
             after = self._run(steps.learn, state, batch, np.int32(count), np.int32(learned), np.int32(self.t))
             state = after.state
             learned += count
@@ -301,10 +284,9 @@ class Agent:
         self._accept(state, failed)
         problem = self._learner.problem
         if self._keeps_rows and learned + problem.horizon > problem.capacity:
-            warnings.warn(
+            warn(
                 f"the agent now has room for only {problem.capacity - learned:,} of its {problem.horizon:,} rounds; "
-                f"capacity={learned + problem.horizon} would hold them all",
-                stacklevel=3,
+                f"capacity={learned + problem.horizon} would hold them all"
             )
 
     def _has_overflowed(self, state: Any) -> bool:
@@ -387,7 +369,7 @@ class Agent:
         self._lineage = saved.lineage
         self._unsaved = 0
         if kept is not None:
-            warnings.warn(f"{path} held what this agent has not seen; that is now {kept}", stacklevel=3)
+            warn(f"{path} held what this agent has not seen; that is now {kept}")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **changes: Any) -> "Agent":
@@ -442,12 +424,12 @@ class Agent:
             for place, t in enumerate(header["owed"]):
                 owed[t] = jax.tree.map(operator.itemgetter(place), stacked)
         if has_grown:
-            growth = growing.Growth(before._learner, self._learner)
+            growth = saving.Growth(before._learner, self._learner)
             state = growth.state(state, before._state, self._run(Learner.start))
             owed = {t: growth.feedback(feedback, self._blank_feedback) for t, feedback in owed.items()}
 
         if self._unsaved:
-            warnings.warn(f"restoring drops {self._unsaved:,} rewards that this agent has not saved", stacklevel=4)
+            warn(f"restoring drops {self._unsaved:,} rewards that this agent has not saved")
         self._state = state
         self._owed = owed
         self.t = header["t"]

@@ -10,12 +10,11 @@ import numpy as np
 
 from glbjax import validation
 from glbjax.errors import InputError
-from glbjax.families.base import Family
-from glbjax.families.checks import checked_family
+from glbjax.families.base import Family, checked_family
 from glbjax.protocol import ArmSet, Ball, FiniteArms, Problem
 from glbjax.protocol.pairs import in_pairs
-from glbjax.rounds.casting import cast
-from glbjax.rounds.limits import checked_tolerance
+from glbjax.rounds.spec import cast
+from glbjax.settings import checked_tolerance
 
 _MUST_STAY = ("on_ball", "norm_bound", "seed", "index", "dueling", "minimize", "tolerance")
 
@@ -38,7 +37,9 @@ class Settings:
     tolerance: float
 
     @staticmethod
-    def checked(*, arms: Any, dim: Any, horizon: Any, capacity: Any, **others: Any) -> "Settings":
+    def checked(given: dict[str, Any]) -> "Settings":
+        """From the arguments of `gb.Agent`, by name."""
+        arms, dim, capacity = given["arms"], given["dim"], given["capacity"]
         if (arms is None) == (dim is None):
             raise InputError("give exactly one of arms, if they stay the same, and dim, if they change")
         rows = None
@@ -49,10 +50,10 @@ class Settings:
             rows = validation.array("arms", arms, ("arm", "feature"))
             dim = rows.shape[1]
             longest = float(np.linalg.norm(rows, axis=1).max())
-        horizon = validation.integer("horizon", horizon, minimum=1)
+        horizon = validation.integer("horizon", given["horizon"], minimum=1)
 
         def bound(name: str, minimum: float) -> float | None:
-            return None if others[name] is None else validation.real(name, others[name], minimum=minimum)
+            return None if given[name] is None else validation.real(name, given[name], minimum=minimum)
 
         return Settings(
             arms=rows,
@@ -62,11 +63,11 @@ class Settings:
             capacity=horizon if capacity is None else validation.integer("capacity", capacity, minimum=horizon),
             norm_bound=bound("norm_bound", 0),
             arm_bound=bound("arm_bound", longest * 0.99999),
-            seed=validation.integer("seed", others["seed"], minimum=0, maximum=2**32 - 1),
-            index=validation.integer("index", others["index"], minimum=0, maximum=2**32 - 1),
-            dueling=validation.flag("dueling", others["dueling"]),
-            minimize=validation.flag("minimize", others["minimize"]),
-            tolerance=checked_tolerance(others["tolerance"]),
+            seed=validation.seed("seed", given["seed"]),
+            index=validation.seed("index", given["index"]),
+            dueling=validation.flag("dueling", given["dueling"]),
+            minimize=validation.flag("minimize", given["minimize"]),
+            tolerance=checked_tolerance("tolerance", given["tolerance"]),
         )
 
     def keywords(self) -> dict[str, Any]:

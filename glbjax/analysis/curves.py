@@ -7,36 +7,32 @@ import numpy as np
 import xarray as xr
 
 from glbjax import validation
-from glbjax.analysis import labels, notation
-from glbjax.analysis.drawing import scales, styles
+from glbjax.analysis import notation
+from glbjax.analysis.drawing import styles, ticks
 from glbjax.analysis.drawing.group import Words
-from glbjax.analysis.drawing.sheet import Sheet, Titles
-from glbjax.analysis.statistics import PairingRuns, mean_interval, pairings, whole
-from glbjax.analysis.variables import why_no_curve
+from glbjax.analysis.drawing.sheet import Sheet
+from glbjax.analysis.statistics import PairingRuns, pairings, whole, why_no_curve
 from glbjax.errors import InputError
+from glbjax.keywords import with_keywords_of
+from glbjax.results.intervals import mean_interval
 
 Bounds = Mapping[str, Any] | None
 
 
+@with_keywords_of(Sheet)
 def regret(
     runs: xr.Dataset,
     *,
-    ax: Any = None,
     band: str | None = "ci",
     level: float = 0.95,
     bounds: Bounds = None,
     log: bool | str | None = None,
-    width: float | None = None,
-    columns: int | None = None,
-    legend: bool = True,
-    titles: Titles = True,
-    note: bool = True,
+    **layout: Any,
 ) -> Any:
     """Mean regret against rounds, with a curve for each policy and a panel for each environment.
 
     Args:
         runs: The Dataset of `gb.simulate`, or a selection from it.
-        ax: The axes to draw in, one for each environment; by default those of a new figure.
         band: "ci" shades a confidence interval for the mean at each round, "quantile" shades the middle of the
             seeds, and None shades nothing.
         level: The confidence level, or the share of the seeds.
@@ -44,41 +40,30 @@ def regret(
             of them for each environment.
         log: Which axes are logarithmic: True for both, "x" or "y". By default both are with `bounds`, and else
             neither. "y" keeps one huge curve from flattening the rest.
-        width: The width of a new figure in inches, at which it is to be printed. A figure that cannot be legible at
-            that width is refused. By default the figure grows with its panels.
-        columns: The panels in each row of a new figure.
-        legend: Whether to add the legend, which all the panels share.
-        titles: False for none, a list with one for each panel, or a mapping from some environments' labels. By
-            default they give what differs between the panels.
-        note: Whether to add a line that says what the bands are.
 
     Returns:
         The axes, or an array of them if there are several environments.
     """
-    sheet = Sheet(ax, width, columns, legend, titles, note)
+    sheet = Sheet(**layout)
     logarithmic = _logarithmic_axes(log, bounds)
     words = _curves(sheet, whole(runs), "regret", band, level, bounds)
     for panel in sheet.panels:
         panel.set(**{f"{axis}scale": "log" for axis in logarithmic})
         if logarithmic == "y":
-            scales.skip_first_rise(panel)
+            ticks.skip_first_rise(panel)
     return sheet.finish(words._replace(y="cumulative regret"))
 
 
+@with_keywords_of(Sheet)
 def curve(
     runs: xr.Dataset,
     name: str,
     *,
-    ax: Any = None,
     band: str | None = "ci",
     level: float = 0.95,
     bounds: Bounds = None,
     log: bool | str | None = None,
-    width: float | None = None,
-    columns: int | None = None,
-    legend: bool = True,
-    titles: Titles = True,
-    note: bool = True,
+    **layout: Any,
 ) -> Any:
     """The mean of a recorded variable against rounds, with a curve for each policy and a panel for each environment.
 
@@ -89,23 +74,17 @@ def curve(
         runs: The Dataset of `gb.simulate`, or a selection from it.
         name: A metric's name, or any other variable with one number for each seed and recorded round. Of a vector,
             select one entry first, as in `runs.sel(arm=0)`.
-        ax: The axes to draw in, one for each panel; by default those of a new figure.
         band: "ci" shades a confidence interval for the mean, "quantile" the middle of the seeds, and None nothing.
         level: The confidence level, or the share of the seeds that is shaded.
         bounds: Other curves by label. Each has shape (rounds,), with a value for each of `runs.t`, or (environments,
             rounds).
         log: Which axes are logarithmic: True for both, "x" or "y". If a curve reaches zero or below, the vertical axis
             is linear around zero.
-        width: The width of a new figure in inches, at which it is to be printed. By default it grows with its panels.
-        columns: The number of panels in each row of a new figure.
-        legend: Whether to add the legend.
-        titles: False for no titles, a list with one for each panel, or a mapping from environments' labels to titles.
-        note: Whether to add a line that says what is drawn.
 
     Returns:
         The axes, or an array of them if there are several environments.
     """
-    sheet = Sheet(ax, width, columns, legend, titles, note)
+    sheet = Sheet(**layout)
     runs = whole(runs)
     validation.choice("variable", name, [str(variable) for variable in runs.data_vars])
     if reason := why_no_curve(runs, name):
@@ -115,41 +94,25 @@ def curve(
     if "x" in logarithmic:
         _over_log_rounds(sheet)
     if "y" in logarithmic:
-        scales.log_heights(sheet.panels)
+        ticks.log_heights(sheet.panels)
     return sheet.finish(words)
 
 
-def radius(
-    runs: xr.Dataset,
-    *,
-    ax: Any = None,
-    band: str | None = "quantile",
-    level: float = 0.95,
-    width: float | None = None,
-    columns: int | None = None,
-    legend: bool = True,
-    titles: Titles = True,
-    note: bool = True,
-) -> Any:
+@with_keywords_of(Sheet)
+def radius(runs: xr.Dataset, *, band: str | None = "quantile", level: float = 0.95, **layout: Any) -> Any:
     """The mean radius of each policy's confidence set against rounds, on a logarithmic axis.
 
     Policies that keep no set are left out.
 
     Args:
         runs: The Dataset of `gb.simulate` with `coverage=True`, or a selection from it.
-        ax: The axes to draw in, one for each panel; by default those of a new figure.
         band: "ci" shades a confidence interval for the mean, "quantile" the middle of the seeds, and None nothing.
         level: The confidence level, or the share of the seeds that is shaded.
-        width: The width of a new figure in inches, at which it is to be printed. By default it grows with its panels.
-        columns: The number of panels in each row of a new figure.
-        legend: Whether to add the legend.
-        titles: False for no titles, a list with one for each panel, or a mapping from environments' labels to titles.
-        note: Whether to add a line that says what is drawn.
 
     Returns:
         The axes, or an array of them if there are several panels.
     """
-    sheet = Sheet(ax, width, columns, legend, titles, note)
+    sheet = Sheet(**layout)
     runs = whole(runs)
     if "radius" not in runs or runs.radius.isnull().all():
         raise InputError("these runs hold no radius: simulate a policy that keeps a confidence set, with coverage=True")
@@ -158,38 +121,23 @@ def radius(
     return sheet.finish(words._replace(y="radius of the confidence set"))
 
 
+@with_keywords_of(Sheet)
 def refits(
-    runs: xr.Dataset,
-    *,
-    ax: Any = None,
-    band: str | None = "quantile",
-    level: float = 0.95,
-    bounds: Bounds = None,
-    width: float | None = None,
-    columns: int | None = None,
-    legend: bool = True,
-    titles: Titles = True,
-    note: bool = True,
+    runs: xr.Dataset, *, band: str | None = "quantile", level: float = 0.95, bounds: Bounds = None, **layout: Any
 ) -> Any:
     """The mean number of refits so far against rounds, on a logarithmic axis.
 
     Args:
         runs: The Dataset of `gb.simulate` with `record_refits=True`, or a selection from it.
-        ax: The axes to draw in, one for each panel; by default those of a new figure.
         band: "ci" shades a confidence interval for the mean, "quantile" the middle of the seeds, and None nothing.
         level: The confidence level, or the share of the seeds that is shaded.
         bounds: Other curves by label. Each has shape (rounds,), with a value for each of `runs.t`, or (environments,
             rounds).
-        width: The width of a new figure in inches, at which it is to be printed. By default it grows with its panels.
-        columns: The number of panels in each row of a new figure.
-        legend: Whether to add the legend.
-        titles: False for no titles, a list with one for each panel, or a mapping from environments' labels to titles.
-        note: Whether to add a line that says what is drawn.
 
     Returns:
         The axes, or an array of them if there are several panels.
     """
-    sheet = Sheet(ax, width, columns, legend, titles, note)
+    sheet = Sheet(**layout)
     runs = whole(runs)
     if "refits_so_far" not in runs:
         raise InputError("these runs hold only the final number of refits: simulate with record_refits=True")
@@ -236,7 +184,7 @@ def _curves(sheet: Sheet, runs: xr.Dataset, name: str, band: str | None, level: 
     lines = {}
     seeds = []
     bound_lines = {}
-    for environment, panel in enumerate(sheet.open(labels.environment_titles(runs))):
+    for environment, panel in enumerate(sheet.open(notation.environment_titles(runs))):
         for policy, pairing in enumerate(pairings(runs, environment)):
             values = pairing.values(name).astype(float)
             # Every policy has a regret, so one that is all NaN has failed, and stays in the legend.
@@ -267,7 +215,7 @@ def _note(seeds: list[int], band: str | None, level: float) -> str:
         "ci": f"; bands: pointwise {100 * level:g}% confidence interval of the mean",
         "quantile": f"; bands: middle {100 * level:g}% of seeds",
     }
-    return f"mean of {labels.count_of(seeds)}{meaning[band]}"
+    return f"mean of {notation.count_of(seeds)}{meaning[band]}"
 
 
 def _draw(
@@ -295,4 +243,44 @@ def _entry(runs: xr.Dataset, policy: int, name: str) -> str:
         faulty[pairing.played] |= (~finite & finite.any(axis=0)).any(axis=1)
     if faulty.any() and not runs.failed_fits.values[:, policy].any():
         return f"{notation.readable(pairing.policy)} (not finite in {faulty.sum():,} of the seeds)"
-    return labels.flagged(runs, policy)
+    return notation.flagged(runs, policy)
+
+
+@with_keywords_of(Sheet)
+def stopping(runs: xr.Dataset, **layout: Any) -> Any:
+    """The share of seeds that have stopped by each round, for the runs of `gb.identify`.
+
+    A curve that ends below 1 has seeds that never stopped. A shaded area, if there is one, is the share that has named
+    a wrong arm.
+
+    Args:
+        runs: The Dataset of `gb.identify`, or a selection from it.
+
+    Returns:
+        The axes, or an array of them if there are several panels.
+    """
+    sheet = Sheet(**layout)
+    runs = whole(runs)
+    if "stopped" not in runs:
+        raise InputError("these runs have no stopping times; gb.identify gives them")
+    numbers = styles.numbers(runs)
+    first = max(1, float(runs.stopping_time.min())) / 1.5
+    last = 1.5 * max(1, float(runs.stopping_time.max())) if runs.stopped.all() else float(runs.stopping_time.max())
+    rounds = np.geomspace(first, last, 600)
+    lines = {}
+    seeds = []
+    for environment, panel in enumerate(sheet.open(notation.environment_titles(runs))):
+        for policy, pairing in enumerate(pairings(runs, environment)):
+            if not pairing.played.any():
+                continue
+            has_stopped = pairing.values("stopped") & (pairing.values("stopping_time") <= rounds[:, None])
+            look = styles.curve(numbers[pairing.policy]) | sheet.stroke() | {"label": pairing.policy}
+            (lines[policy],) = panel.plot(rounds, has_stopped.mean(axis=1), **look)
+            wrong = (has_stopped & ~pairing.values("correct")).mean(axis=1)
+            if wrong.any():
+                panel.fill_between(rounds, wrong, color=look["color"], alpha=0.3, linewidth=0)
+            seeds.append(int(pairing.played.sum()))
+        panel.set(xscale="log", xlim=(first, last), ylim=(-0.03, 1.03))
+    entries = [(lines[policy], notation.flagged(runs, policy)) for policy in sorted(lines)]
+    errors = "shaded: named a wrong arm" if (runs.stopped & ~runs.correct).any() else "none named a wrong arm"
+    return sheet.finish(Words("round", "share of seeds stopped", f"{notation.count_of(seeds)}; {errors}", entries))

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa mu nu xi pi rho sigma tau upsilon phi chi psi omega"
 _GREEK_CAPITALS = "Gamma Delta Theta Xi Pi Sigma Upsilon Phi Psi Omega"
@@ -51,6 +52,17 @@ def latex(text: object) -> str:
     escaped = str(text).translate(str.maketrans(_LATEX))
     escaped = escaped.replace(r"$\|$$\theta${*}$\|$", r"$\|\theta^*\|$")
     return re.sub("-(?=-)", "-{}", escaped)  # two hyphens would become a dash
+
+
+def latex_row(cells: Iterable[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def tabular(shape: str, head: list[str], rows: Iterable[Iterable[str]], footnotes: Iterable[str] = ()) -> str:
+    """A table for the booktabs package. The lines of its `head` and the cells of its `rows` are LaTeX already."""
+    notes = [latex_row([f"\\multicolumn{{{len(shape)}}}{{l}}{{\\footnotesize {latex(note)}}}"]) for note in footnotes]
+    body = [r"\toprule", *head, r"\midrule", *map(latex_row, rows), r"\bottomrule", *notes]
+    return "\n".join([f"\\begin{{tabular}}{{{shape}}}", *body, "\\end{tabular}\n"])
 
 
 def markdown(text: object) -> str:

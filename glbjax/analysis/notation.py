@@ -1,10 +1,11 @@
-"""Labels such as "logistic[dim=10, theta_norm=6]" in the field's notation: "d = 10, ‖θ*‖ = 6"."""
+"""The words of figures and tables, with labels such as "logistic[dim=10]" in the field's notation: "d = 10"."""
 
 import json
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import xarray as xr
 
 from glbjax.analysis import markup
@@ -109,3 +110,43 @@ def environment_names(runs: xr.Dataset) -> dict[str, str]:
     """By label, the short name of each environment."""
     labels = [str(label) for label in runs.environment.values]
     return {label: joined(own) for label, own in zip(labels, environment_terms(runs, labels), strict=True)}
+
+
+def environment_titles(runs: xr.Dataset, labels: Sequence[str] | None = None) -> list[tuple[str, str]]:
+    """Each environment's label and title. A study's only one has no title if it is just labelled by its class."""
+    if labels is None:
+        labels = [str(label) for label in runs.environment.values]
+    titles = [joined(own) for own in environment_terms(runs, labels)]
+    described = configuration(runs).get("environments", {})
+    if len(described) == 1 and described.get(labels[0], {}).get("kind") == labels[0]:
+        titles = [""] * len(labels)
+    return list(zip(labels, titles, strict=True))
+
+
+def final_regret(runs: xr.Dataset) -> str:
+    """The label of an axis that shows the regret at the last recorded round."""
+    return f"regret after {counted(runs.t.values[-1], 'round')}"
+
+
+def count_of(seeds: Sequence[int]) -> str:
+    """The seeds behind the curves of a plot, which differ in a partial folder."""
+    least = min(seeds, default=0)
+    most = max(seeds, default=0)
+    if least < most:
+        return f"{least:,} to {most:,} seeds"
+    return counted(most, "seed")
+
+
+def flagged(runs: xr.Dataset, policy: int) -> str:
+    """The name of the policy at that position, with the number of seeds in which a fit failed, if there are any."""
+    name = readable(runs.policy.values[policy])
+    if failing := np.count_nonzero(runs.failed_fits.values[:, policy].any(axis=0)):
+        return f"{name} (failed fits in {failing:,} of the seeds)"
+    return name
+
+
+def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as "1 seed" or "1,024 seeds"."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {noun}s"

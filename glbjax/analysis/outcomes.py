@@ -1,5 +1,6 @@
-"""Figures of each policy's final regret."""
+"""Figures of each policy's final regret, and what it costs to run."""
 
+import json
 from typing import Any
 
 import numpy as np
@@ -7,26 +8,20 @@ import pandas as pd
 import xarray as xr
 
 from glbjax import validation
-from glbjax.analysis import costs, labels
-from glbjax.analysis.drawing import scales, styles
+from glbjax.analysis import notation
+from glbjax.analysis.drawing import styles, ticks
 from glbjax.analysis.drawing.group import Words
-from glbjax.analysis.drawing.sheet import Sheet, Titles
-from glbjax.analysis.statistics import PairingRuns, mean_interval, pairings, played, whole
-from glbjax.errors import InputError
+from glbjax.analysis.drawing.sheet import Sheet
+from glbjax.analysis.statistics import PairingRuns, pairing_index, pairings, played, whole
+from glbjax.errors import InputError, warn
+from glbjax.keywords import with_keywords_of
+from glbjax.results.intervals import mean_interval
 
 _ROW_LIMIT = 100
 
 
-def distribution(
-    runs: xr.Dataset,
-    *,
-    ax: Any = None,
-    width: float | None = None,
-    columns: int | None = None,
-    legend: bool = True,
-    titles: Titles = True,
-    note: bool = True,
-) -> Any:
+@with_keywords_of(Sheet)
+def distribution(runs: xr.Dataset, **layout: Any) -> Any:
     """A box plot of each policy's final regret over the seeds, with a panel for each environment.
 
     The box holds the middle half, the whiskers the middle 90%, and a diamond marks the mean. The axes turn logarithmic
@@ -34,17 +29,12 @@ def distribution(
 
     Args:
         runs: The Dataset of `gb.simulate`, or a selection from it.
-        ax: The axes to draw in, one for each panel; by default those of a new figure.
-        width: The width of a new figure in inches, at which it is to be printed. By default it grows with its panels.
-        columns: The number of panels in each row of a new figure.
         legend: It has no effect, since the rows are named.
-        titles: False for no titles, a list with one for each panel, or a mapping from environments' labels to titles.
-        note: Whether to add a line that says what is drawn.
 
     Returns:
         The axes, or an array of them if there are several panels.
     """
-    sheet = Sheet(ax, width, columns, legend, titles, note)
+    sheet = Sheet(**layout)
     runs = whole(runs)
     if runs.sizes["policy"] > _ROW_LIMIT:
         raise InputError(
@@ -54,12 +44,12 @@ def distribution(
     numbers = styles.numbers(runs)
     colours = [styles.colour(numbers[str(runs.policy.values[policy])]) for policy in shown]
     finals = []
-    for environment, panel in enumerate(sheet.open(labels.environment_titles(runs), named_rows=len(shown))):
+    for environment, panel in enumerate(sheet.open(notation.environment_titles(runs), named_rows=len(shown))):
         finals.append([PairingRuns(runs, (environment, policy)).values("regret")[:, -1] for policy in shown])
         _draw_boxes(panel, finals[-1], colours, sheet.stroke(0.6))
     seeds = [len(values) for row in finals for values in row if len(values)]
-    meaning = f"{labels.count_of(seeds)}; box: middle 50%; whiskers: 90%; diamond: mean"
-    words = Words(labels.final_regret(runs), "", meaning, rows=[labels.flagged(runs, policy) for policy in shown])
+    meaning = f"{notation.count_of(seeds)}; box: middle 50%; whiskers: 90%; diamond: mean"
+    words = Words(notation.final_regret(runs), "", meaning, rows=[notation.flagged(runs, policy) for policy in shown])
     return sheet.finish(words, scale=_scale_for_long_tails)
 
 
@@ -95,7 +85,7 @@ def _span(panel: Any) -> tuple[float, float]:
 
 def _scale_for_long_tails(panels: list[Any]) -> None:
     """Makes the horizontal axes logarithmic if the worst seed of some panel would squeeze its boxes."""
-    if not any(scales.is_wide(_span(panel)) for panel in panels):
+    if not any(ticks.is_wide(_span(panel)) for panel in panels):
         return
     for panel in panels:
         sharing = panel.get_shared_x_axes().get_siblings(panel)
@@ -111,53 +101,37 @@ def _scale_for_long_tails(panels: list[Any]) -> None:
 def _scale_for_wide_costs(panels: list[Any]) -> None:
     """Makes an axis logarithmic in all the panels if its values differ widely in some."""
     points = [np.concatenate([line.get_xydata() for line in panel.lines]) for panel in panels if panel.lines]
-    if any(scales.is_wide(own[:, 0]) for own in points):
+    if any(ticks.is_wide(own[:, 0]) for own in points):
         for panel in panels:
             panel.set_xscale("log")
-    if any(scales.is_wide(own[:, 1]) for own in points):
-        scales.log_heights(panels)
+    if any(ticks.is_wide(own[:, 1]) for own in points):
+        ticks.log_heights(panels)
     for panel in panels:
         panel.margins(0.08)
 
 
-def cost(
-    runs: xr.Dataset,
-    *,
-    ax: Any = None,
-    level: float = 0.95,
-    timing: pd.DataFrame | None = None,
-    width: float | None = None,
-    columns: int | None = None,
-    legend: bool = True,
-    titles: Titles = True,
-    note: bool = True,
-) -> Any:
+@with_keywords_of(Sheet)
+def cost(runs: xr.Dataset, *, level: float = 0.95, timing: pd.DataFrame | None = None, **layout: Any) -> Any:
     """Each policy's mean final regret against its cost, with a panel for each environment. Compiling is left out.
 
     Args:
         runs: The Dataset of `gb.simulate`, or a selection from it.
-        ax: The axes to draw in, one for each panel; by default those of a new figure.
         level: The confidence level of the bars.
         timing: The table of `gb.timing` for these environments and policies. By default it is the one that `glbjax run
             --timing` stored. With neither, the cost is `runs.seconds`, which is not measured on equal terms, and the
             axis says so.
-        width: The width of a new figure in inches, at which it is to be printed. By default it grows with its panels.
-        columns: The number of panels in each row of a new figure.
-        legend: Whether to add the legend.
-        titles: False for no titles, a list with one for each panel, or a mapping from environments' labels to titles.
-        note: Whether to add a line that says what is drawn.
 
     Returns:
         The axes, or an array of them if there are several environments.
     """
-    sheet = Sheet(ax, width, columns, legend, titles, note)
+    sheet = Sheet(**layout)
     runs = whole(runs)
     level = validation.probability("level", level)
-    times, meaning = costs.of_pairings(runs, timing)
+    times, meaning = of_pairings(runs, timing)
     numbers = styles.numbers(runs)
     marks = {}
     seeds = []
-    for environment, panel in enumerate(sheet.open(labels.environment_titles(runs))):
+    for environment, panel in enumerate(sheet.open(notation.environment_titles(runs))):
         for policy, pairing in enumerate(pairings(runs, environment)):
             if not pairing.played.any():
                 continue
@@ -166,6 +140,44 @@ def cost(
             panel.vlines(times[pairing.place], low, high, color=look["color"], linewidth=1)
             (marks[policy],) = panel.plot(times[pairing.place], mean, label=pairing.policy, **look)
             seeds.append(int(pairing.played.sum()))
-    entries = [(marks[policy], labels.flagged(runs, policy)) for policy in sorted(marks)]
-    bars = f"mean of {labels.count_of(seeds)}; bars: {100 * level:g}% confidence interval"
-    return sheet.finish(Words(meaning, labels.final_regret(runs), bars, entries), scale=_scale_for_wide_costs)
+    entries = [(marks[policy], notation.flagged(runs, policy)) for policy in sorted(marks)]
+    bars = f"mean of {notation.count_of(seeds)}; bars: {100 * level:g}% confidence interval"
+    return sheet.finish(Words(meaning, notation.final_regret(runs), bars, entries), scale=_scale_for_wide_costs)
+
+
+FAIR = "time per round and seed (µs)"
+UNFAIR = "wall-clock seconds, not on equal terms"
+
+
+def stored_timing(runs: xr.Dataset) -> pd.DataFrame | None:
+    """The table that `glbjax run --timing` stored, if it has every pairing that these runs have played."""
+    rows = json.loads(runs.attrs.get("timing", "[]"))
+    if not rows:
+        return None
+    table = pd.DataFrame(rows).set_index(["environment", "policy"])
+    wanted = pairing_index(runs)[played(runs).any(axis=2).ravel()]
+    if not wanted.isin(table.index).all():
+        return None
+    return table.loc[wanted]
+
+
+def of_pairings(runs: xr.Dataset, timing: pd.DataFrame | None) -> tuple[np.ndarray, str]:
+    """The costs, of shape (environments, policies) and NaN where nothing was played, and what they measure."""
+    share_played = played(runs).mean(axis=2)
+    share_played[share_played == 0] = np.nan
+    if timing is None:
+        timing = stored_timing(runs)
+    if timing is None and "timing" in runs.attrs:
+        warn(
+            "the stored timing lacks some of these labels, so the cost is the wall clock's; run --timing again, or "
+            "relabel the figure instead of the runs"
+        )
+    if timing is None:
+        # The seeds that a partial folder lacks are charged at the pace of the others.
+        return runs.seconds.values / share_played, UNFAIR
+    if not isinstance(timing, pd.DataFrame) or "microseconds" not in timing or timing.index.nlevels != 2:
+        raise InputError("timing must be the table that gb.timing returns")
+    for pair, share in zip(pairing_index(runs), share_played.ravel(), strict=True):
+        if share > 0 and pair not in timing.index:
+            raise InputError(f"timing has no row for {pair[1]!r} on {pair[0]!r}; time it under the same labels")
+    return timing.microseconds.reindex(pairing_index(runs)).to_numpy().reshape(share_played.shape), FAIR

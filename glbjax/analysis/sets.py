@@ -9,23 +9,17 @@ from matplotlib.patches import Circle
 from glbjax import validation
 from glbjax.analysis.drawing import styles
 from glbjax.analysis.drawing.group import Words
-from glbjax.analysis.drawing.sheet import Sheet, Titles
+from glbjax.analysis.drawing.sheet import Sheet
 from glbjax.confidence.on_data import LikelihoodRatioSet
 from glbjax.errors import InputError
+from glbjax.keywords import with_keywords_of
 
 _DIRECTIONS = 360
 
 
+@with_keywords_of(Sheet)
 def confidence_set(
-    sets: LikelihoodRatioSet | Mapping[str, LikelihoodRatioSet],
-    *,
-    theta: Any = None,
-    ax: Any = None,
-    width: float | None = None,
-    columns: int | None = None,
-    legend: bool = True,
-    titles: Titles = True,
-    note: bool = True,
+    sets: LikelihoodRatioSet | Mapping[str, LikelihoodRatioSet], *, theta: Any = None, **layout: Any
 ) -> Any:
     """Draws confidence sets for two features, with their centres, the norm bound and theta*.
 
@@ -33,16 +27,14 @@ def confidence_set(
         sets: A set from `gb.confidence.likelihood_ratio`, or a mapping from labels to them.
         theta: theta*, of shape (2,), to mark with a star.
         ax: The axes to draw in; by default those of a new figure.
-        width: The width of a new figure in inches, at which it is to be printed. By default it grows with its panels.
         columns: It has no effect, since this plot has one panel.
-        legend: Whether to add the legend.
         titles: A list with the panel's title. By default it has none.
         note: It has no effect, since this plot has no note.
 
     Returns:
         The axes.
     """
-    sheet = Sheet(ax, width, columns, legend, titles, note)
+    sheet = Sheet(**layout)
     named = dict(sets) if isinstance(sets, Mapping) else {"confidence set": sets}
     if not named or not all(isinstance(one, LikelihoodRatioSet) and one.center.shape == (2,) for one in named.values()):
         raise InputError("expected sets from gb.confidence.likelihood_ratio on two features, or a mapping of them")

@@ -1,4 +1,4 @@
-"""Statistics over seeds."""
+"""Statistics over seeds, and which variables of a Dataset have them."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -9,23 +9,24 @@ import xarray as xr
 
 from glbjax import validation
 from glbjax.errors import InputError
-from glbjax.results.assembly import dimensions_of
+from glbjax.metrics.standard import CURVE, PAIRING, RUN
+from glbjax.results.intervals import mean_interval
+from glbjax.results.layout import dimensions_of
 
-DIMENSIONS = ("environment", "policy", "seed", "t")
 STUCK = 0.1
 """A run is stuck if less than this share of its last tenth of rounds is on a best arm."""
 
 
 def whole(runs: xr.Dataset) -> xr.Dataset:
     """The runs with every dimension in place and in order, also after a selection such as `sel(policy=...)`."""
-    if not isinstance(runs, xr.Dataset) or "regret" not in runs or not set(DIMENSIONS) <= set(runs.coords):
+    if not isinstance(runs, xr.Dataset) or "regret" not in runs or not set(CURVE) <= set(runs.coords):
         raise InputError("expected the Dataset that gb.simulate or gb.load returns, or a selection from it")
-    for dimension in DIMENSIONS:
+    for dimension in CURVE:
         if dimension not in runs.dims:
             runs = _restored(runs, dimension)
     if runs.regret.size == 0:
         raise InputError("the selection holds no runs")
-    return runs.transpose(*DIMENSIONS, ...)
+    return runs.transpose(*CURVE, ...)
 
 
 def _restored(runs: xr.Dataset, dimension: str) -> xr.Dataset:
@@ -70,21 +71,6 @@ def played(runs: xr.Dataset) -> np.ndarray:
 def pairings(runs: xr.Dataset, environment: int) -> Iterator[PairingRuns]:
     """Each policy in the environment at that position."""
     return (PairingRuns(runs, (environment, policy)) for policy in range(runs.sizes["policy"]))
-
-
-def mean_interval(values: np.ndarray, level: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean over the first axis, and the ends of Student's interval for it. One value has no interval: NaN."""
-    from scipy import special  # slow to import
-
-    count = len(values)
-    if count == 0:
-        unknown = np.full(values.shape[1:], np.nan)[()]
-        return unknown, unknown, unknown
-    mean = values.mean(axis=0)
-    half_width = np.nan
-    if count > 1:
-        half_width = special.stdtrit(count - 1, (1 + level) / 2) * values.std(axis=0, ddof=1) / np.sqrt(count)
-    return mean, mean - half_width, mean + half_width
 
 
 def _tail_mean(values: np.ndarray, quantile: float) -> float:
@@ -138,7 +124,7 @@ def _summary_row(pairing: PairingRuns, level: float, quantile: float) -> dict[st
 
 def pairing_index(runs: xr.Dataset) -> pd.MultiIndex:
     """The labels of a table with a row for each environment and policy."""
-    return pd.MultiIndex.from_product([runs.environment.values, runs.policy.values], names=DIMENSIONS[:2])
+    return pd.MultiIndex.from_product([runs.environment.values, runs.policy.values], names=PAIRING)
 
 
 def _frame(runs: xr.Dataset, rows: list[dict[str, Any]]) -> pd.DataFrame:
@@ -233,3 +219,43 @@ def differences(runs: xr.Dataset, *, baseline: str | None = None, level: float =
         other = leader(row, runs.regret.values[i, ..., -1]) if baseline is None else row[labels.index(baseline)]
         rows += [_difference_row(one, other, level) for one in row]
     return _frame(runs, rows)
+
+
+def further_dimensions(variable: xr.DataArray) -> list[str]:
+    """The dimensions that make a variable a vector or an array in each round, such as "arm"."""
+    return [str(dimension) for dimension in variable.dims if dimension not in CURVE]
+
+
+def why_no_curve(runs: xr.Dataset, name: str) -> str | None:
+    """Why `gb.plot.curve` cannot draw a variable of runs that are `whole`, and what to do instead; None if it can."""
+    if "t" not in runs[name].dims:
+        return f"{name!r} is not recorded over the rounds, so it has no curve; read its values with runs[{name!r}]"
+    return why_no_mean(runs, name, "gb.plot.curve")
+
+
+def why_no_mean(runs: xr.Dataset, name: str, function: str) -> str | None:
+    """Why the public `function` cannot average a variable over the seeds, and what to do instead; None if it can."""
+    variable = runs[name]
+    if further := further_dimensions(variable):
+        return (
+            f"{name!r} has several numbers in each round, along {' and '.join(map(repr, further))}; select one, as in "
+            f"{function}(runs.sel({_first_entry(runs, further)}), {name!r})"
+        )
+    if absent := [dimension for dimension in RUN if dimension not in variable.dims]:
+        return (
+            f"{name!r} lacks the dimension {absent[0]!r}, and {function} needs a value for each environment, policy "
+            "and seed; add it with .broadcast_like(runs.regret)"
+        )
+    if variable.dtype.kind not in "biuf":
+        return f"{name!r} holds {variable.dtype} values, and {function} needs real numbers"
+    if variable.isnull().all():
+        return f"{name!r} is NaN throughout, since none of these policies gives it; simulate or select one that does"
+    return None
+
+
+def _first_entry(runs: xr.Dataset, dimensions: list[str]) -> str:
+    """The arguments of `sel` that pick the first entry along each dimension, as Python."""
+    first = {dimension: runs[dimension].values.tolist()[0] for dimension in dimensions}
+    if all(dimension.isidentifier() for dimension in dimensions):
+        return ", ".join(f"{dimension}={label!r}" for dimension, label in first.items())
+    return repr(first)

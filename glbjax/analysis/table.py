@@ -1,7 +1,7 @@
-"""`gb.table`, and the table of running times in the same form."""
+"""`gb.table`, and the table of running times in the same form: their cells, and their text as LaTeX or Markdown."""
 
+import itertools
 import math
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -9,17 +9,95 @@ import pandas as pd
 import xarray as xr
 
 from glbjax import validation
-from glbjax.analysis import notation
-from glbjax.analysis.statistics import PairingRuns, leader, mean_interval, pairings, whole
-from glbjax.analysis.tabular import Cell, Tabular
-from glbjax.analysis.variables import why_no_mean
-from glbjax.errors import InputError
+from glbjax.analysis import markup, notation
+from glbjax.analysis.notation import Term
+from glbjax.analysis.statistics import PairingRuns, leader, pairings, whole, why_no_mean
+from glbjax.errors import InputError, warn
+from glbjax.metrics.standard import VARIABLES
+from glbjax.results.intervals import mean_interval
+
+
+class Cell(NamedTuple):
+    """`marks` point to the footnotes."""
+
+    text: str
+    bold: bool = False
+    marks: str = ""
+
+
+class Tabular(NamedTuple):
+    """A table that is ready to print.
+
+    Attributes:
+        columns: The heading of each, as what tells its environment from the others.
+        rows: By the policy's label, its cells.
+        footnotes: Sentences that each start with their mark.
+        corner: The heading above the policies.
+    """
+
+    columns: list[list[Term]]
+    rows: dict[str, list[Cell]]
+    footnotes: list[str]
+    corner: str = "Policy"
+
+    def groups(self) -> list[tuple[Term, int]]:
+        """The first term of neighbouring columns, with how many share it; empty if that would shorten nothing."""
+        if any(len(terms) < 2 for terms in self.columns):
+            return []
+        found = [(term, len(list(same))) for term, same in itertools.groupby(terms[0] for terms in self.columns)]
+        return found if len(found) < len(self.columns) else []
+
+    def headings(self) -> list[list[Term]]:
+        """The heading of each column, less what its group says."""
+        if self.groups():
+            return [terms[1:] for terms in self.columns]
+        return self.columns
+
+    def latex(self) -> str:
+        """A `tabular` for the booktabs package."""
+        head = []
+        if groups := self.groups():
+            spans = [f"\\multicolumn{{{count}}}{{c}}{{{term.latex()}}}" for term, count in groups]
+            edges = itertools.accumulate([count for _, count in groups], initial=2)
+            rules = [f"\\cmidrule(lr){{{first}-{end - 1}}}" for first, end in itertools.pairwise(edges)]
+            head = [markup.latex_row(["", *spans]), " ".join(rules)]
+        headings = [", ".join(map(Term.latex, terms)) for terms in self.headings()]
+        head.append(markup.latex_row([markup.latex(self.corner), *headings]))
+        rows = [[markup.latex(notation.readable(name)), *map(_latex_cell, cells)] for name, cells in self.rows.items()]
+        return markup.tabular("l" + "r" * len(self.columns), head, rows, self.footnotes)
+
+    def markdown(self) -> str:
+        lines = [
+            _markdown_row([self.corner, *(markup.markdown(notation.joined(terms)) for terms in self.columns)]),
+            _markdown_row([":--", *["--:"] * len(self.columns)]),
+        ]
+        for policy, cells in self.rows.items():
+            lines.append(_markdown_row([markup.markdown(notation.readable(policy)), *map(_markdown_cell, cells)]))
+        return "\n\n".join(["\n".join(lines), *self.footnotes]) + "\n"
+
+
+def _latex_cell(cell: Cell) -> str:
+    text = markup.latex(cell.text)
+    if cell.bold:
+        text = f"\\textbf{{{text}}}"
+    if cell.marks:
+        text += f"\\rlap{{\\textsuperscript{{{markup.latex(cell.marks)}}}}}"
+    return text
+
+
+def _markdown_row(cells: list[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _markdown_cell(cell: Cell) -> str:
+    if cell.bold:
+        return f"**{cell.text}**{cell.marks}"
+    return f"{cell.text}{cell.marks}"
+
 
 _FOOTNOTES = {"†": "† A fit failed in some seeds.", "‡": "‡ Some seeds are still missing."}
 _FOOTNOTES["§"] = "§ Some seeds did not stop. They count as the horizon, and as not correct."
 _NOT_PLAYED = Cell("\N{EN DASH}")
-_STANDARD_BEST = dict.fromkeys(["regret", "refits", "refits_so_far", "failed_fits", "radius", "escaped"], "least")
-_STANDARD_BEST |= {"best_arm_share": "greatest", "stopping_time": "least", "stopped": "greatest", "correct": "greatest"}
 
 
 class _Entry(NamedTuple):
@@ -61,7 +139,7 @@ def table(
 
 def declared_best(runs: xr.Dataset, name: str) -> str | None:
     """Whether the "least" or the "greatest" of a variable is best; None if that is not known."""
-    return runs[name].attrs.get("best", _STANDARD_BEST.get(name))
+    return runs[name].attrs.get("best", VARIABLES[name].prefers if name in VARIABLES else None)
 
 
 def of_means(runs: xr.Dataset, name: str = "regret", best: str | bool | None = None, level: float = 0.95) -> Tabular:
@@ -75,7 +153,7 @@ def of_means(runs: xr.Dataset, name: str = "regret", best: str | bool | None = N
         best = declared_best(runs, name)
     if best is None:
         message = f'bold marks the least {name!r}; say best="least", best="greatest" or best=False to choose'
-        warnings.warn(message, stacklevel=3)
+        warn(message)
     elif best is not False:
         validation.choice("best", best, ("least", "greatest"))
     final = runs[name].isel(t=-1, missing_dims="ignore").values.astype(float)

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 from scipy import stats
 
-from glbjax.analysis.wording import counted
+from glbjax.analysis.notation import counted
 from glbjax.applied.assignment import periods
 from glbjax.applied.models.context import EVENTS_FOR_A_FEATURE
 from glbjax.applied.models.equality import LEVEL

@@ -17,19 +17,22 @@ from glbjax.applied.assignment import columns
 from glbjax.applied.models.context import EVENTS_FOR_A_FEATURE, ContextModel
 from glbjax.applied.models.equality import LEVEL
 from glbjax.applied.models.glm import Model
-from glbjax.applied.options import as_names, with_table_options
+from glbjax.applied.options import TableOptions, as_names
 from glbjax.applied.simulation import CONTEXT_FEATURES, CONTEXT_TRUTHS, ENVIRONMENT, TRUTHS, Simulation, n_features
 from glbjax.applied.tables import items as loading
 from glbjax.applied.tables.data import Items
 from glbjax.applied.tables.reading import Source
 from glbjax.applied.tables.table import folded
 from glbjax.envs.contextual import item_arm_bound, item_rows, item_theta
-from glbjax.errors import InputError
-from glbjax.experiments.experiment import Experiment
+from glbjax.errors import InputError, warn
+from glbjax.experiments.simulate import Experiment
+from glbjax.experiments.warnings import GridEdgeWarning, PaddingWarning
+from glbjax.keywords import with_keywords_of
 from glbjax.protocol import Environment, Policy
+from glbjax.protocol.scope import GuaranteeWarning
 from glbjax.report import page, tables
-from glbjax.results.folder import Folder
 from glbjax.results.workspace import REPORT
+from glbjax.settings import Folder
 
 LOGGER = logging.getLogger("glbjax.compare")
 """Gets each part of the account at the level INFO, as soon as it is known."""
@@ -191,7 +194,8 @@ class Comparison:
 
     def _simulate(self, simulation: Simulation, folder: Path | None, progress: bool | None) -> None:
         """Tunes and ranks the policies, and gives the answer."""
-        items, settings = self._items, simulation.settings
+        items = self._items
+        settings: dict[str, Any] = simulation.settings | {"progress": progress}
         self.env = simulation.environment()
         if folder is not None:
             content = self._files() | simulation.study_files()
@@ -200,9 +204,8 @@ class Comparison:
             LOGGER.info("%s\n", simulation.method)
             if folder is not None:
                 answer.write(folder, content)
-            self.runs = experiment.run(progress)
-        assert self.runs is not None
-        self.policies = {label: pairing.policy for (_, label), pairing in experiment.pairings.items()}
+            self.runs = experiment.results()
+        self.policies = {label: experiment.grid.played[env, label] for env, label in experiment.grid.jobs}
         self.ranking = _ranking(self.runs, self.policies)
         self.winners = list(self.ranking.index[self.ranking.tied])
 
@@ -218,7 +221,7 @@ class Comparison:
             grounds.append(too_short)
         elif (outlier := simulation.outlier()) is not None:
             with Experiment(simulation.environment(without=outlier), self.policies, **settings) as experiment:
-                runs: Any = experiment.run(progress)
+                runs = experiment.results()
             without = list(_ranking(runs, self.policies).query("tied").index)
             grounds.append(answer.one_item(items.titles[outlier], self.winners, without))
 
@@ -242,7 +245,7 @@ def _feedback(delay: int, batch: int, drift_rounds: float | None, jump_every: in
     return found
 
 
-@with_table_options
+@with_keywords_of(TableOptions)
 def compare(
     table: Source,
     *,
@@ -282,7 +285,7 @@ def compare(
     """
     truth = validation.choice("truth", folded(truth), CONTEXT_TRUTHS if as_names(options.get("context")) else TRUTHS)
     feedback = _feedback(delay, batch, drift_rounds, jump_every)
-    seed = validation.integer("seed", seed, minimum=0, maximum=2**32 - 1)
+    seed = validation.seed("seed", seed)
     seeds = None if seeds is None else validation.integer("seeds", seeds, minimum=2)
     horizon = None if horizon is None else validation.integer("horizon", horizon, minimum=1)
     folder = None if out is None else Path(out).expanduser()
@@ -296,14 +299,15 @@ def compare(
     found = Comparison(data)
     LOGGER.info("%s\n", "\n\n".join(found._details))
     for warning in found._warnings:
-        warnings.warn(warning, stacklevel=2)
+        warn(warning)
     if reason := found._why_no_simulation():
         found._conclude(reason, folder)
         return found
     simulation = Simulation(data, found._plain, found._contextual, truth, feedback, horizon, seeds, seed)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "outside its paper's guarantee|tuning .* at the edge")  # the answer says so
-        warnings.filterwarnings("ignore", "this run is mostly padding")  # its user cannot set the block size
+        # The answer tells of the first two, and its user cannot set the block size.
+        for category in (GuaranteeWarning, GridEdgeWarning, PaddingWarning):
+            warnings.simplefilter("ignore", category)
         found._simulate(simulation, folder, progress)
     return found
 

@@ -1,12 +1,10 @@
 """The options by which `compare` and `replay` read a table, in Python and on the command line."""
 
 import dataclasses
-import inspect
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 Names = str | Sequence[str] | None
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,14 +50,3 @@ def as_names(given: Names) -> list[str]:
     if given is None:
         return []
     return [given] if isinstance(given, str | int) else list(given)
-
-
-def with_table_options(function: F) -> F:
-    """Spells out a function's `**options` in its signature and its docstring, for `help` and the manual."""
-    signature = inspect.signature(function)
-    *own, _ = signature.parameters.values()
-    shared = inspect.signature(TableOptions).parameters.values()
-    function.__signature__ = signature.replace(parameters=[*own, *shared])  # type: ignore[attr-defined]
-    entries = (inspect.getdoc(TableOptions) or "").partition("Args:")[2]
-    function.__doc__ = (inspect.getdoc(function) or "").replace("\n\nReturns:", f"{entries}\n\nReturns:")
-    return function

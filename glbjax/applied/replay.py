@@ -19,16 +19,18 @@ from glbjax.applied.logs.running import LEAST_EVENTS, Played
 from glbjax.applied.models.equality import LEVEL
 from glbjax.applied.models.fitting import Interval
 from glbjax.applied.models.glm import Model
-from glbjax.applied.options import with_table_options
+from glbjax.applied.options import TableOptions
 from glbjax.applied.simulation import n_features, untuned
 from glbjax.applied.tables import items as loading
 from glbjax.applied.tables.data import Items
 from glbjax.applied.tables.reading import Source
 from glbjax.errors import InputError
-from glbjax.experiments.arguments import labelled
+from glbjax.experiments.grid import labelled
+from glbjax.keywords import with_keywords_of
 from glbjax.protocol import Policy
 from glbjax.report import tables
-from glbjax.results.folder import Folder, check_free
+from glbjax.results.folder import check_free
+from glbjax.settings import Folder
 
 LEAST_ROWS = 100
 """The rows that the effective sample must hold for a ranking, and the rounds that a policy must learn from."""
@@ -58,7 +60,7 @@ class Replay:
         return self._text
 
 
-@with_table_options
+@with_keywords_of(TableOptions)
 def replay(
     log: Source,
     policy: Policy | Mapping[str, Policy] | None = None,

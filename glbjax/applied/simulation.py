@@ -12,9 +12,8 @@ from glbjax._backend import machine
 from glbjax.applied.models.context import ContextModel
 from glbjax.applied.models.glm import Model
 from glbjax.applied.tables.data import Items
-from glbjax.experiments.race import GROWTH
 from glbjax.experiments.study.entries import Entry
-from glbjax.experiments.tuning import Candidates
+from glbjax.experiments.tuning import GROWTH, Candidates
 from glbjax.families import Bernoulli, Gaussian, Poisson
 from glbjax.protocol import Environment, Policy
 

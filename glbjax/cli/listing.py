@@ -3,7 +3,7 @@
 import inspect
 
 from glbjax.experiments.study import reader
-from glbjax.experiments.study.catalogue import KINDS, bundled_studies
+from glbjax.experiments.study.entries import KINDS, bundled_studies
 from glbjax.experiments.sweeps import keywords
 from glbjax.policies import table
 

@@ -7,16 +7,17 @@ from typing import Any
 
 import xarray as xr
 
+from glbjax.analysis.notation import counted
 from glbjax.analysis.statistics import summary
-from glbjax.analysis.wording import counted
 from glbjax.errors import InputError
-from glbjax.experiments import forecast, timing
-from glbjax.experiments.experiment import Experiment
+from glbjax.experiments import timing
+from glbjax.experiments.layout import layout_of
+from glbjax.experiments.simulate import Experiment
 from glbjax.experiments.study import reader
 from glbjax.report import captions, figures, tables
 from glbjax.results import files, folder, timings
 from glbjax.results.workspace import WHOLE, Shard
-from glbjax.rounds.limits import duration
+from glbjax.rounds.spec import duration
 
 
 def run(
@@ -44,14 +45,14 @@ def run(
         print(f"device    {experiment.executor.hardware.name}")
         if experiment.has_kernels:
             print("engine    kernel")
-        for (env, label), pairing in experiment.pairings.items():
-            if pairing.why_no_kernel is not None:
-                print(f"engine    xla for {label!r} on {env!r}, since {pairing.why_no_kernel}")
+        for (env, label), job in experiment.grid.jobs.items():
+            if job.why_no_kernel is not None:
+                print(f"engine    xla for {label!r} on {env!r}, since {job.why_no_kernel}")
         sys.stdout.flush()
         if dry_run:
             _describe(experiment, part)
             return
-        runs = experiment.run(shard=part)
+        runs = experiment.results() if part == WHOLE else experiment.run(part)
     assert out is not None
     out = out.expanduser()
     played = f"Played {counted(experiment.played, 'block')}"
@@ -68,10 +69,10 @@ def run(
 
 def _time(experiment: Experiment, out: Path) -> None:
     """Times the pairings as they were played, tuned values included, and prints and stores the result."""
-    width = min(pairing.block_size for pairing in experiment.pairings.values())
+    width = min(job.block_size for job in experiment.grid.jobs.values())
     print(f"\nTiming each policy alone, {timing.REPEATS} times, on a block of {counted(width, 'seed')}", flush=True)
-    measured = timing.measure(experiment.pairings, width)
-    timings.write(out, measured, experiment.layout())
+    measured = timing.measure(experiment.grid, width)
+    timings.write(out, measured, layout_of(experiment.grid))
     print(f"\n{tables.rounded_timing(measured.reset_index()).to_string(index=False)}\n\n{captions.NOT_THE_PAPERS}")
 
 
@@ -112,18 +113,19 @@ def table(runs: xr.Dataset) -> str:
 
 def _describe(experiment: Experiment, shard: Shard) -> None:
     """Prints the work that is left, with its memory and time, for --dry-run."""
-    work = forecast.work(experiment, shard)
-    horizon = experiment.settings.horizon
+    work = timing.work(experiment, shard)
+    grid = experiment.grid
+    horizon = grid.settings.horizon
     trials = ""
-    if experiment.trials():
-        trials = f", and {len(experiment.trials()):,} to tune them"
-    print(f"pairings  {len(experiment.pairings):,}, of {experiment.seeds:,} seeds and {horizon:,} rounds{trials}")
+    if grid.trials():
+        trials = f", and {len(grid.trials()):,} to tune them"
+    print(f"pairings  {len(grid.jobs):,}, of {grid.settings.seeds:,} seeds and {horizon:,} rounds{trials}")
     rounds = horizon * sum(portion.wanted_seeds for portion in work.left)
     print(f"work      {len(work.left):,} of {work.portions:,} blocks, {rounds:,} seed-rounds", flush=True)
-    if work.left and (experiment.focus is not None or not all(map(experiment.is_settled, experiment.pairings))):
+    if work.left and (grid.focus is not None or grid.played.keys() != grid.jobs.keys()):
         print("          and more as it goes, since the points and the policies that do well get more seeds")
     if work.left:
-        found = forecast.forecast(experiment, work.left)
+        found = timing.forecast(experiment, work.left)
         print(f"memory    about {found.memory / 1e6:,.0f} MB of data, beside JAX and its compiled code")
         print(
             f"time      about {duration(found.seconds + found.compile_seconds)}, of which compiling is "

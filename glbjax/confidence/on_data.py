@@ -12,12 +12,11 @@ from jaxtyping import Array
 
 from glbjax import validation
 from glbjax._backend.compiling import program
-from glbjax._backend.precision import on_host
+from glbjax._backend.tracing import on_host
 from glbjax.confidence import radii
-from glbjax.confidence.mixing import Forecaster
+from glbjax.confidence.radii import Forecaster
 from glbjax.errors import InputError
-from glbjax.families.base import Family
-from glbjax.families.checks import check_whole_line, checked_family
+from glbjax.families.base import Family, check_whole_line, checked_family
 from glbjax.protocol.sets import SublevelSet
 from glbjax.solvers.fit import checked_data, fit, padded_rows
 from glbjax.solvers.kernels.rows import Rows

@@ -1,10 +1,20 @@
-"""The thresholds beta² of the likelihood-ratio set, in units of loss. docs/explanation/confidence.md derives them."""
+"""The thresholds beta² of the likelihood-ratio set, in units of loss. docs/explanation/confidence.md derives them.
 
+The radius "mixing": how much worse a sequential forecast of the rewards has done than the best fit to them.
+Any forecast that is made before its reward is seen gives a valid radius, and a good one gives a small radius.
+"""
+
+from typing import NamedTuple
+
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
 
+from glbjax._backend.arithmetic import RunningSum
 from glbjax.families.base import Family
-from glbjax.families.bernoulli import Bernoulli
+from glbjax.families.logistic import Bernoulli
+from glbjax.protocol.matrices import Gram, solve
 
 RADII = ("lipschitz", "curvature", "mixing")
 
@@ -50,3 +60,62 @@ def curvature_threshold(
     q = curvature * (spread + trace * norm_bound**2 / (dim + 2))
     c = jnp.minimum(1, 2 * dim / (a + jnp.hypot(a, 2 * jnp.sqrt(q * dim))))
     return -jnp.log(delta) - dim * jnp.log(c) + c * a + c * (c * q) / 2
+
+
+_NODES = np.linspace(-4, 4, 65)
+"""The forecast mixes these values of x·theta, in standard deviations from its mean, with a normal law's weights."""
+_LOG_WEIGHTS = -(_NODES**2) / 2 - np.log(np.exp(-(_NODES**2) / 2).sum())
+
+
+class Forecaster(NamedTuple):
+    """A normal belief about theta, and the loss of the forecasts that it has made.
+
+    Attributes:
+        mean: The belief's mean.
+        information: Its precision, less that of the prior, which has the spread of a uniform point of the ball.
+        lag: The forecasts' loss, less that of a centre on the same rewards. Each grows with the rewards and their
+            difference does not, so only the difference is kept.
+    """
+
+    mean: Float[Array, " dim"]
+    information: Gram
+    lag: RunningSum
+
+    @staticmethod
+    def start(dim: int) -> "Forecaster":
+        return Forecaster(jnp.zeros(dim), Gram.empty(dim), RunningSum.zeros())
+
+    def add(
+        self, family: Family, norm_bound: ArrayLike, center: Array, x: Array, count: Array, total: Array
+    ) -> "Forecaster":
+        """Forecasts the sum of `count` rewards of the arm x, scores that against `center`, and then learns `total`."""
+        prior = (len(x) + 2) / jnp.asarray(norm_bound) ** 2
+        direction = solve(self.information.matrix(prior), x)
+        spread = jnp.sqrt(x @ direction)
+        reach = norm_bound * jnp.linalg.norm(x)
+        nodes = jnp.asarray(_NODES, float)
+        forecasts = jnp.clip(x @ self.mean + spread * nodes, -reach, reach)
+
+        at_center = x @ center
+        losses = family.loss_change(at_center, forecasts - at_center, count, total) / family.dispersion
+        log_shares = jnp.asarray(_LOG_WEIGHTS, float) - losses
+        lag = self.lag.add(-jax.nn.logsumexp(log_shares))
+
+        # The belief moves to the mean of the nodes, as the reward weighs them.
+        shares = jax.nn.softmax(log_shares)
+        mean = self.mean + direction * (shares @ nodes) / jnp.where(spread > 0, spread, 1)
+        weight = count * family.curvature(shares @ forecasts) / family.dispersion
+        return Forecaster(mean, self.information.add(x, weight), lag)
+
+    def recentred(self, saving: Array) -> "Forecaster":
+        """The forecaster against a new centre, whose loss is less by `saving`."""
+        return self._replace(lag=self.lag.add(saving))
+
+    def threshold(self, delta: ArrayLike) -> Array:
+        """beta². It would be negative only after theta* had been missed."""
+        return jnp.maximum(self.lag.value - jnp.log(delta), 0)
+
+
+def saving_term(family: Family, old: Array, new: Array, x: Array, count: Array, total: Array) -> Array:
+    """By how much one row's loss is less at the new centre than at the old."""
+    return family.loss_change((x * new).sum(), (x * (old - new)).sum(), count, total) / family.dispersion

@@ -8,10 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from glbjax import validation
-from glbjax._backend.precision import on_host
+from glbjax._backend.tracing import on_host
 from glbjax.errors import InputError
-from glbjax.families.base import Family
-from glbjax.families.checks import check_whole_line, checked_family
+from glbjax.families.base import Family, check_whole_line, checked_family
 from glbjax.solvers.fit import checked_data, fit
 
 

@@ -1,13 +1,11 @@
 """The state of a long block, which is saved now and then, so that a killed run goes on from there to the same bits."""
 
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from glbjax._backend import keys
-from glbjax.engine.segments import Position, Resumed, Segment
 from glbjax.results.store import Arrays, DiskStore
 
 SECONDS = 120.0
@@ -16,8 +14,17 @@ _PLAY_FOR_A_SAVE = 20
 """A block plays for at least this many times as long as its last save took."""
 
 
+class Position(NamedTuple):
+    """How far a block has come. The steps and the rounds differ only in a run that jumps."""
+
+    steps: int
+    rounds: int
+    """Those of the slowest seed."""
+    carry: list[Any]
+
+
 class Saved(NamedTuple):
-    resumed: Resumed
+    position: Position
     curves: Arrays
     """What has been recorded of each metric."""
     seconds: float
@@ -40,14 +47,15 @@ class Checkpoint:
         count = sum(name.startswith("carry.") for name in arrays)
         leaves = [arrays[f"carry.{number}"] for number in range(count)]
         curves = {name.removeprefix("curve."): values for name, values in arrays.items() if name.startswith("curve.")}
-        return Saved(Resumed(Position(*arrays["position"].tolist()), leaves), curves, float(arrays["seconds"]))
+        steps, rounds = arrays["position"].tolist()
+        return Saved(Position(steps, rounds, leaves), curves, float(arrays["seconds"]))
 
-    def write_if_due(self, segment: Segment, curves: Arrays, seconds: float) -> None:
+    def write_if_due(self, position: Position, curves: Arrays, seconds: float) -> None:
         began = time.monotonic()
         if began < self._due:
             return
-        arrays = {"position": np.array(segment.end), "seconds": np.array(seconds)}
-        arrays |= {f"carry.{number}": keys.to_numpy(leaf) for number, leaf in enumerate(jax.tree.leaves(segment.carry))}
+        arrays = {"position": np.array([position.steps, position.rounds]), "seconds": np.array(seconds)}
+        arrays |= {f"carry.{number}": keys.to_numpy(leaf) for number, leaf in enumerate(position.carry)}
         arrays |= {f"curve.{name}": values for name, values in curves.items()}
         self._store.write_checkpoint(self._identity, arrays)
         ended = time.monotonic()

@@ -12,11 +12,10 @@ from typing import Any
 from tqdm import tqdm
 
 from glbjax._backend import machine
-from glbjax.engine import fingerprint
-from glbjax.engine.block import Block, Job, Portion
-from glbjax.engine.pairing import Pairing
+from glbjax.engine.block import Block, Portion
+from glbjax.engine.job import Job, job_of
 from glbjax.errors import InputError
-from glbjax.results.provenance import version
+from glbjax.results.layout import version
 from glbjax.results.store import Arrays, Store
 
 CONNECT_SECONDS = 10.0
@@ -30,24 +29,21 @@ def _introduce() -> tuple[machine.Hardware, list[str]]:
     return machine.hardware(), [version(name) for name in ("glbjax", "jax", "jaxlib")]
 
 
-def _recipe(job: Job, device: str) -> bytes:
-    """What a worker needs to build the pairing again, and to check that it is the same there."""
+def _recipe(job: Job) -> bytes:
+    """What a worker needs to make the job again, and to check that it is the same there."""
     import cloudpickle  # it comes with Dask
 
-    pairing = job.pairing
-    arguments = (pairing.env, pairing.policy, pairing.settings, pairing.metrics)
-    order = (job.rounds, job.seeds, job.key)
-    return cloudpickle.dumps((arguments, order, fingerprint.inputs(pairing, job.rounds, device)))
+    return cloudpickle.dumps((job.spec, job.settings, job.rounds, job.seeds, job.fingerprint()))
 
 
 @functools.lru_cache(maxsize=64)
 def _rebuilt(recipe: bytes) -> Job:
     try:
-        arguments, order, expected = pickle.loads(recipe)
+        spec, settings, rounds, seeds, expected = pickle.loads(recipe)
     except ImportError as error:
         raise InputError(f"a worker cannot import your code ({error}); put its folder on their PYTHONPATH") from None
-    job = Job(Pairing(*arguments), *order)
-    if fingerprint.inputs(job.pairing, job.rounds, machine.hardware().name) != expected:
+    job = job_of(spec, settings, rounds)._replace(seeds=seeds)
+    if job.fingerprint() != expected or settings.hardware != machine.hardware():
         raise InputError("a worker has other code, other library versions or another kind of device than this run")
     return job
 
@@ -55,7 +51,7 @@ def _rebuilt(recipe: bytes) -> Job:
 def _play(portions: list[tuple[bytes, int]], varying: tuple[bool, ...]) -> list[Arrays]:
     """Runs on a worker."""
     block = Block([Portion(_rebuilt(recipe), number) for recipe, number in portions], varying)
-    machine.workers(block.first.block_bytes, 0, "a block on a worker")
+    machine.workers(block.job.block_bytes(), 0, "a block on a worker")
     steps = block.play(machine.devices()[0])
     try:
         while True:
@@ -139,7 +135,7 @@ class Cluster:
     def _submit(self, block: Block, recipes: dict[str, bytes]) -> Any:
         for job, _ in block.portions:
             if job.key not in recipes:
-                recipes[job.key] = _recipe(job, self.hardware.name)
+                recipes[job.key] = _recipe(job)
         portions = [(recipes[job.key], number) for job, number in block.portions]
         with self._explained():
             return self._client.submit(_play, portions, block.varying, pure=False)
@@ -166,7 +162,7 @@ class Cluster:
                     raise
                 for (job, number), arrays in zip(out.pop(future).portions, results, strict=True):
                     store.write(job.key, number, arrays)
-                    bar.update(job.pairing.plan.horizon)
+                    bar.update(job.spec.horizon)
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

@@ -16,12 +16,14 @@ import numpy as np
 from glbjax._backend import machine
 from glbjax._backend.kernel import cache
 from glbjax._backend.kernel.targets import target_of
-from glbjax.engine.pairing import Pairing
-from glbjax.engine.settings import Settings
+from glbjax.engine.block import Block
+from glbjax.engine.job import job_of
 from glbjax.envs import ChangingArms
 from glbjax.families import Bernoulli
 from glbjax.policies import SGLMPHE
-from glbjax.results.provenance import version
+from glbjax.results.layout import version
+from glbjax.rounds.spec import prepare
+from glbjax.settings import Settings
 
 _SEEDS = 40
 _ROUNDS = 40
@@ -37,8 +39,9 @@ def compare(device: Any) -> None:
     env = ChangingArms(dim=2, n_arms=20, theta_norm=2.0, family=Bernoulli())
     regrets = []
     for engine in (machine.XLA, machine.KERNEL):
-        pairing = Pairing(env, SGLMPHE(), Settings(_ROUNDS, 0, "float64", _SEEDS, engine=engine))
-        *_, last = pairing.segments(pairing.indices(0), np.array([_ROUNDS]), device)
+        settings = Settings(horizon=_ROUNDS, block_size=_SEEDS, engine=engine)
+        job = job_of(prepare(env, SGLMPHE(), {}, settings), settings, np.array([_ROUNDS]))
+        *_, last = Block.whole(job).segments(job.rounds, device)
         regrets.append(np.asarray(last.records.readings["regret"])[:, 0])
     agreeing = np.isclose(regrets[0], regrets[1], rtol=1e-6).sum()
     if agreeing < _LEAST_AGREEING:

@@ -11,17 +11,12 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from glbjax import validation
-from glbjax._backend.precision import on_host
-from glbjax.envs.checks import check_natural, checked_norm_bound, norm_of
-from glbjax.envs.stationary import Stationary, constant_columns
-from glbjax.families import samplers
-from glbjax.families.checks import checked_family
-from glbjax.families.gaussian import Gaussian
+from glbjax._backend.tracing import on_host
+from glbjax.envs.stationary import Stationary, check_natural, checked_norm_bound, constant_columns, norm_of
+from glbjax.families import Gaussian, Poisson
+from glbjax.families.base import checked_family
 from glbjax.families.logistic import Logistic
-from glbjax.families.poisson import Poisson
 from glbjax.protocol import (
-    Arm,
-    ArmSet,
     Environment,
     Family,
     FiniteArms,
@@ -30,7 +25,9 @@ from glbjax.protocol import (
     Movable,
     Observation,
     Problem,
+    samplers,
 )
+from glbjax.protocol.arms import Arm, ArmSet
 from glbjax.validation import is_traced
 
 Rewards = Family | Callable[[PRNGKeyArray, Array], Array]

@@ -1,4 +1,4 @@
-"""What the environments share whose arms are drawn at random."""
+"""Problems whose arms or theta* are drawn at random."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,13 +7,21 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Array, PRNGKeyArray
 
 from glbjax import validation
-from glbjax.envs.checks import check_natural, checked_norm_bound, checked_theta, norm_of
-from glbjax.envs.stationary import Stationary, directions, draw_theta
-from glbjax.families.checks import checked_family
-from glbjax.protocol import Environment, Family, InputError
+from glbjax.envs.stationary import (
+    Stationary,
+    check_natural,
+    checked_norm_bound,
+    checked_theta,
+    directions,
+    draw_theta,
+    norm_of,
+)
+from glbjax.families.base import checked_family
+from glbjax.protocol import Ball, Environment, Family, FiniteArms, InputError, Instance
 
 Sampler = Callable[[PRNGKeyArray, int, int], Array]
 
@@ -129,3 +137,105 @@ class SampledArms(Environment):
             arm_bound = jnp.hypot(arm_bound, 1)
             constant = np.append(True, constant)
         return Stationary(theta, constant, self.family, source, self.norm_bound, arm_bound, rank)
+
+
+class RandomArms(SampledArms):
+    """Arms that are drawn once for each seed, and then stay.
+
+    Args:
+        dim: The number of drawn features.
+        n_arms: The number of arms.
+        family: The reward family.
+        theta: theta*, of shape (dim,), for every seed.
+        theta_norm: Instead of `theta`, its norm: each seed draws a direction.
+        norm_bound: The bound on the norm of theta* that policies are told; by default the true norm.
+        intercept: Puts a constant feature first, with this true coefficient. The problem then has dim + 1 features.
+        sampler: "ball" or "sphere" for uniform arms, or a JAX function (key, n_arms, dim) -> rows.
+        arm_bound: With a sampler function, a bound on the norm of its rows.
+    """
+
+    __init__ = SampledArms.__init__  # or a type checker would expect the fields as arguments
+
+    def instance(self, key: PRNGKeyArray) -> Instance:
+        arms = FiniteArms(self._draw_arms(jax.random.fold_in(key, 1)))
+        return self._instance(key, arms, min(self._rank, self.n_arms))
+
+
+def _fresh(env: SampledArms, t: Array, key: PRNGKeyArray) -> Array:
+    return env._draw_arms(key)
+
+
+class ChangingArms(SampledArms):
+    """Arms that are drawn afresh in each round.
+
+    Args:
+        dim: The number of drawn features.
+        n_arms: The number of arms in each round.
+        family: The reward family.
+        theta: theta*, of shape (dim,), for every seed.
+        theta_norm: Instead of `theta`, its norm: each seed draws a direction.
+        norm_bound: The bound on the norm of theta* that policies are told; by default the true norm.
+        intercept: Puts a constant feature first, with this true coefficient. The problem then has dim + 1 features.
+        sampler: "ball" or "sphere" for uniform arms, or a JAX function of (key, n_arms, dim) that gives rows of shape
+            (n_arms, dim).
+        arm_bound: With a sampler function, a bound on the norm of its rows.
+    """
+
+    __init__ = SampledArms.__init__  # or a type checker would expect the fields as arguments
+
+    def instance(self, key: PRNGKeyArray) -> Instance:
+        return self._instance(key, Partial(_fresh, self), self._rank)
+
+
+class UnitBall(Environment):
+    """Every vector of norm at most 1 is an arm.
+
+    Args:
+        dim: The number of features.
+        family: The reward family.
+        theta: theta*, of shape (dim,), for every seed.
+        theta_norm: Instead of `theta`, its norm: each seed draws a direction.
+        norm_bound: The bound on the norm of theta* that policies are told; by default the true norm.
+    """
+
+    dim: int = eqx.field(static=True)
+    family: Family
+    theta: np.ndarray | None
+    theta_norm: float | None
+    norm_bound: float
+    _true_bound: bool = eqx.field(repr=False)
+    """Whether `norm_bound` was left to follow theta*."""
+
+    def __init__(
+        self,
+        *,
+        dim: int,
+        family: Family,
+        theta: Any = None,
+        theta_norm: float | None = None,
+        norm_bound: float | None = None,
+    ) -> None:
+        self.dim = validation.integer("dim", dim, minimum=1)
+        self.family = checked_family(family)
+        self.theta, norm = checked_theta(self.dim, theta, theta_norm)
+        self.theta_norm = None if theta_norm is None else norm
+        self._true_bound = norm_bound is None
+        self.norm_bound = checked_norm_bound(norm_bound, norm)
+        if family.half_line:
+            raise InputError(f"{type(family).__name__} rewards need x·theta < 0, which fails on half of the unit ball")
+        check_natural(family, norm, "the best arm has")
+
+    @property
+    def unset_keywords(self) -> tuple[str, ...]:
+        return ("norm_bound",) if self._true_bound else ()
+
+    def instance(self, key: PRNGKeyArray) -> Instance:
+        return Stationary(
+            truth=draw_theta(key, self.dim, self.theta, self.theta_norm),
+            constant=np.zeros(self.dim, bool),
+            family=self.family,
+            source=Ball(self.dim),
+            norm_bound=self.norm_bound,
+            arm_bound=1.0,
+            rank=self.dim,
+        )

@@ -1,159 +1,125 @@
-"""Describes an experiment's Dataset: its coordinates, its attributes, and where each pairing's blocks are stored."""
+"""Describes a grid's Dataset: its coordinates, its attributes, and where each pairing's blocks are stored."""
 
 import itertools
 import json
 from collections.abc import Iterable, Mapping
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from glbjax.engine.block import Job
-from glbjax.engine.dask import Cluster
-from glbjax.engine.pairing import Pairing
-from glbjax.engine.settings import Settings
-from glbjax.engine.threads import Local
+from glbjax.engine.job import Job
 from glbjax.errors import InputError
 from glbjax.experiments import sweeps
-from glbjax.experiments.checking import Checker
-from glbjax.experiments.focus import Focus
-from glbjax.experiments.tuning import Candidates, Tuning
-from glbjax.metrics.stopping import Stopping
-from glbjax.protocol import Environment, Metric
+from glbjax.experiments.grid import Grid, Labels
+from glbjax.experiments.tuning import Candidates
+from glbjax.experiments.warnings import caveat
+from glbjax.metrics.standard import CURVE
+from glbjax.protocol import Metric
 from glbjax.protocol.policy import has_proven_width
-from glbjax.results.assembly import Layout, MetricLayout, PairingLayout
-from glbjax.results.provenance import describe, provenance
+from glbjax.results.layout import Layout, MetricLayout, PairingLayout, describe, provenance
 
-Labels = tuple[str, str]
-"""Those of an environment and a policy."""
-_DIMENSIONS = ("environment", "policy", "seed", "t")
+_RECORDED = ("horizon", "seed", "seeds", "first_seed", "precision", "tolerance", "coverage", "jump", "record_refits")
 
 
-class Described(Protocol):
-    """What this module reads of an `Experiment`."""
-
-    envs: dict[str, Environment]
-    policies: dict[str, dict[str, Any]]
-    metrics: dict[str, Metric]
-    settings: Settings
-    seeds: int
-    rounds: np.ndarray
-    variables: list[str]
-    focus: Focus | None
-    rule: Stopping | None
-    jobs: dict[Labels, Job]
-    tunings: dict[Labels, Tuning]
-    inputs: dict[Labels, dict[str, str]]
-    checker: Checker
-    executor: Local | Cluster
-
-    @property
-    def pairings(self) -> dict[Labels, Pairing]: ...
-
-    def is_settled(self, labels: Labels) -> bool: ...
-
-    def trials(self) -> list[Job]: ...
-
-
-def layout(experiment: Described) -> Layout:
+def layout_of(grid: Grid) -> Layout:
     """What is known so far of the Dataset."""
-    table = [[(env, label) for label in experiment.policies] for env in experiment.envs]
-    envs = {label: [env] for label, env in experiment.envs.items()}
-    policies = {label: list(row.values()) for label, row in experiment.policies.items()}
-    coordinates = sweeps.coordinates("environment", envs)
-    coordinates |= sweeps.coordinates("policy", policies)
-    coordinates |= _tuned_coordinates(experiment, table)
-    played = [*experiment.pairings.values(), *(trial.pairing for trial in experiment.trials())]
+    table = [[(env, label) for label in grid.policies] for env in grid.envs]
+    coordinates = sweeps.coordinates("environment", {label: [env] for label, env in grid.envs.items()})
+    coordinates |= sweeps.coordinates("policy", {label: list(row.values()) for label, row in grid.policies.items()})
+    choices = {labels: tuning.choice for labels, tuning in grid.tunings.items() if tuning.choice is not None}
+    coordinates |= _tuned_coordinates({labels: choice["chosen"] for labels, choice in choices.items()}, table)
+
+    policies = {label: _described(grid, label) for label in grid.policies}
+    attributes = provenance(grid.envs, policies, _settings(grid, table), grid.settings.hardware.name)
+    if choices:
+        tunings = [{"environment": env, "policy": label, **choice} for (env, label), choice in choices.items()]
+        attributes["tuning"] = json.dumps(tunings)
+    if doubts := _doubts(grid):
+        attributes["warnings"] = json.dumps(doubts)
     return Layout(
-        environments=[str(label) for label in experiment.envs],
-        policies=[str(label) for label in experiment.policies],
-        pairings=[[_pairing_layout(experiment, labels) for labels in row] for row in table],
-        first_seed=experiment.settings.first_seed,
-        seeds=experiment.seeds,
-        rounds=experiment.rounds.tolist(),
-        variables=experiment.variables,
-        metrics=metric_layouts(experiment.metrics, played, coordinates),
+        environments=[str(label) for label in grid.envs],
+        policies=[str(label) for label in grid.policies],
+        pairings=[[_pairing_layout(grid, labels) for labels in row] for row in table],
+        first_seed=grid.settings.first_seed,
+        seeds=grid.settings.seeds,
+        rounds=grid.rounds.tolist(),
+        variables=grid.variables,
+        metrics=_metric_layouts(grid.metrics, [*grid.jobs.values(), *grid.trials()], coordinates),
         coordinates=coordinates,
-        attributes=_attributes(experiment, table),
+        attributes=attributes,
     )
 
 
-def _pairing_layout(experiment: Described, labels: Labels) -> PairingLayout | None:
-    if labels not in experiment.jobs:
+def _pairing_layout(grid: Grid, labels: Labels) -> PairingLayout | None:
+    if labels not in grid.jobs:
         return None
-    job = experiment.jobs[labels]
-    key = job.key if experiment.is_settled(labels) else None
-    described = PairingLayout(inputs=experiment.inputs[labels], key=key, width=job.pairing.portion_size)
-    if experiment.focus is not None and key is not None:
+    job = grid.jobs[labels]
+    key = job.key if labels in grid.played else None
+    described = PairingLayout(inputs=job.inputs, key=key, width=job.portion_size)
+    if grid.focus is not None and key is not None:
         described["seeds"] = job.seeds
-    if labels in experiment.tunings:
-        described["tuning"] = experiment.tunings[labels].described()
+    if labels in grid.tunings:
+        described["tuning"] = grid.tunings[labels].described()
     return described
 
 
-def _choices(experiment: Described) -> dict[Labels, dict[str, Any]]:
-    """The outcome of each tuning that has ended."""
-    return {labels: tuning.choice for labels, tuning in experiment.tunings.items() if tuning.choice is not None}
-
-
-def _tuned_coordinates(experiment: Described, table: list[list[Labels]]) -> dict[str, Any]:
-    chosen = {labels: choice["chosen"] for labels, choice in _choices(experiment).items()}
+def _tuned_coordinates(chosen: dict[Labels, dict[str, Any]], table: list[list[Labels]]) -> dict[str, Any]:
     coordinates = {}
     for keyword in dict.fromkeys(itertools.chain(*chosen.values())):
         flat = [chosen.get(labels, {}).get(keyword) for row in table for labels in row]
-        values = np.array(sweeps.as_coordinate(flat), object).reshape(len(experiment.envs), -1).tolist()
+        values = np.array(sweeps.as_coordinate(flat), object).reshape(len(table), -1).tolist()
         coordinates[f"tuned_{keyword}"] = [["environment", "policy"], values]
     return coordinates
 
 
-def _attributes(experiment: Described, table: list[list[Labels]]) -> dict[str, Any]:
-    policies = {label: _described(experiment, label) for label in experiment.policies}
-    attributes = provenance(experiment.envs, policies, _settings(experiment, table), experiment.executor.hardware.name)
-    choices = [{"environment": env, "policy": label, **choice} for (env, label), choice in _choices(experiment).items()]
-    if choices:
-        attributes["tuning"] = json.dumps(choices)
-    if doubts := experiment.checker.doubts(experiment.pairings):
-        attributes["warnings"] = json.dumps(doubts)
-    return attributes
+def _doubts(grid: Grid) -> list[dict[str, str]]:
+    """The warnings that bear on the results, each with its environment and policy, for a report."""
+    found = []
+    for (env, policy), job in grid.jobs.items():
+        texts = list(dict.fromkeys(grid.warned.get((env, policy), [])))
+        if lacking := caveat(job):
+            texts.append(f"the guarantee in the policy's paper is only for {lacking}")
+        if reason := grid.too_fine.get((env, policy)):
+            texts.append(f"float32 may give wrong results, since {reason}")
+        found += [{"environment": env, "policy": policy, "text": text} for text in texts]
+    return found
 
 
-def _settings(experiment: Described, table: list[list[Labels]]) -> dict[str, Any]:
-    by_labels = experiment.pairings
-    pairings = [[by_labels.get(labels) for labels in row] for row in table]
-    settings = experiment.settings._asdict()
-    settings["platform"] = settings.pop("hardware").platform
-    settings["seeds"] = experiment.seeds
-    if experiment.focus is not None:
-        settings["focus"] = experiment.focus._asdict()
-    settings["precisions"] = [[None if one is None else one.precision for one in row] for row in pairings]
-    del settings["engine"]
-    settings["engines"] = [[None if one is None else one.engine for one in row] for row in pairings]
-    settings["block_size"] = [[None if one is None else one.block_size for one in row] for row in pairings]
-    settings["jumped"] = [[None if one is None else one.plan.jumps for one in row] for row in pairings]
-    settings["proven_widths"] = [[one is not None and has_proven_width(one.policy) for one in row] for row in pairings]
-    if experiment.rule is not None:
-        settings["identify"] = describe(experiment.rule)
-    if experiment.metrics:
-        settings["metrics"] = describe(experiment.metrics)
+def _settings(grid: Grid, table: list[list[Labels]]) -> dict[str, Any]:
+    def of_each(read: Any, if_skipped: Any = None) -> list[list[Any]]:
+        return [[read(grid.jobs[labels]) if labels in grid.jobs else if_skipped for labels in row] for row in table]
+
+    settings = {name: getattr(grid.settings, name) for name in (*_RECORDED, "share_batch")}
+    settings |= {
+        "platform": grid.settings.hardware.platform,
+        "precisions": of_each(lambda job: job.spec.precision),
+        "engines": of_each(lambda job: job.engine),
+        "block_size": of_each(lambda job: job.block_size),
+        "jumped": of_each(lambda job: job.spec.jumps),
+        "proven_widths": of_each(lambda job: has_proven_width(job.spec.policy), if_skipped=False),
+    }
+    if grid.focus is not None:
+        settings["focus"] = grid.focus._asdict()
+    if grid.rule is not None:
+        settings["identify"] = describe(grid.rule)
+    if grid.metrics:
+        settings["metrics"] = describe(grid.metrics)
     return settings
 
 
-def _described(experiment: Described, label: str) -> Any:
+def _described(grid: Grid, label: str) -> Any:
     """The policy, or if it differs between the environments, what each meets."""
-    versions = list(experiment.policies[label].values())
+    versions = list(grid.policies[label].values())
     if all(version is versions[0] for version in versions) and not isinstance(versions[0], Candidates):
         return versions[0]
-    return {
-        env: experiment.jobs[env, label].pairing.policy if experiment.is_settled((env, label)) else "not yet tuned"
-        for env in experiment.envs
-        if (env, label) in experiment.jobs
-    }
+    return {env: grid.played.get((env, label), "not yet tuned") for env in grid.envs if (env, label) in grid.jobs}
 
 
 def axes_of(name: str, metric: Metric, shape: tuple[int, ...]) -> tuple[str, ...]:
     """The names of the dimensions of one value of a metric."""
     if metric.axes is None:
         return tuple(f"{name}_{number}" for number in range(1, len(shape) + 1))
-    if isinstance(metric.axes, str) or len(set(metric.axes)) != len(shape) or set(metric.axes) & set(_DIMENSIONS):
+    if isinstance(metric.axes, str) or len(set(metric.axes)) != len(shape) or set(metric.axes) & set(CURVE):
         raise InputError(
             f"metric {name!r} gives values of shape {shape}, so its axes must be a tuple of {len(shape)} new names, "
             f"got {metric.axes!r}"
@@ -161,20 +127,21 @@ def axes_of(name: str, metric: Metric, shape: tuple[int, ...]) -> tuple[str, ...
     return tuple(metric.axes)
 
 
-def metric_layouts(
-    metrics: Mapping[str, Metric], pairings: Iterable[Pairing], coordinates: Iterable[str]
+def _metric_layouts(
+    metrics: Mapping[str, Metric], jobs: list[Job], coordinates: Iterable[str]
 ) -> dict[str, MetricLayout]:
     """Each metric's dimensions. One is as long as the longest that any pairing gives it."""
     axes: dict[str, tuple[str, ...]] = {}
     sizes: dict[str, int] = {}
-    for pairing in pairings:
+    for job in jobs:
+        shapes = job.outline.shapes
         for name, metric in metrics.items():
-            if name not in pairing.shapes:
+            if name not in shapes:
                 continue
-            own = axes_of(name, metric, pairing.shapes[name])
+            own = axes_of(name, metric, shapes[name])
             if axes.setdefault(name, own) != own:
                 raise InputError(f"metric {name!r} must have the same number of dimensions for every policy")
-            for axis, size in zip(own, pairing.shapes[name], strict=True):
+            for axis, size in zip(own, shapes[name], strict=True):
                 sizes[axis] = max(size, sizes.get(axis, 0))
     taken = {*sizes, *coordinates}
     for name in metrics:

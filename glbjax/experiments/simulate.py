@@ -1,26 +1,28 @@
-"""`gb.simulate` and `gb.tune`."""
+"""`gb.simulate` and `gb.identify`, and the experiment that plays a grid as far as its results are not yet stored."""
 
-import collections
-import warnings
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-import pandas as pd
 import xarray as xr
 
-from glbjax import validation
-from glbjax._backend.precision import TOLERANCE
-from glbjax.engine.settings import BlockSize
+from glbjax._backend import machine
+from glbjax._backend.compiling import KEPT
+from glbjax._backend.tracing import TOLERANCE
+from glbjax.engine.dask import Cluster
+from glbjax.engine.executor import Local, missing, on_executor, run
 from glbjax.errors import InputError
-from glbjax.experiments.arguments import policy_table
-from glbjax.experiments.experiment import Experiment
-from glbjax.experiments.race import SEEDS, Rules
-from glbjax.experiments.sweeps import PerEnvironment, name_of, settings_of, sweep
-from glbjax.experiments.tuning import FIRST_SEED
-from glbjax.experiments.warnings import FailedFitWarning
-from glbjax.metrics.inputs import Metrics
+from glbjax.experiments import warnings
+from glbjax.experiments.grid import Grid
+from glbjax.experiments.layout import layout_of
+from glbjax.experiments.tuning import Search, settle
+from glbjax.keywords import with_keywords_of
+from glbjax.metrics.standard import Metrics
 from glbjax.protocol import Environment, Policy
-from glbjax.results.folder import Folder
+from glbjax.results.layout import assemble
+from glbjax.results.store import MemoryStore, Store
+from glbjax.results.workspace import WHOLE, Shard, Workspace
+from glbjax.settings import BlockSize, Folder, Settings
 
 
 def simulate(
@@ -89,145 +91,141 @@ def simulate(
         A Dataset of `regret`, `failed_fits`, `first_failure`, `failure_cause`, `refits`, `best_arm_share`, `seconds`,
         `compile_seconds` and the metrics.
     """
-    with Experiment(
-        env,
-        policy,
-        horizon=horizon,
-        seeds=seeds,
-        seed=seed,
-        precision=precision,
-        tolerance=tolerance,
-        engine=engine,
-        block_size=block_size,
-        record=record,
-        metrics=metrics,
-        record_refits=record_refits,
-        coverage=coverage,
-        jump=jump,
-        share_batch=share_batch,
-        skip_refused=skip_refused,
-        out=out,
-        supersede=supersede,
-        scheduler=scheduler,
-        workers=workers,
-    ) as experiment:
-        runs = experiment.run(progress)
-    assert runs is not None
-    return runs
+    with Experiment(**locals()) as experiment:
+        return experiment.results()
 
 
-_PASSED_ON = (
-    "precision",
-    "tolerance",
-    "engine",
-    "block_size",
-    "jump",
-    "share_batch",
-    "out",
-    "supersede",
-    "scheduler",
-    "workers",
-)
-
-
-def tune(
+@with_keywords_of(simulate)
+def identify(
     env: Environment | Mapping[str, Environment],
-    policy: Policy | Mapping[str, Policy],
+    policies: Policy | Mapping[str, Policy | Mapping[str, Policy]],
+    delta: float = 0.05,
+    epsilon: float = 0.0,
     *,
     horizon: int,
-    seeds: int = SEEDS,
-    seed: int = 0,
-    progress: bool | None = None,
-    keep_default: bool = False,
-    widen: bool = False,
-    return_table: bool = False,
-    **keywords: Any,
-) -> Any:
-    """The point of a grid with the least mean regret, on seeds that `gb.simulate` never uses.
+    seeds: int,
+    radius: str = "curvature",
+    own_rule: bool = True,
+    **options: Any,
+) -> xr.Dataset:
+    """Runs each policy until the best arm can be named, for many seeds.
 
-    Every point plays the same `seeds` seeds. Those that are not clearly worse than the leader go on to twice as many,
-    and then to four times as many. It warns if a winning value is at the edge of its grid.
+    A run stops once the likelihood-ratio set shows that no arm is better than its centre's best by `epsilon` or more.
+    The set is tested whenever the rounds have grown by 1%. A policy with a stopping rule of its own uses that instead.
 
     Args:
-        env: An environment, or a mapping from labels to them. Each is tuned for apart.
-        policy: A policy, or the points to choose among, as `gb.sweep` gives them. With a grid, also a mapping from
-            labels to policies, each of which is tuned, or from the environments' labels to the version that
-            each meets.
-        horizon: The number of rounds.
-        seeds: The number of runs that every point gets.
-        seed: The root of all randomness.
-        progress: Whether to show a bar.
-        keep_default: Whether to try `policy` as it is too, and return it unless a point is clearly better.
-        widen: Whether to add points past the grid's edge, up to six, while the leader lies at that edge.
-        return_table: Whether to return the points' results too.
-        **keywords: The grid, as for `gb.sweep`; and `precision`, `tolerance`, `engine`, `block_size`, `jump`,
-            `share_batch`, `out`, `supersede`, `scheduler` and `workers`, as for `gb.simulate`.
+        env: An environment with fixed, finite arms, or a mapping from labels to them.
+        policies: A policy, or a mapping from labels to them.
+        delta: The chance of naming a wrong arm. It replaces the `delta` of a policy that stops by its own rule.
+        epsilon: An arm that is this close to the best in x·theta* counts as right. At 0, tied best arms never stop.
+        horizon: The most rounds that a run may take.
+        seeds: The number of independent runs.
+        radius: That of the set: "curvature", "mixing" or "lipschitz".
+        own_rule: False stops every policy by the set.
 
     Returns:
-        The best policy. For a mapping of environments, a mapping from their labels to their best policies, which
-        `gb.simulate` takes as one policy. For a mapping of policies, one from their labels to such results.
-
-        With `return_table`, a pair of that and a DataFrame. It has a row for each environment and point, with the
-        point's `label` and values, and its `seeds`, `mean` regret and `failed_fits`. The columns `default` and
-        `chosen` mark those points.
+        The Dataset of `gb.simulate`, whose regret is level once a run has stopped. It also has, for each seed, whether
+        it `stopped`, its `stopping_time` in rounds, the `named` arm, and whether that is `correct`. A seed that did not
+        stop has the horizon as its time, -1 as its arm, and is not correct.
     """
-    rules = Rules(seeds, keep_default, widen).checked()
-    validation.flag("return_table", return_table)
-    options = {name: keywords.pop(name) for name in _PASSED_ON if name in keywords}
-    if keywords and _has_versions_for(env, policy):
-        policy = PerEnvironment(policy)  # type: ignore[arg-type]
-    candidates = sweep(policy, **keywords) if keywords else policy
-    if not isinstance(candidates, Mapping):
-        raise InputError("give the values to choose among as keywords, such as scale=[0.5, 1, 2]")
-    # With a grid, each policy of a mapping is tuned apart. The points of a sweep count as one policy.
-    tunes_each = bool(keywords) and _has_rivals(policy)
-    if keep_default and not (tunes_each or (keywords and isinstance(policy, Policy | PerEnvironment))):
-        raise InputError("keep_default needs a policy, which is the default, and the grid as keywords")
-    grids = collections.defaultdict[str, list[str]](list)
-    for label in candidates:
-        grids[name_of(label) if tunes_each else ""].append(label)
-
-    options |= {"horizon": horizon, "seed": seed, "first_seed": FIRST_SEED, "record": [horizon]}
-    with Experiment(env, candidates, seeds=seeds, **options) as experiment:
-        defaults: dict[str, Any] = {}
-        if keep_default:
-            versions = policy_table(policy, experiment.envs).values()
-            if len(versions) != len(grids):
-                raise InputError("keep_default needs one default for each policy, and a sweep's points are several")
-            defaults = dict(zip(grids, versions, strict=True))
-        tunings = experiment.race(rules, grids, defaults, progress)
-        # This plays nothing. It warns of the failures in the seeds that all points share, and saves those seeds.
-        runs = experiment.run(progress)
-    assert runs is not None
-    winners = {name: PerEnvironment() for name in grids}
-    rows = []
-    for (env_label, name), tuning in tunings.items():
-        assert tuning.winner is not None and tuning.choice is not None
-        winners[name][env_label] = tuning.winner
-        rows += [_row(env_label, point) for point in tuning.choice["points"]]
-    if later := sum(row["failed_fits"] for row in rows) - int(runs.failed_fits.sum()):
-        message = f"{later:,} rounds failed in the later stages of the tuning; return_table=True shows for which points"
-        warnings.warn(message, FailedFitWarning, stacklevel=2)
-    each = {name: own if isinstance(env, Mapping) else next(iter(own.values())) for name, own in winners.items()}
-    best = each if tunes_each else each[""]
-    return (best, pd.DataFrame(rows)) if return_table else best
+    rule = {"delta": delta, "epsilon": epsilon, "radius": radius, "own_rule": own_rule}
+    with Experiment(env, policies, horizon=horizon, seeds=seeds, identify=rule, **options) as experiment:
+        return experiment.results()
 
 
-def _row(env: str, point: dict[str, Any]) -> dict[str, Any]:
-    """A point's record, as a row of the table."""
-    results = {name: point[name] for name in ("seeds", "mean", "failed_fits", "default", "chosen")}
-    return {"environment": str(env), "label": point["label"], **point["values"], **results}
+class Experiment(contextlib.AbstractContextManager["Experiment"]):
+    """A grid, with the executor that plays it and the store that keeps it. The keywords are those of `Settings`.
 
+    Attributes:
+        block_bytes: The memory of the largest block. `result_bytes` is that of the results.
+        played: How many portions it has played.
+    """
 
-def _has_rivals(policy: Any) -> bool:
-    """Whether `policy` is a mapping from labels to policies, other than the points of one sweep."""
-    if isinstance(policy, PerEnvironment) or not isinstance(policy, Mapping):
-        return False
-    return len(set(map(name_of, policy))) > 1 or not any(map(settings_of, policy))
+    def __init__(self, env: Any, policy: Any, metrics: Metrics | None = None, **keywords: Any) -> None:
+        settings = Settings(**keywords)
+        if settings.workers is not None and settings.scheduler is not None:
+            raise InputError("workers counts the threads on this machine, and a scheduler has workers of its own")
+        self.workspace = None if settings.out is None else Workspace(settings.out, settings.supersede)
+        self.store: Store = MemoryStore() if self.workspace is None else self.workspace.store
+        self.played = 0
+        self.executor = Local(settings.workers) if settings.scheduler is None else Cluster(settings.scheduler)
+        try:
+            self.grid = Grid(env, policy, metrics, on_executor(settings, self.executor))
+            self._check(self.grid)
+        except BaseException:
+            self.executor.close()
+            raise
 
+    def __exit__(self, *_: Any) -> None:
+        self.executor.close()
 
-def _has_versions_for(env: Any, policy: Any) -> bool:
-    """Whether `policy` is a mapping from the environments' labels."""
-    if not isinstance(env, Mapping) or not isinstance(policy, Mapping):
-        return False
-    return set(policy) <= {*env, *map(name_of, env)}
+    def _check(self, grid: Grid) -> None:
+        """Refuses what does not fit the memory or the folder, and gives the warnings that need no results."""
+        layout = layout_of(grid)
+        self.result_bytes = grid.require_memory(layout["metrics"])
+        trials = [(labels, trial) for labels, tuning in grid.tunings.items() for trial in tuning.grid]
+        distinct = {(job.outline, job.signature): (labels, job) for labels, job in [*trials, *grid.jobs.items()]}
+        sizes = [(job.block_bytes(), job.block_size, labels) for labels, job in distinct.values()]
+        self.block_bytes, block_size, (env, label) = max(sizes)
+        self.has_kernels = any(job.engine == machine.KERNEL for job in grid.jobs.values())
+        subject = f"a block of {block_size:,} seeds of {label!r} on {env!r}"
+        self.executor.require(self.block_bytes, 0 if self.workspace else self.result_bytes, subject, self.has_kernels)
+        if self.workspace is not None:
+            self.workspace.check(layout)
+        warnings.warn_of_precision(grid.too_fine)
+        warnings.warn_of_guarantees(grid.jobs)
+        warnings.warn_of_absent_metrics(grid.jobs)
+        if self.executor.hardware.is_accelerator:
+            warnings.warn_of_idle_card(grid.jobs, grid.settings.seeds)
+        else:
+            warnings.warn_of_padding(grid.jobs, grid.settings.seeds)
+
+    def results(self, searches: Iterable[Search] = ()) -> xr.Dataset:
+        """Plays all that is missing, after any further searches, and gives the Dataset."""
+        runs = self.run(WHOLE, searches)
+        if runs is None:
+            raise OSError("some blocks were damaged or removed during the run; run it again")
+        return runs
+
+    def run(self, shard: Shard, searches: Iterable[Search] = ()) -> xr.Dataset | None:
+        """The Dataset, or None if other shards still owe portions."""
+        grid, workspace = self.grid, self.workspace
+        with contextlib.nullcontext() if workspace is None else workspace.claimed(layout_of(grid), shard):
+            self._search(list(searches), shard)
+            self._tune(shard)
+            self._search(grid.focusings(), shard)
+            self._announce()
+            self.played += run(grid.jobs.values(), self.store, self.executor, shard)
+            runs = assemble(layout_of(grid), self.store) if workspace is None else workspace.finish(layout_of(grid))
+        if runs is not None:
+            warnings.warn_of_failures(runs, grid.jobs)
+        return runs
+
+    def _search(self, searches: Iterable[Search], shard: Shard) -> None:
+        """Every shard needs a search's results. It plays its own, and then those that no other has stored."""
+        number, count = shard
+        while going := [search for search in searches if not settle(search, self.store)]:
+            self._announce()
+            jobs = [job for search in going for job in search.jobs()]
+            for turn in range(count):
+                self.played += run(jobs, self.store, self.executor, ((number + turn) % count, count))
+            if missing(jobs, self.store):
+                raise OSError("a block was damaged as it was written; run the study again")
+        self.grid.take_winners()
+
+    def _tune(self, shard: Shard) -> None:
+        """Races a few programs' tunings at a time, so that their code stays compiled from one stage to the next."""
+        grid = self.grid
+        signatures = list(dict.fromkeys(grid.jobs[labels].signature for labels in grid.tunings))
+        for first in range(0, len(signatures), KEPT):
+            group = [labels for labels, job in grid.jobs.items() if job.signature in signatures[first : first + KEPT]]
+            self._search([grid.tunings[labels] for labels in group if labels in grid.tunings], shard)
+            if shard == WHOLE and len(signatures) > KEPT:
+                jobs = [grid.jobs[labels].filled(grid.jobs[labels].seeds, grid.settings.seeds) for labels in group]
+                self.played += run(jobs, self.store, self.executor)
+
+    def _announce(self) -> None:
+        """Records what the searches have decided, so that a partial folder can be read."""
+        self.grid.take_winners()
+        if self.workspace is not None:
+            self.workspace.announce(layout_of(self.grid))

@@ -1,9 +1,11 @@
-"""`gb.timing`: the cost of a round, measured on equal terms."""
+"""What a run costs: `gb.timing`, which measures a round on equal terms, and the forecast for a study's work."""
 
+import dataclasses
+import functools
 import math
 import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Generator, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,34 +13,33 @@ from tqdm import tqdm
 
 from glbjax import validation
 from glbjax._backend import machine
-from glbjax._backend.precision import TOLERANCE
-from glbjax.engine.pairing import Pairing
-from glbjax.engine.settings import Settings
-from glbjax.engine.threads import Local, progress_bar
-from glbjax.experiments.arguments import labelled, policy_table
-from glbjax.experiments.checking import Checker, on_executor
-from glbjax.experiments.experiment import Labels, check_pairings
+from glbjax._backend.compiling import without_disk_cache
+from glbjax.engine.block import Block, Portion, by_signature, pack, portions_of
+from glbjax.engine.executor import Local, missing, on_executor, progress_bar, run_tasks
+from glbjax.engine.job import Job, job_of
+from glbjax.experiments.grid import Grid
+from glbjax.experiments.simulate import Experiment, simulate
+from glbjax.experiments.tuning import settle
+from glbjax.keywords import with_keywords_of
 from glbjax.protocol import Environment, Policy
+from glbjax.results.workspace import Shard
+from glbjax.rounds.spec import prepare
+from glbjax.settings import Settings
 
 REPEATS = 3
 _SPANS = 5
 """The run is timed in this many equal spans of rounds."""
 
 
+@with_keywords_of(simulate, "horizon", "seed", "precision", "tolerance", "engine", "jump", "progress")
 def timing(
     env: Environment | Mapping[str, Environment],
     policies: Policy | Mapping[str, Policy | Mapping[str, Policy]],
     *,
-    horizon: int,
     seeds: int | None = None,
-    seed: int = 0,
     repeats: int = REPEATS,
     block_size: int | None = None,
-    precision: str = "float64",
-    tolerance: float = TOLERANCE,
-    engine: str | None = None,
-    jump: bool = True,
-    progress: bool | None = None,
+    **settings: Any,
 ) -> pd.DataFrame:
     """The cost of a round for each policy, measured on equal terms.
 
@@ -51,17 +52,10 @@ def timing(
     Args:
         env: An environment, or a mapping from labels to them.
         policies: A policy, or a mapping of them, as for `gb.simulate`.
-        horizon: The number of rounds.
         seeds: The runs in each repeat, rounded up to whole blocks; by default one block.
-        seed: The root of all randomness.
         repeats: How often the same runs are timed.
         block_size: The seeds that are computed together. By default it is the least that `gb.simulate` would take for
             any of the policies, or `seeds` if that is less.
-        precision: "float64", or "float32", which is faster and may be wrong on a badly scaled problem.
-        tolerance: How near each solve must be to the exact one, in standard errors.
-        engine: "xla" or "kernel"; by default the one that `gb.simulate` takes.
-        jump: Whether to play a repeated decision in one draw, where that is exact.
-        progress: Whether to show a bar.
 
     Returns:
         A row for each environment and policy. `microseconds` is the time of one round of one seed, as the median of the
@@ -69,63 +63,47 @@ def timing(
         the rounds. The others are `compile_seconds`, `block_size`, `seeds`, `repeats`, `precision`, `engine`, `jumped`
         and `failed_fits`.
     """
-    envs = labelled("environment", env, Environment)
-    table = policy_table(policies, envs)
-    check_pairings(len(envs) * len(table))
     repeats = validation.integer("repeats", repeats, minimum=1, maximum=1000)
     if seeds is not None:
         seeds = validation.integer("seeds", seeds, minimum=1)
-    settings = Settings.checked(horizon, seed, precision, block_size, engine=engine, tolerance=tolerance, jump=jump)
-    settings = on_executor(settings, Local())
-    checker = Checker({})
-    pairings = {}
-    for name, one in envs.items():
-        for label, versions in table.items():
-            pairings[name, label] = checker.pairing((name, one), (label, versions[name]), settings)  # type: ignore[arg-type]
-    width = min(pairing.block_size for pairing in pairings.values())
+    grid = Grid(env, policies, None, on_executor(Settings(block_size=block_size, **settings), Local()))
+    width = min(job.block_size for job in grid.jobs.values())
     if block_size is None and seeds is not None:
         width = min(width, seeds)
-    return measure(pairings, width, math.ceil((seeds or 1) / width), repeats, progress)
+    return measure(grid, width, math.ceil((seeds or 1) / width), repeats)
 
 
-def measure(
-    pairings: Mapping[Labels, Pairing],
-    width: int,
-    blocks: int = 1,
-    repeats: int = REPEATS,
-    progress: bool | None = None,
-) -> pd.DataFrame:
-    """The table of `gb.timing`, from `blocks` blocks of `width` seeds. The pairings' metrics are left out."""
-    plain = {"block_size": width, "share_batch": False, "coverage": False}
-    alike = {labels: Pairing(one.env, one.policy, one.settings._replace(**plain)) for labels, one in pairings.items()}  # type: ignore[arg-type]
-    largest = max(pairing.block_bytes for pairing in alike.values())
-    (device,) = machine.workers(largest, 0, f"a block of {width:,} seeds", 1)
-    horizon = next(iter(alike.values())).settings.horizon
-    stops = np.unique(np.ceil(np.linspace(0, horizon, _SPANS + 1))).astype(np.int64)[1:]
+def measure(grid: Grid, width: int, blocks: int = 1, repeats: int = REPEATS) -> pd.DataFrame:
+    """The table of `gb.timing`, from `blocks` blocks of `width` seeds. The grid's metrics are left out."""
+    settings = dataclasses.replace(grid.settings, block_size=width, share_batch=False, coverage=False, out=None)
+    stops = np.unique(np.ceil(np.linspace(0, settings.horizon, _SPANS + 1))).astype(np.int64)[1:]
+    jobs = {
+        (env, label): job_of(prepare(grid.envs[env], grid.played[env, label], {}, settings), settings, stops)
+        for env, label in grid.jobs
+    }
+    (device,) = machine.workers(max(job.block_bytes() for job in jobs.values()), 0, f"a block of {width:,} seeds", 1)
     compile_seconds: dict[Any, float] = {}
     rows = {}
-    with progress_bar(len(alike) * blocks * repeats * horizon, progress) as bar:
-        for env in dict.fromkeys(env for env, _ in alike):
-            watches = {
-                labels: _Stopwatch(one, stops, blocks, device) for labels, one in alike.items() if labels[0] == env
-            }
-            for watch in watches.values():
-                if watch.pairing.signature not in compile_seconds:
-                    compile_seconds[watch.pairing.signature] = watch.pairing.compile_afresh(device)
+    with progress_bar(len(jobs) * blocks * repeats * settings.horizon, settings.progress) as bar:
+        for env in grid.envs:
+            watches = {label: _Stopwatch(job, blocks, device) for (own, label), job in jobs.items() if own == env}
+            for job in (watch.job for watch in watches.values() if watch.job.signature not in compile_seconds):
+                with without_disk_cache():
+                    _, compile_seconds[job.signature] = Block.whole(job).program(device, again=True)
             for _ in range(repeats):
                 for watch in watches.values():
                     watch.repeat(bar)
-            for labels, watch in watches.items():
-                rows[str(env), str(labels[1])] = watch.row(compile_seconds[watch.pairing.signature])
+            for label, watch in watches.items():
+                rows[str(env), str(label)] = watch.row(compile_seconds[watch.job.signature])
     return pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows, names=["environment", "policy"]))
 
 
 class _Stopwatch:
-    """Times one pairing up to each of the rounds `stops`."""
+    """Times one job up to each of its rounds."""
 
-    def __init__(self, pairing: Pairing, stops: np.ndarray, blocks: int, device: Any) -> None:
-        self.pairing = pairing
-        self._stops = stops
+    def __init__(self, job: Job, blocks: int, device: Any) -> None:
+        self.job = job
+        self._stops = job.rounds
         self._blocks = blocks
         self._device = device
         self._seconds: list[np.ndarray] = []
@@ -134,24 +112,24 @@ class _Stopwatch:
 
     def repeat(self, bar: tqdm) -> None:
         # A program's first call loads its code, and is not timed.
-        next(self.pairing.segments(self.pairing.indices(0), self._stops[:1], self._device))
+        next(Block.whole(self.job).segments(self._stops[:1], self._device))
         self._failed_fits = 0
         self._seconds.append(np.sum([self._block(number, bar) for number in range(self._blocks)], axis=0))
 
     def _block(self, number: int, bar: tqdm) -> np.ndarray:
         """The seconds of each span. The clock starts once the block is set up, with any warm-up's design."""
-        segments = self.pairing.segments(self.pairing.indices(number), self._stops, self._device, span_by_span=True)
+        segments = Block.whole(self.job, number).segments(self._stops, self._device, paced=False)
         rounds = [0]
         clock = [time.perf_counter()]
         for segment in segments:
             clock.append(time.perf_counter())
             rounds.append(rounds[-1] + segment.rounds)
             bar.update(segment.rounds)
-        self._failed_fits += int(np.sum(segment.carry.failures.failed_fits))
+        self._failed_fits += int(segment.failures["failed_fits"].sum())
         return np.diff(np.interp([0, *self._stops], rounds, clock))
 
     def row(self, compile_seconds: float) -> dict[str, Any]:
-        seeds = self._blocks * self.pairing.block_size
+        seeds = self._blocks * self.job.block_size
         per_seed = 1e6 * np.array(self._seconds) / seeds
         overall = per_seed.sum(axis=1) / self._stops[-1]
         by_span = np.median(per_seed, axis=0) / np.diff(self._stops, prepend=0)
@@ -161,11 +139,114 @@ class _Stopwatch:
             "slowest": overall.max(),
             **{f"until_{stop}": cost for stop, cost in zip(self._stops, by_span, strict=True)},
             "compile_seconds": compile_seconds,
-            "block_size": self.pairing.block_size,
+            "block_size": self.job.block_size,
             "seeds": seeds,
             "repeats": len(self._seconds),
-            "precision": self.pairing.precision,
-            "engine": self.pairing.engine,
-            "jumped": self.pairing.plan.jumps,
+            "precision": self.job.spec.precision,
+            "engine": self.job.engine,
+            "jumped": self.job.spec.jumps,
             "failed_fits": self._failed_fits,
         }
+
+
+_TRIAL_SECONDS = 2.0
+
+
+class Work(NamedTuple):
+    portions: int
+    """All that the study needs, tuning included."""
+    left: list[Portion]
+    """Those that this shard would play. A pairing that is not yet tuned is stood in for by one of its trials."""
+
+
+class Forecast(NamedTuple):
+    workers: int
+    memory: int
+    compile_seconds: float
+    seconds: float
+
+
+def work(experiment: Experiment, shard: Shard) -> Work:
+    """What is known of the work. A race or a focus that has not ended may add to it."""
+    grid, store = experiment.grid, experiment.store
+    for tuning in grid.tunings.values():
+        settle(tuning, store)
+    grid.take_winners()
+    if grid.played.keys() == grid.jobs.keys():
+        for focusing in grid.focusings():
+            settle(focusing, store)
+    final: list[Job] = []
+    for labels, job in grid.jobs.items():
+        if labels not in grid.played:
+            job = job._replace(rounds=grid.rounds, key=f"untuned {len(final)}")
+        final.append(job)
+    count = sum(len(portions_of(job)) for job in {job.key: job for job in grid.trials() + final}.values())
+    return Work(count, missing(grid.trials(), store, shard) + missing(final, store, shard))
+
+
+def forecast(experiment: Experiment, portions: list[Portion]) -> Forecast:
+    """Times one block of each compiled program on this machine, with every worker busy, as it will be."""
+    blocks = pack(portions)
+    groups = by_signature(blocks)
+    block_bytes = experiment.block_bytes
+    workers = experiment.grid.settings.workers
+    devices = machine.workers(block_bytes, 0, "a block", workers, experiment.has_kernels)[: len(blocks)]
+
+    reserved = [0]
+
+    def compile_for(block: Block, device: Any) -> Iterator[int]:
+        reserved.append(block.program(device)[0].reserved_bytes)
+        yield 1
+
+    def measure(block: Block, times: list[float], device: Any) -> Iterator[int]:
+        block.program(device)
+        seconds = yield from _block_seconds(block, device)
+        times.append(seconds)
+        yield 1
+
+    began = time.perf_counter()
+    with progress_bar(len(groups), None) as bar:
+        run_tasks([functools.partial(compile_for, group[0]) for group in groups], devices, bar, "compiling")
+    compile_seconds = time.perf_counter() - began
+    each = []
+    with progress_bar(len(groups) * len(devices), None) as bar:
+        for group in groups:
+            # One block for each worker, from the middles of equal parts of the group.
+            picks = [group[(2 * worker + 1) * len(group) // (2 * len(devices))] for worker in range(len(devices))]
+            times: list[float] = []
+            run_tasks([functools.partial(measure, block, times) for block in picks], devices, bar, "timing")
+            each.append(float(np.mean(times)))
+    total = sum(seconds * len(group) for seconds, group in zip(each, groups, strict=True))
+    memory = max(len(devices) * block_bytes + max(reserved), experiment.result_bytes)
+    return Forecast(len(devices), memory, compile_seconds, max(total / len(devices), *each))
+
+
+def _block_seconds(block: Block, device: Any) -> Generator[int, None, float]:
+    """The time of the whole block if it is short, else an extrapolation. It must be compiled."""
+    spec = block.job.spec
+    began = time.perf_counter()
+    rounds = [0.0]
+    seconds = [0.0]
+    for played in block.play(device):
+        if played:
+            rounds.append(rounds[-1] + played / len(block.portions))
+            seconds.append(time.perf_counter() - began)
+        if not spec.jumps and seconds[-1] > _TRIAL_SECONDS and len(seconds) > 4:
+            return _extrapolated(np.array(rounds), np.array(seconds), spec.horizon, block.job.outline.keeps_rows)
+        yield 0
+    return time.perf_counter() - began
+
+
+def _extrapolated(rounds: np.ndarray, seconds: np.ndarray, horizon: int, keeps_rows: bool) -> float:
+    """The time at the horizon, from the times at which some rounds were reached."""
+    # The first rounds need more Newton steps than the rest, so the first eighth of the time does not count.
+    middle = int(np.clip(np.searchsorted(seconds, seconds[-1] / 2), 1, len(seconds) - 2))
+    start = min(int(np.searchsorted(seconds, seconds[-1] / 8)), middle - 1)
+    early_pace = (seconds[middle] - seconds[start]) / (rounds[middle] - rounds[start])
+    late_pace = (seconds[-1] - seconds[middle]) / (rounds[-1] - rounds[middle])
+    early_round = (rounds[start] + rounds[middle]) / 2
+    late_round = (rounds[middle] + rounds[-1]) / 2
+    # A round on a row buffer may cost more as it fills.
+    growth = max(0, (late_pace - early_pace) / (late_round - early_round)) if keeps_rows else 0
+    left = horizon - rounds[-1]
+    return float(seconds[-1] + left * (late_pace + growth * (rounds[-1] + left / 2 - late_round)))

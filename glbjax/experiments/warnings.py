@@ -1,19 +1,19 @@
 """The warnings of a run."""
 
 import collections
-import warnings
 from collections.abc import Mapping
 
 import numpy as np
 import xarray as xr
 
-from glbjax.engine.pairing import Pairing
+from glbjax.engine.job import Job
+from glbjax.errors import warn
 from glbjax.protocol import Failure
 from glbjax.protocol.scope import GuaranteeWarning
-from glbjax.rounds.failures import WHAT_HAPPENED
-from glbjax.rounds.limits import STEP_SECONDS
+from glbjax.rounds.record import WHAT_HAPPENED
+from glbjax.rounds.spec import STEP_SECONDS
 
-Pairings = Mapping[tuple[str, str], Pairing]
+Jobs = Mapping[tuple[str, str], Job]
 """By the labels of the environment and the policy."""
 
 _LISTED = 10
@@ -38,6 +38,20 @@ class FailedFitWarning(RuntimeWarning):
     """Some solves did not converge, or some rounds were not finite. `failed_fits` says for which seeds."""
 
 
+class PaddingWarning(UserWarning):
+    """Most of the seeds that are played only fill up their blocks."""
+
+
+class GridEdgeWarning(UserWarning):
+    """A tuned value lies at the edge of its grid."""
+
+
+def caveat(job: Job) -> str | None:
+    """What the policy's paper assumes and this problem lacks."""
+    scope = job.spec.policy.paper_scope
+    return None if scope is None else scope.caveat(job.outline.survey.problem)
+
+
 def warn_of_precision(too_fine: Mapping[tuple[str, str], str]) -> None:
     """One warning for all the pairings that float32 will not do for. `too_fine` has a reason by their labels."""
     reasons = list(dict.fromkeys(f"{env!r}, where {reason}" for (env, _), reason in too_fine.items()))
@@ -45,64 +59,61 @@ def warn_of_precision(too_fine: Mapping[tuple[str, str], str]) -> None:
         reasons[_LISTED:] = [f"{len(reasons) - _LISTED:,} more environments"]
     if reasons:
         message = f"float32 may give wrong results on {'; on '.join(reasons)}. Leave precision out, for float64"
-        warnings.warn(message, stacklevel=5)
+        warn(message)
 
 
-def warn_of_guarantees(pairings: Pairings) -> None:
+def warn_of_guarantees(jobs: Jobs) -> None:
     """One warning, which names each kind of policy once for each thing that it lacks."""
     kinds: dict[str, dict[str, None]] = {}
-    for pairing in pairings.values():
-        if pairing.caveat is not None:
-            kinds.setdefault(pairing.caveat, {})[type(pairing.policy).__name__] = None
+    for job in jobs.values():
+        if lacking := caveat(job):
+            kinds.setdefault(lacking, {})[type(job.spec.policy).__name__] = None
     if kinds:
         parts = "; ".join(f"{', '.join(names)} (proven for {caveat})" for caveat, names in kinds.items())
-        warnings.warn(f"outside its paper's guarantee in this run: {parts}", GuaranteeWarning, stacklevel=5)
+        warn(f"outside its paper's guarantee in this run: {parts}", GuaranteeWarning)
 
 
-def warn_of_absent_metrics(pairings: Pairings) -> None:
+def warn_of_absent_metrics(jobs: Jobs) -> None:
     """A metric may be NaN for some policies. If it is for all of an environment's, it is more likely a mistake."""
-    by_environment: dict[str, list[Pairing]] = {}
-    for (env, _), pairing in pairings.items():
-        by_environment.setdefault(env, []).append(pairing)
-    for name in next(iter(pairings.values())).metrics:
-        for env, own in by_environment.items():
-            if not any(name in pairing.shapes for pairing in own):
-                reason = own[0].prepared.absent_metrics()[name]
-                warnings.warn(f"metric {name!r} is NaN on {env!r}, where no policy gives it: {reason}", stacklevel=5)
+    for name in next(iter(jobs.values())).metrics:
+        given = {env for (env, _), job in jobs.items() if name in job.outline.shapes}
+        for (env, _), job in jobs.items():
+            if env not in given:
+                warn(f"metric {name!r} is NaN on {env!r}, where no policy gives it: {job.outline.absent[name]}")
                 break
 
 
-def warn_of_padding(pairings: Pairings, seeds: int) -> None:
+def warn_of_padding(jobs: Jobs, seeds: int) -> None:
     """One warning, if most of the seeds that are played only fill up their blocks, and that costs a second or more."""
-    wasteful = [pairing for pairing in pairings.values() if pairing.portion_size > 2 * seeds]
+    wasteful = [job for job in jobs.values() if job.portion_size > 2 * seeds and not job.spec.jumps]
     wasted_rounds = 0.0
-    for pairing in wasteful:
-        cost = _ROW_ROUND_COST if pairing.keeps_rows else 1
-        wasted_rounds += cost * (pairing.portion_size - seeds) * pairing.prepared.steps
+    for job in wasteful:
+        cost = _ROW_ROUND_COST if job.outline.keeps_rows else 1
+        wasted_rounds += cost * (job.portion_size - seeds) * job.spec.horizon
     if wasted_rounds < 1 / STEP_SECONDS:
         return
-    widest = max(pairing.portion_size for pairing in wasteful)
+    widest = max(job.portion_size for job in wasteful)
     message = (
         f"this run is mostly padding: it has seeds={seeds}, and plays blocks of up to {widest:,}. "
         f"More seeds would cost nothing, and block_size={seeds} would take less time"
     )
-    warnings.warn(message, stacklevel=5)
+    warn(message, PaddingWarning)
 
 
-def warn_of_idle_card(pairings: Pairings, seeds: int) -> None:
+def warn_of_idle_card(jobs: Jobs, seeds: int) -> None:
     """One warning, if the points of a sweep could share a GPU's blocks, and each leaves most of its own empty."""
-    half_empty = [pairing for pairing in pairings.values() if pairing.block_size > 2 * seeds]
-    points = collections.Counter(pairing.signature for pairing in half_empty if not pairing.settings.share_batch)
+    half_empty = [job for job in jobs.values() if job.block_size > 2 * seeds]
+    points = collections.Counter(job.signature for job in half_empty if not job.settings.share_batch)
     most = max(points.values(), default=0)
     if most > 1:
         message = (
             f"this run is mostly padding: each of {most:,} points of a sweep has a block of its own for seeds={seeds}, "
             "which leaves most of the GPU idle. share_batch=True would compute them together"
         )
-        warnings.warn(message, stacklevel=5)
+        warn(message, PaddingWarning)
 
 
-def warn_of_failures(runs: xr.Dataset, pairings: Pairings) -> None:
+def warn_of_failures(runs: xr.Dataset, jobs: Jobs) -> None:
     """One warning, which gives each pairing's first seed that went wrong, with its round and its cause."""
     lines = []
     advice: dict[str, None] = {}
@@ -118,7 +129,7 @@ def warn_of_failures(runs: xr.Dataset, pairings: Pairings) -> None:
             f"in seed {first.seed.item()}, round {first.first_failure.item()}, where {WHAT_HAPPENED[cause]}"
         )
         advice[_ADVICE[cause]] = None
-        if cause == Failure.FIT and pairings[env, policy].precision == "float32":
+        if cause == Failure.FIT and jobs[env, policy].spec.precision == "float32":
             advice['A fit may also need precision="float64".'] = None
     if not lines:
         return
@@ -128,4 +139,4 @@ def warn_of_failures(runs: xr.Dataset, pairings: Pairings) -> None:
         f"some rounds failed ({'; '.join(lines)}). Those runs are kept, and marked in failed_fits. {' '.join(advice)} "
         "To see such a seed round by round, give its number to gb.trace as index."
     )
-    warnings.warn(message, FailedFitWarning, stacklevel=4)
+    warn(message, FailedFitWarning)

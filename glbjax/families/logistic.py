@@ -1,12 +1,15 @@
-"""What the families with a logistic mean share."""
+"""The families whose mean is the logistic function: clicks, successes in some trials, and shares."""
 
 from typing import ClassVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from glbjax._backend import elementary
+from glbjax import validation
+from glbjax._backend import arithmetic
+from glbjax.families import samplers
 from glbjax.families.base import Family, Keep, exp_change
 
 
@@ -32,7 +35,7 @@ def _loss_change(z: Array, move: Array, trials: Array, total: Array, keep: Keep)
     clicks = high * trials + (1 - 2 * high) * total
     curved = jnp.minimum(move, 40 - low)
     growth = keep((1 - rarer(z)) * exp_change(low, curved))
-    return trials * (elementary.log1p(growth) + (move - curved)) - clicks * move
+    return trials * (arithmetic.log1p(growth) + (move - curved)) - clicks * move
 
 
 class Logistic(Family):
@@ -93,3 +96,82 @@ class Logistic(Family):
 
     def gap(self, best: Array, z: Array) -> Array:
         return -self._trials * jax.nn.sigmoid(best) * jax.nn.sigmoid(-z) * jnp.expm1(z - best)
+
+
+class Bernoulli(Logistic):
+    """Rewards in {0, 1} with mean 1 / (1 + exp(-z)).
+
+    It extends `Logistic` to share the formulas of psi with the other families that have this mean.
+    """
+
+    def sample(self, key: PRNGKeyArray, z: Array) -> Array:
+        # One key gives rewards that rise with z, which is what pairs the runs of two policies.
+        rare = samplers.uniform(key, jnp.shape(z), z > 0) < rarer(z)
+        undefined = jnp.isnan(z)
+        click = rare != (z > 0)  # above 0, the rarer outcome is no click
+        return jnp.where(undefined, jnp.nan, click.astype(float))
+
+    def sample_sum(self, key: PRNGKeyArray, z: Array, count: Array) -> Array:
+        return samplers.binomial(key, count, rarer(z), z > 0)
+
+
+class Binomial(Logistic):
+    """Successes in `trials` trials, at most 10,000, each of chance 1 / (1 + exp(-z)).
+
+    It extends `Logistic` to share the formulas of psi with the other families that have this mean.
+
+    Args:
+        trials: The number of trials in each reward, from 1 to 10,000.
+    """
+
+    trials: int = eqx.field(static=True)
+
+    def __init__(self, trials: int) -> None:
+        self.trials = validation.integer("trials", trials, minimum=1, maximum=10_000)
+
+    @property
+    def _trials(self) -> int:
+        return self.trials
+
+    @property
+    def subgaussian_scale(self) -> float:
+        return self.trials**0.5 / 2
+
+    def sample(self, key: PRNGKeyArray, z: Array) -> Array:
+        return samplers.binomial(key, self.trials, rarer(z), z > 0)
+
+    def sample_sum(self, key: PRNGKeyArray, z: Array, count: Array) -> Array:
+        return samplers.long_binomial(key, count * self.trials, rarer(z), z > 0)
+
+
+class Beta(Logistic):
+    """Beta rewards with mean 1 / (1 + exp(-z)), learned by quasi-likelihood.
+
+    The loss is Bernoulli's with g = 1 / (1 + precision), which gives the right mean and variance. That loss is no
+    likelihood, so confidence sets use g = 1, which is valid for any reward in [0, 1].
+
+    It extends `Logistic` to share the formulas of psi with the other families that have this mean.
+
+    Args:
+        precision: The sum of the two shape parameters. A larger value gives less noise.
+    """
+
+    precision: float
+
+    def __init__(self, precision: float) -> None:
+        self.precision = validation.real("precision", precision, minimum=1e-3, maximum=1e8)
+
+    @property
+    def dispersion(self) -> ArrayLike:
+        return 1 / (1 + self.precision)
+
+    @property
+    def dominating_family(self) -> Family:
+        return Bernoulli()
+
+    def sample(self, key: PRNGKeyArray, z: Array) -> Array:
+        shapes = self.precision * jax.nn.sigmoid(jnp.stack([z, -z]))
+        # The reward is G0 / (G0 + G1) for two gamma variables. Each of `logs` is log(G / size).
+        logs = samplers.log_gamma(key, shapes)
+        sizes = jnp.maximum(shapes, 1)
+        return jax.nn.sigmoid(logs[0] - logs[1] + jnp.log(sizes[0] / sizes[1]))

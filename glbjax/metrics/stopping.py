@@ -1,6 +1,6 @@
 """When a run can name the best arm, and whether it is right. `gb.identify` records it."""
 
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -11,9 +11,6 @@ from glbjax.confidence.radii import RADII
 from glbjax.policies.parts.optimism import Centered
 from glbjax.protocol import Feedback, InputError, Metric, Policy, Problem, Step, scope, when
 
-NAME = "stopping"
-VARIABLES = ("stopping_time", "stopped", "named", "correct")
-"""The entries of its value, as the Dataset names them."""
 _GROWTH = 100
 """The set is tested again once the rounds have grown by 1 in this many. Any schedule keeps the guarantee."""
 
@@ -37,8 +34,8 @@ class Stopping(Metric):
     epsilon: float
     radius: str = eqx.field(static=True)
     own_rule: bool = eqx.field(static=True)
-    final_only: ClassVar[bool] = True
-    within_jump: ClassVar[str] = "after"
+    final_only = True
+    within_jump = "after"
 
     def __init__(
         self, delta: float = 0.05, epsilon: float = 0.0, radius: str = "curvature", own_rule: bool = True
@@ -84,6 +81,7 @@ class Stopping(Metric):
         return total.failed
 
     def read(self, total: _Total) -> Array:
+        """The Dataset's variables for `identify`, in their order."""
         return jnp.stack([total.rounds, total.named >= 0, total.named, total.correct])
 
     def _tested(self, total: _Total, step: Step) -> tuple[_Total, Array]:

@@ -10,7 +10,7 @@ COLUMNS = ("policy", "paper", "families", "arm sets", "cost per round")
 
 
 def _names() -> list[str]:
-    return sorted(policies.__all__, key=str.lower)
+    return sorted(dir(policies), key=str.lower)
 
 
 def suited(problem: Problem) -> list[str]:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from glbjax.errors import InputError
+from glbjax.protocol.policy import Policy
 from glbjax.protocol.problem import Problem
 
 # The widths hold kappa², and float32 ends at 3e38.
@@ -52,21 +53,26 @@ class Constants(NamedTuple):
 _constants = jax.jit(Constants.of)
 
 
-def check_bounds(name: str, problem: Problem, uses_kappa: bool = False) -> None:
-    """Refuses a problem on which the constants of the policy of that name are 0, or overflow."""
+def check_bounds(policy: Policy, problem: Problem) -> None:
+    """The `check` of a policy whose widths hold the constants. It refuses a problem on which they are 0 or overflow."""
+    name = type(policy).__name__
     bound = float(jnp.asarray(problem.norm_bound))
     longest = float(jnp.asarray(problem.arm_bound))
     if not (bound > 0 and longest > 0):
         raise InputError(
             f"{name} needs a positive norm_bound and a nonzero arm, and they are {bound:g} and {longest:g}"
         )
-    constants = _constants(problem)
-    most = float(constants.curvature)
+    most = float(_constants(problem).curvature)
     if not problem.family.half_line and not most <= _KAPPA_LIMIT**2:
         raise InputError(f"{name} needs a smaller norm_bound: within this one, a reward's variance can be {most:.3g}")
-    kappa = float(constants.kappa)
-    if uses_kappa and not kappa <= _KAPPA_LIMIT:
+
+
+def check_kappa(policy: Policy, problem: Problem) -> None:
+    """The same for one whose widths hold kappa too."""
+    check_bounds(policy, problem)
+    constants = _constants(problem)
+    if not constants.kappa <= _KAPPA_LIMIT:
         raise InputError(
-            f"{name} needs kappa to be at most {_KAPPA_LIMIT:g}. Here it is {kappa:.3g}, since norm_bound times the "
-            f"longest arm's norm is {bound * longest:g}"
+            f"{type(policy).__name__} needs kappa to be at most {_KAPPA_LIMIT:g}. Here it is {constants.kappa:.3g}, "
+            f"since norm_bound times the longest arm's norm is {constants.bound:g}"
         )

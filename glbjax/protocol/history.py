@@ -1,47 +1,40 @@
-"""What a policy can ask of its past pulls and rewards."""
+"""What a policy can ask of its past pulls and rewards, and the histories that hold them."""
+
+from __future__ import annotations
 
 import abc
+import dataclasses
+import math
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jax import lax
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from glbjax._backend import keys
+from glbjax._backend.arithmetic import RunningSum
 from glbjax._backend.batching import block_max
-from glbjax._backend.jaxprs import every_row
 from glbjax.errors import Refusal
 from glbjax.families.base import Family
-from glbjax.protocol.arms import ArmSet
 from glbjax.protocol.records import Feedback
 from glbjax.protocol.sets import SublevelSet
 from glbjax.solvers.estimate import Estimate
-from glbjax.solvers.kernels.chunks import fold_chunks
 from glbjax.solvers.kernels.noise import fitted_table_noise, row_noise
-from glbjax.solvers.kernels.rows import Rows
-from glbjax.solvers.kernels.sums import sum_chunks
+from glbjax.solvers.kernels.rows import CHUNK, Rows, fold_chunks, sum_chunks
 from glbjax.solvers.optimistic import Region
-from glbjax.solvers.perturbation import fitted_buffer_noise
-from glbjax.solvers.solve import hessian, solve
+from glbjax.solvers.perturbation import fitted_buffer_noise, unit_buffer_noise
+from glbjax.solvers.solve import LBFGS_FROM, hessian, solve
+from glbjax.solvers.summary import Summary, updated
+
+if TYPE_CHECKING:  # a problem makes histories
+    from glbjax.protocol.problem import Problem
 
 T = TypeVar("T")
 Variance = Callable[[Array], ArrayLike] | ArrayLike
 """A function of an arm's features, or one number for all arms."""
-
-
-class AnyProblem(Protocol):
-    """What a history reads of a `Problem`. That class makes histories, so it is not imported here."""
-
-    @property
-    def family(self) -> Family: ...
-
-    @property
-    def arms(self) -> ArmSet | None: ...
-
-    @property
-    def norm_bound(self) -> ArrayLike: ...
 
 
 class History(eqx.Module):
@@ -52,7 +45,7 @@ class History(eqx.Module):
     """
 
     @abc.abstractmethod
-    def add(self, feedback: Feedback, weight: ArrayLike = 1.0) -> "History":
+    def add(self, feedback: Feedback, weight: ArrayLike = 1.0) -> History:
         """The history with `feedback` counted `weight` times. A weight of 0 skips it, far faster than a branch.
 
         Args:
@@ -64,7 +57,7 @@ class History(eqx.Module):
         """
 
     @abc.abstractmethod
-    def rows(self, problem: AnyProblem) -> Rows:
+    def rows(self, problem: Problem) -> Rows:
         """The data as arrays. On fixed, finite arms, row i is arm i."""
 
     @property
@@ -72,15 +65,19 @@ class History(eqx.Module):
         """The feedbacks that it has room for, if it keeps a row for each; None if its size does not depend on them."""
         return None
 
-    def discounted(self, factor: ArrayLike) -> "History":
+    def _summary(self) -> Summary | None:
+        """What spares the solvers a pass over the rows, if it keeps that."""
+        return None
+
+    def discounted(self, factor: ArrayLike) -> History:
         """The history with every row's count and reward sum multiplied by `factor`, for `Forgetting`."""
         raise Refusal(f"its {type(self).__name__} does not define discounted")
 
-    def windowed(self, size: int) -> "History":
+    def windowed(self, size: int) -> History:
         """In place of this empty history, one that holds only the last `size` feedbacks, for `Forgetting`."""
         raise Refusal(f"its {type(self).__name__} does not define windowed")
 
-    def sum(self, problem: AnyProblem, fn: Callable[..., T], key: PRNGKeyArray | None = None) -> T:
+    def sum(self, problem: Problem, fn: Callable[..., T], key: PRNGKeyArray | None = None) -> T:
         """The sum over the rows of `fn(x, count, reward_sum)`.
 
         Args:
@@ -113,9 +110,9 @@ class History(eqx.Module):
 
         if rows.size is None:
             return part(rows, 0)
-        return sum_chunks(part, rows, block_max(every_row(rows.size)))
+        return sum_chunks(part, rows, block_max(rows.size))
 
-    def loss(self, problem: AnyProblem, theta: Float[Array, " dim"], *, ridge: ArrayLike = 0.0) -> Array:
+    def loss(self, problem: Problem, theta: Float[Array, " dim"], *, ridge: ArrayLike = 0.0) -> Array:
         """What `fit` minimises: Σ (count·psi(x·theta) - reward_sum·x·theta) / g + ridge·‖theta‖²/2.
 
         Args:
@@ -135,7 +132,7 @@ class History(eqx.Module):
 
         return self.sum(problem, term) / family.dispersion + ridge * (theta**2).sum() / 2
 
-    def gradient(self, problem: AnyProblem, theta: Float[Array, " dim"], *, ridge: ArrayLike = 0.0) -> Array:
+    def gradient(self, problem: Problem, theta: Float[Array, " dim"], *, ridge: ArrayLike = 0.0) -> Array:
         """The gradient of `loss`.
 
         Args:
@@ -154,7 +151,7 @@ class History(eqx.Module):
 
         return self.sum(problem, term) / family.dispersion + ridge * theta
 
-    def hessian(self, problem: AnyProblem, theta: Array, *, ridge: ArrayLike = 0.0) -> Float[Array, "dim dim"]:
+    def hessian(self, problem: Problem, theta: Array, *, ridge: ArrayLike = 0.0) -> Float[Array, "dim dim"]:
         """The Hessian of `loss`: ridge·I + Σ count·psi''(x·theta)·x xᵀ / g. `sum` gives the same, more slowly.
 
         Args:
@@ -165,11 +162,11 @@ class History(eqx.Module):
         Returns:
             An array of shape (dim, dim).
         """
-        return hessian(problem.family, self.rows(problem), None, theta, jnp.asarray(ridge, float))
+        return hessian(problem.family, self.rows(problem), self._summary(), theta, jnp.asarray(ridge, float))
 
     def fit(
         self,
-        problem: AnyProblem,
+        problem: Problem,
         start: Estimate | Array | None = None,
         *,
         ridge: ArrayLike = 0.0,
@@ -191,10 +188,11 @@ class History(eqx.Module):
             An `Estimate`, whose `theta` has shape (dim,).
         """
         theta = start.theta if isinstance(start, Estimate) else start
-        return solve(problem.family, self.rows(problem), theta, ridge=ridge, norm_bound=norm_bound, shift=shift)
+        rows, summary = self.rows(problem), self._summary()
+        return solve(problem.family, rows, theta, ridge=ridge, norm_bound=norm_bound, shift=shift, summary=summary)
 
     def sublevel_set(
-        self, problem: AnyProblem, center: Estimate | Array, threshold: ArrayLike, *, ridge: ArrayLike | None = None
+        self, problem: Problem, center: Estimate | Array, threshold: ArrayLike, *, ridge: ArrayLike | None = None
     ) -> SublevelSet:
         """The likelihood-ratio set {‖theta‖ <= norm_bound : loss(theta) - loss(center) <= threshold}.
 
@@ -218,10 +216,11 @@ class History(eqx.Module):
             threshold=jnp.asarray(threshold, float),
             norm_bound=jnp.asarray(problem.norm_bound, float),
             ridge=None if ridge is None else jnp.asarray(ridge, float),
+            summary=self._summary(),
         )
         return SublevelSet(region)
 
-    def noise(self, problem: AnyProblem, variance_fn: Variance, key: PRNGKeyArray) -> Float[Array, " dim"]:
+    def noise(self, problem: Problem, variance_fn: Variance, key: PRNGKeyArray) -> Float[Array, " dim"]:
         """The `shift` that amounts to adding independent N(0, variance_fn(x)) noise z to every past reward.
 
         That is Σ z·x / g. The pulls in one row share one draw with their summed variance, which is exact. If the
@@ -235,17 +234,20 @@ class History(eqx.Module):
         Returns:
             A vector of shape (dim,), for the `shift` of `fit`.
         """
+        rows = self.rows(problem)
+        if not callable(variance_fn) and (summary := self._summary()) is not None:
+            unit = unit_buffer_noise(rows, summary, jax.random.key_data(key)[-2:])
+            return jnp.sqrt(variance_fn) * unit / problem.family.dispersion
         variance_of = variance_fn if callable(variance_fn) else lambda x: variance_fn
 
         def part(some: Rows, first: ArrayLike) -> Array:
             variance = jnp.where(some.count == 0, 0, some.count * jax.vmap(variance_of)(some.x.T))
             return row_noise(some.x, variance, jax.random.key_data(key)[-2:], first)
 
-        rows = self.rows(problem)
-        total = part(rows, 0) if rows.size is None else fold_chunks(part, rows, block_max(every_row(rows.size)))
+        total = part(rows, 0) if rows.size is None else fold_chunks(part, rows, block_max(rows.size))
         return total / problem.family.dispersion
 
-    def fitted_noise(self, problem: AnyProblem, theta: Array, key: PRNGKeyArray) -> Float[Array, " dim"]:
+    def fitted_noise(self, problem: Problem, theta: Array, key: PRNGKeyArray) -> Float[Array, " dim"]:
         """`noise`, with the variance that a reward has under theta.
 
         Args:
@@ -260,10 +262,197 @@ class History(eqx.Module):
         family = problem.family
         key_data = jax.random.key_data(key)[-2:]
         if rows.size is not None:
-            return fitted_buffer_noise(family, rows, None, jnp.asarray(theta, float), key_data)
+            return fitted_buffer_noise(family, rows, self._summary(), jnp.asarray(theta, float), key_data)
         return fitted_table_noise(family, rows, theta, key_data) / family.dispersion
 
 
 def _natural(family: Family, theta: Array, x: Array, count: Array) -> Array:
     """x·theta, or a point inside the family's domain if the history is empty."""
     return jnp.where(count == 0, family.plain_point, (x * theta).sum())
+
+
+class Counts(History):
+    """Pulls and reward sums per arm. The features stay in the problem, where seeds can share them."""
+
+    sums: Float[Array, "arms 4"]
+    """Each arm's count and reward sum, then the excess of each as a `RunningSum`."""
+
+    @staticmethod
+    def empty(n_arms: int) -> Counts:
+        return Counts(jnp.zeros((n_arms, 4)))
+
+    def add(self, feedback: Feedback, weight: ArrayLike = 1.0) -> Counts:
+        # A write past the end is dropped.
+        index = jnp.where(weight == 0, len(self.sums), feedback.arm.index)
+        old = self.sums[index]
+        new = RunningSum(old[:2], old[2:]).add(jnp.stack([feedback.count, feedback.reward]) * weight)
+        return Counts(self.sums.at[index].set(jnp.concatenate(new), mode="drop"))
+
+    def rows(self, problem: Problem) -> Rows:
+        assert problem.arms is not None
+        return Rows(problem.arms.rows.T, self.sums[:, 0], self.sums[:, 1])
+
+    def discounted(self, factor: ArrayLike) -> Counts:
+        return Counts(self.sums * factor)
+
+    def windowed(self, size: int) -> History:
+        return CountWindow.empty(self, len(self.sums), size)
+
+
+class RowWindow(History):
+    """A row for each of the last `size` feedbacks. It has no summary, since rows leave it."""
+
+    x: Float[Array, "dim room"]
+    count: Float[Array, " room"]
+    total: Float[Array, " room"]
+    added: Int[Array, ""]
+    size: int = eqx.field(static=True)
+
+    @staticmethod
+    def empty(dim: int, size: int) -> RowWindow:
+        room = math.ceil(size / CHUNK) * CHUNK
+        return RowWindow(jnp.zeros((dim, room)), jnp.zeros(room), jnp.zeros(room), jnp.zeros((), jnp.int32), size)
+
+    def add(self, feedback: Feedback, weight: ArrayLike = 1.0) -> RowWindow:
+        kept = jnp.asarray(weight) != 0
+        place = jnp.where(kept, self.added % self.size, len(self.count))  # a write past the end is dropped
+        return RowWindow(
+            self.x.at[:, place].set(feedback.arm.features, mode="drop"),
+            self.count.at[place].set(weight * feedback.count, mode="drop"),
+            self.total.at[place].set(weight * feedback.reward, mode="drop"),
+            self.added + kept,
+            self.size,
+        )
+
+    def rows(self, problem: Problem) -> Rows:
+        return Rows(self.x, self.count, self.total, jnp.minimum(self.added, self.size))
+
+
+class CountWindow(History):
+    """The pulls and reward sums of each fixed arm. The oldest feedback is taken out as a new one enters."""
+
+    counts: History
+    held: Int[Array, " arms"]
+    """How many of the feedbacks are each arm's. At 0 its sums are only rounding."""
+    index: Int[Array, " size"]
+    amounts: Float[Array, "size 2"]
+    """The count and the reward of each feedback, times its weight."""
+    added: Int[Array, ""]
+
+    @staticmethod
+    def empty(counts: History, n_arms: int, size: int) -> CountWindow:
+        nothing = jnp.zeros((), jnp.int32)
+        return CountWindow(
+            counts, jnp.zeros(n_arms, jnp.int32), jnp.zeros(size, jnp.int32), jnp.zeros((size, 2)), nothing
+        )
+
+    def add(self, feedback: Feedback, weight: ArrayLike = 1.0) -> CountWindow:
+        kept = jnp.asarray(weight) != 0
+        size = len(self.index)
+        place = self.added % size
+        leaves = kept & (self.added >= size)
+        count, reward = self.amounts[place]
+        arm = dataclasses.replace(feedback.arm, index=self.index[place])
+        oldest = dataclasses.replace(feedback, arm=arm, count=count, reward=reward)
+
+        place = jnp.where(kept, place, size)  # a write past the end is dropped
+        return CountWindow(
+            counts=self.counts.add(oldest, jnp.where(leaves, -1.0, 0.0)).add(feedback, weight),
+            held=self.held.at[arm.index].add(-leaves.astype(jnp.int32)).at[feedback.arm.index].add(kept),
+            index=self.index.at[place].set(jnp.asarray(feedback.arm.index, jnp.int32), mode="drop"),
+            amounts=self.amounts.at[place].set(weight * jnp.stack([feedback.count, feedback.reward]), mode="drop"),
+            added=self.added + kept,
+        )
+
+    def rows(self, problem: Problem) -> Rows:
+        rows = self.counts.rows(problem)
+        is_held = self.held > 0
+        return rows._replace(count=jnp.where(is_held, rows.count, 0), total=jnp.where(is_held, rows.total, 0))
+
+
+_LEAST_ROOM = 1024
+_DOUBLES_UP_TO = 16_384
+
+
+def shared_room(rows: int) -> int:
+    """Room for this many rows, rounded up so that nearby horizons give one shape and so share their compiled code."""
+    power_of_two = max(_LEAST_ROOM, 2 ** math.ceil(math.log2(max(rows, 1))))
+    if power_of_two <= _DOUBLES_UP_TO:
+        return power_of_two
+    step = power_of_two // 16  # which wastes at most an eighth
+    return math.ceil(rows / step) * step
+
+
+class RowBuffer(History):
+    """One row for each feedback, with the rows on the last axis so that a pass over them vectorises.
+
+    The rows are private, since changing them other than by `add` would leave the summary behind.
+    """
+
+    _x: Float[Array, "dim capacity"]
+    _count: Float[Array, " capacity"]
+    _total: Float[Array, " capacity"]
+    size: Int[Array, ""]
+    summary: Summary | None = None
+
+    @staticmethod
+    def empty(dim: int, capacity: int, family: Family | None = None) -> "RowBuffer":
+        """Given a family, it keeps a summary of that family's loss if it can."""
+        room = math.ceil(capacity / CHUNK) * CHUNK
+        summary = None
+        if family is not None and family.can_be_summarised:
+            summary = Summary.empty(family, dim)
+            if dim >= LBFGS_FROM and not summary.stays_accurate:  # it would hardly ever be used
+                summary = None
+        return RowBuffer(jnp.zeros((dim, room)), jnp.zeros(room), jnp.zeros(room), jnp.zeros((), jnp.int32), summary)
+
+    @property
+    def capacity(self) -> int:
+        return self._count.shape[-1]
+
+    def add(self, feedback: Feedback, weight: ArrayLike = 1.0) -> "RowBuffer":
+        kept = jnp.asarray(weight) != 0
+        return self._with_row(feedback.arm.features, weight * feedback.count, weight * feedback.reward, kept)
+
+    def _with_row(self, x: Array, count: ArrayLike, total: ArrayLike, kept: Array) -> "RowBuffer":
+        full = self.size >= self.capacity
+        # A write past the end is dropped.
+        place = jnp.where(kept, jnp.minimum(self.size, self.capacity - 1), self.capacity)
+        x = jnp.asarray(x, self._x.dtype)
+        count = jnp.asarray(count, self._x.dtype)
+        # A policy that adds more rows than there is room for makes its fits fail, rather than lose data unseen.
+        total = jnp.where(full, jnp.nan, total).astype(self._x.dtype)
+        size = self.size + (kept & ~full)
+        rows = Rows(
+            self._x.at[:, place].set(x, mode="drop"),
+            self._count.at[place].set(count, mode="drop"),
+            self._total.at[place].set(total, mode="drop"),
+            size,
+        )
+        summary = self.summary
+        if summary is not None:
+            row = (jnp.where(kept, x, 0), jnp.where(kept, count, 0), jnp.where(kept, total, 0))
+            summary = updated(summary, rows, row)
+        return RowBuffer(rows.x, rows.count, rows.total, size, summary)
+
+    def refilled(self, rows: Rows) -> "RowBuffer":
+        """A buffer like this one that holds just these rows, as if they had been added in turn."""
+        family = None if self.summary is None else self.summary.family
+
+        def add_row(number: Array, so_far: RowBuffer) -> RowBuffer:
+            return so_far._with_row(rows.x[:, number], rows.count[number], rows.total[number], jnp.ones((), bool))
+
+        return lax.fori_loop(0, rows.size, add_row, RowBuffer.empty(len(self._x), self.capacity, family))
+
+    def rows(self, problem: Any) -> Rows:
+        return Rows(self._x, self._count, self._total, self.size)
+
+    def discounted(self, factor: ArrayLike) -> "RowBuffer":
+        summary = None if self.summary is None else self.summary.scaled(factor)
+        return RowBuffer(self._x, self._count * factor, self._total * factor, self.size, summary)
+
+    def windowed(self, size: int) -> History:
+        return RowWindow.empty(len(self._x), size)
+
+    def _summary(self) -> Summary | None:
+        return self.summary

@@ -6,9 +6,19 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from glbjax._backend.summation import RunningSum
+from glbjax._backend.arithmetic import RunningSum
 from glbjax.errors import InputError
-from glbjax.solvers.kernels.linalg import log_determinant, raised, solved, squared_widths
+from glbjax.solvers import ball
+from glbjax.solvers.kernels import linalg
+
+raised = linalg.raised
+whitened = linalg.whitened
+squared_widths = linalg.squared_widths
+log_determinant = linalg.log_determinant
+eigenvalues = linalg.eigenvalues
+eigenbasis = linalg.eigenbasis
+projected_step = ball.projected_step
+implicit_step = ball.implicit_step
 
 
 class Gram(NamedTuple):
@@ -82,8 +92,8 @@ def solve(matrix: ArrayLike, vectors: ArrayLike) -> Array:
     """
     matrix, vectors = _checked("solve", matrix, vectors)
     if vectors.ndim == 1:
-        return solved(matrix, vectors)
-    return jax.vmap(solved, (None, 0))(matrix, vectors)
+        return linalg.solved(matrix, vectors)
+    return jax.vmap(linalg.solved, (None, 0))(matrix, vectors)
 
 
 def widths(matrix: ArrayLike, rows: ArrayLike) -> Array:

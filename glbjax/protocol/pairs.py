@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from glbjax._backend import keys
 from glbjax.errors import InputError
-from glbjax.families.bernoulli import Bernoulli
+from glbjax.families.logistic import Bernoulli
 from glbjax.protocol.arms import Arm, ArmSet
 from glbjax.protocol.problem import Problem
 from glbjax.solvers.kernels.linalg import raised, whitened

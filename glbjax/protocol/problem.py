@@ -10,9 +10,7 @@ from jaxtyping import ArrayLike
 from glbjax.errors import InputError
 from glbjax.families.base import Family
 from glbjax.protocol.arms import ArmSet, FiniteArms
-from glbjax.protocol.buffer import RowBuffer, shared_room
-from glbjax.protocol.counts import Counts
-from glbjax.protocol.history import History
+from glbjax.protocol.history import Counts, History, RowBuffer, shared_room
 
 
 class Problem(eqx.Module):

@@ -5,9 +5,8 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from glbjax.families.bernoulli import Bernoulli
-from glbjax.families.binomial import Binomial
-from glbjax.families.gaussian import Gaussian
+from glbjax.families.logistic import Bernoulli, Binomial
+from glbjax.families.whole_line import Gaussian
 from glbjax.protocol.arms import Ball
 from glbjax.protocol.problem import Problem
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from glbjax._backend.batching import over_seeds, seed_count
-from glbjax._backend.precision import tolerance
+from glbjax._backend.tracing import tolerance
 from glbjax.protocol.arms import Arm, ArmSet
 from glbjax.protocol.matrices import widths
 from glbjax.solvers.kernels.linalg import draw_normal, raised, seeds_last

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from glbjax import validation
-from glbjax.design.optimal import TOLERANCE, solve_design
-from glbjax.design.rounding import round_design
+from glbjax.design import TOLERANCE, round_design, solve_design
 from glbjax.protocol.arms import Arm, ArmSet, Ball, FiniteArms
 from glbjax.protocol.problem import Problem
 from glbjax.solvers.kernels.linalg import squared_widths

@@ -3,9 +3,9 @@
 import pandas as pd
 import xarray as xr
 
-from glbjax.analysis import labels
+from glbjax.analysis import notation
+from glbjax.analysis.notation import counted
 from glbjax.analysis.statistics import played
-from glbjax.analysis.wording import counted
 
 NOT_THE_PAPERS = (
     "These are the costs of this implementation, which keeps counts or a summary of the history. They are not the "
@@ -16,7 +16,7 @@ NOT_THE_PAPERS = (
 def seeds(runs: xr.Dataset) -> str:
     """Such as "64 seeds"."""
     counts = played(runs).sum(axis=2)
-    return labels.count_of(list(counts[counts > 0]))
+    return notation.count_of(list(counts[counts > 0]))
 
 
 def rounds(runs: xr.Dataset) -> str:

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from glbjax.analysis import costs, curves, grids, notation, outcomes, variables
-from glbjax.analysis.drawing.canvas import PaperFigure
-from glbjax.analysis.heatmap import heatmap, is_setting
+from glbjax.analysis import curves, notation, outcomes, statistics, swept
+from glbjax.analysis.curves import stopping
+from glbjax.analysis.drawing.sheet import PaperFigure
 from glbjax.analysis.statistics import summary
-from glbjax.analysis.stopping import stopping
-from glbjax.analysis.swept import sweep
+from glbjax.analysis.swept import heatmap, is_setting, sweep
 from glbjax.report import captions
 
 # The most environments and policies in a figure, and the most figures of each kind of sweep.
@@ -107,7 +106,7 @@ def metric_names(runs: xr.Dataset) -> list[str]:
 
 def _entries(runs: xr.Dataset, name: str) -> list[dict[str, int]]:
     """The position of each entry of a short vector metric. Any other metric is one entry, which needs no position."""
-    dimensions = variables.further_dimensions(runs[name])
+    dimensions = statistics.further_dimensions(runs[name])
     shape = [runs.sizes[dimension] for dimension in dimensions]
     if not 1 <= math.prod(shape) <= _ENTRIES:
         return [{}]
@@ -124,7 +123,7 @@ def of_metrics(runs: xr.Dataset) -> tuple[list[Drawing], list[str]]:
         own = []
         for position in _entries(runs, name):
             part = runs.isel(position)
-            if reason := variables.why_no_curve(part, name):
+            if reason := statistics.why_no_curve(part, name):
                 continue
             stem = "-".join(map(str, ["metric", number, *position.values()]))
             entry = "".join(f", {dimension} {index}" for dimension, index in position.items())
@@ -138,27 +137,27 @@ def of_metrics(runs: xr.Dataset) -> tuple[list[Drawing], list[str]]:
 
 def _within_panel_limit(runs: xr.Dataset, shown: tuple[str, ...]) -> tuple[xr.Dataset | None, str]:
     """As much of the runs as a figure over the `shown` coordinates can hold, if any, and a sentence on the rest."""
-    if 0 < grids.panel_count(runs, shown) <= _ENVIRONMENTS:
+    if 0 < swept.panel_count(runs, shown) <= _ENVIRONMENTS:
         return runs, ""
     part = runs.isel(environment=slice(_ENVIRONMENTS))
-    if 0 < grids.panel_count(part, shown) <= _ENVIRONMENTS:
+    if 0 < swept.panel_count(part, shown) <= _ENVIRONMENTS:
         return part, f" It shows the first {_ENVIRONMENTS} environments."
     return None, ""
 
 
 def _over_sweeps(runs: xr.Dataset) -> Iterator[Drawing]:
-    coordinates = grids.swept_coordinates(runs)[:_SWEEPS]
+    coordinates = swept.swept_coordinates(runs)[:_SWEEPS]
     for number, x in enumerate(coordinates, 1):
         part, note = _within_panel_limit(runs, (x,))
         if part is not None:
-            caption = captions.final_regret(part, grids.symbol_of(x)) + note
+            caption = captions.final_regret(part, swept.symbol_of(x)) + note
             yield Drawing(f"sweep-{number}", caption, functools.partial(sweep, part, x))
     pairs = list(itertools.combinations(coordinates, 2))[:_SWEEPS]
     for number, (x, y) in enumerate(pairs, 1):
         part, note = _within_panel_limit(runs, (x, y))
         if part is not None:
-            settings = [grids.symbol_of(name) for name in (x, y) if is_setting(name)]
-            caption = captions.heatmap(part, grids.symbol_of(x), grids.symbol_of(y), settings) + note
+            settings = [swept.symbol_of(name) for name in (x, y) if is_setting(name)]
+            caption = captions.heatmap(part, swept.symbol_of(x), swept.symbol_of(y), settings) + note
             yield Drawing(f"heatmap-{number}", caption, functools.partial(heatmap, part, x, y))
 
 
@@ -170,6 +169,6 @@ def standard(runs: xr.Dataset) -> Iterator[Drawing]:
     caption = captions.spread_curve(part, "Cumulative regret", 0.8) + axes + note
     yield Drawing("quantiles", caption, functools.partial(curves.regret, part, band="quantile", level=0.8, log=log))
     yield Drawing("distribution", captions.distribution(part) + note, functools.partial(outcomes.distribution, part))
-    caption = captions.cost(part, is_fair=costs.stored_timing(part) is not None) + note
+    caption = captions.cost(part, is_fair=outcomes.stored_timing(part) is not None) + note
     yield Drawing("cost", caption, functools.partial(outcomes.cost, part))
     yield from _over_sweeps(runs)

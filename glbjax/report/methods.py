@@ -70,7 +70,7 @@ def policies(runs: xr.Dataset) -> pd.DataFrame:
 
 
 def _exploration(configuration: dict[str, Any], environment: str, policy: str, tuning: dict[str, Any] | None) -> str:
-    if tuning is not None and tuning.get("kept_default"):
+    if tuning is not None and tuning["kept_default"]:
         return f"its default; on {tuning['seeds']:,} other seeds, no point of the grid was clearly better"
     if tuning is not None:
         return f"tuned on {tuning['seeds']:,} other seeds: {_settings(tuning['chosen'])}"

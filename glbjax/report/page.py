@@ -2,7 +2,6 @@
 
 import base64
 import re
-import warnings
 from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
@@ -10,11 +9,11 @@ from typing import NamedTuple
 import jinja2
 import xarray as xr
 
-from glbjax.analysis import costs, markup, notation, table, variables
+from glbjax.analysis import markup, notation, outcomes, statistics, table
 from glbjax.analysis.drawing.sheet import DoesNotFit
 from glbjax.analysis.statistics import whole
-from glbjax.analysis.tabular import Tabular
-from glbjax.errors import InputError
+from glbjax.analysis.table import Tabular
+from glbjax.errors import InputError, warn
 from glbjax.report import captions, figures, findings, methods, tables
 from glbjax.report.figures import Drawing
 from glbjax.results import files
@@ -77,7 +76,7 @@ def _figures(runs: xr.Dataset, width: float | None) -> tuple[list[_Figure], list
             drawn.append(_figure(drawing, width))
         except DoesNotFit as refusal:
             not_drawn.append(f"Not drawn: {drawing.name}.pdf, since {refusal}.")
-            warnings.warn(not_drawn[-1], stacklevel=3)
+            warn(not_drawn[-1])
     return drawn, not_drawn
 
 
@@ -86,10 +85,10 @@ def _compact_tables(runs: xr.Dataset) -> list[_Table]:
     found = [_Table("regret", captions.means_table(runs, "Cumulative regret"), table.of_means(runs))]
     if "stopped" in runs:
         found.insert(0, _Table("stopping_time", captions.stopping_table(runs), table.of_means(runs, "stopping_time")))
-    if (timing := costs.stored_timing(runs)) is not None:
+    if (timing := outcomes.stored_timing(runs)) is not None:
         found.append(_Table("timing", captions.timing_table(runs, timing), table.of_timing(runs, timing)))
     for number, name in enumerate(figures.metric_names(runs), 1):
-        if table.declared_best(runs, name) and variables.why_no_mean(runs, name, "gb.table") is None:
+        if table.declared_best(runs, name) and statistics.why_no_mean(runs, name, "gb.table") is None:
             caption = captions.means_table(runs, f"The metric {name}")
             found.append(_Table(f"metric-{number}", caption, table.of_means(runs, name)))
     return found

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from glbjax.analysis import costs, markup, notation
+from glbjax.analysis import markup, notation, outcomes
 from glbjax.analysis.statistics import differences, summary
 from glbjax.protocol import Failure
-from glbjax.rounds.failures import WHAT_HAPPENED
+from glbjax.results import upgrade
+from glbjax.rounds.record import WHAT_HAPPENED
 
 WORDS = (
     "environment",
@@ -64,7 +65,7 @@ def tunings(runs: xr.Dataset) -> list[dict[str, Any]]:
     """The record of each tuned pairing that the runs still hold."""
     envs = set(runs.environment.values)
     policies = set(runs.policy.values)
-    every = json.loads(runs.attrs.get("tuning", "[]"))
+    every = map(upgrade.tuning, json.loads(runs.attrs.get("tuning", "[]")))
     return [choice for choice in every if choice["environment"] in envs and choice["policy"] in policies]
 
 
@@ -86,17 +87,17 @@ def exact(runs: xr.Dataset) -> dict[str, pd.DataFrame]:
             "environment": choice["environment"],
             "policy": choice["policy"],
             "values": settings_text(point["values"]),
-            "seeds": point.get("seeds", choice["seeds"]),
+            "seeds": point["seeds"],
             "mean": point["mean"],
             "failed_fits": point["failed_fits"],
-            "chosen": point.get("chosen", point["values"] == choice["chosen"]),
+            "chosen": point["chosen"],
         }
         for choice in tunings(runs)
         for point in choice["points"]
     ]
     if trials:
         found["tuning"] = pd.DataFrame(trials)
-    if (timing := costs.stored_timing(runs)) is not None:
+    if (timing := outcomes.stored_timing(runs)) is not None:
         found["timing"] = timing.reset_index()
     return found
 
@@ -154,7 +155,7 @@ def rounded_tuning(runs: xr.Dataset) -> pd.DataFrame:
         {
             "environment": choice["environment"],
             "policy": choice["policy"],
-            "chosen": "the default" if choice.get("kept_default") else settings_text(choice["chosen"]),
+            "chosen": "the default" if choice["kept_default"] else settings_text(choice["chosen"]),
             "points": len(choice["points"]),
             "seeds": choice["seeds"],
             "failed fits": sum(point["failed_fits"] for point in choice["points"]),
@@ -221,10 +222,6 @@ def as_csv(table: pd.DataFrame) -> bytes:
 
 def as_latex(table: pd.DataFrame) -> bytes:
     """A tabular for the booktabs package."""
-
-    def line(cells: Any) -> str:
-        return " & ".join(map(markup.latex, cells)) + r" \\"
-
     shape = "".join("l" if column in WORDS else "r" for column in table)
-    body = [r"\toprule", line(table.columns), r"\midrule", *map(line, table.to_numpy()), r"\bottomrule"]
-    return "\n".join([f"\\begin{{tabular}}{{{shape}}}", *body, "\\end{tabular}\n"]).encode()
+    head = markup.latex_row(map(markup.latex, table.columns))
+    return markup.tabular(shape, [head], table.map(markup.latex).to_numpy()).encode()

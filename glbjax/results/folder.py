@@ -2,7 +2,6 @@
 
 import json
 import os
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypedDict
@@ -10,18 +9,17 @@ from typing import Any, TypedDict
 import msgspec
 import xarray as xr
 
-from glbjax.errors import InputError
-from glbjax.results import files, timings
-from glbjax.results.assembly import Layout, assemble, what_is_missing
+from glbjax.errors import InputError, warn
+from glbjax.results import files, timings, upgrade
+from glbjax.results.layout import Layout, assemble, what_is_missing
 from glbjax.results.store import DiskStore
+from glbjax.settings import Folder
 
 FORMAT = "glbjax-results"
 FORMAT_VERSION = 1
 DATA = "runs.nc"
 MANIFEST = "manifest.json"
 NEXT = "next_layout"
-
-Folder = str | os.PathLike[str]
 
 
 class _Attributes(TypedDict):
@@ -74,21 +72,6 @@ def write_next(path: Path, layout: Layout | None) -> None:
     _store_manifest(path, manifest)
 
 
-def saved_layout(manifest: dict[str, Any]) -> Any:
-    """As much of a layout as the manifest of `save` tells."""
-    configuration = manifest["configuration"]
-    envs, policies = list(configuration["environments"]), list(configuration["policies"])
-    return {
-        "environments": envs,
-        "policies": policies,
-        "pairings": [[{"inputs": {}} for _ in policies] for _ in envs],
-        "seeds": configuration["seeds"],
-        "rounds": [configuration["horizon"]],
-        "attributes": {"device": manifest["device"]}
-        | {key: json.dumps(manifest[key]) for key in ("configuration", "versions")},
-    }
-
-
 def write_data(runs: xr.Dataset, path: Path, layout: Layout | None = None) -> None:
     # HDF5 does not survive a write that fails, as on a full disk, so the file is built in memory.
     files.write(path / DATA, runs.drop_encoding().to_netcdf(engine="h5netcdf"))
@@ -134,9 +117,10 @@ def read_manifest(path: Path) -> dict[str, Any]:
         )
     for key in manifest.keys() & {"layout", NEXT}:
         try:
+            manifest[key] = upgrade.layout(manifest[key])
             msgspec.convert(manifest[key], Layout)
             msgspec.convert(manifest[key]["attributes"], _Attributes)
-        except msgspec.ValidationError as error:
+        except (msgspec.ValidationError, AttributeError, TypeError) as error:
             raise InputError(f"{path / MANIFEST} is damaged: in its layout, {error}") from None
     if "sha256" not in manifest:
         raise InputError(f"{path / MANIFEST} is damaged: it lacks the key 'sha256'")
@@ -164,7 +148,7 @@ def load(folder: Folder) -> xr.Dataset:
     if manifest.get("sha256") is None and "layout" in manifest:
         runs = assemble(manifest["layout"], DiskStore(path))
         if "missing" in runs:
-            warnings.warn(f"the run in {path} has not ended: {what_is_missing(runs)}", stacklevel=2)
+            warn(f"the run in {path} has not ended: {what_is_missing(runs)}")
         return runs
     if not is_sound(path, manifest):
         message = f"{path / DATA} is missing, damaged or edited: it does not match the checksum in {MANIFEST}"
@@ -172,6 +156,6 @@ def load(folder: Folder) -> xr.Dataset:
             message += "; running the study again rebuilds it"
         raise InputError(message)
     if NEXT in manifest:
-        warnings.warn(f"a larger run in {path} has not ended, so these are the results from before it", stacklevel=2)
+        warn(f"a larger run in {path} has not ended, so these are the results from before it")
     runs = xr.load_dataset(path / DATA, engine="h5netcdf")
     return runs.assign_attrs(timings.attributes(path, manifest.get("layout")))

@@ -2,15 +2,14 @@
 
 import json
 import os
-import warnings
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from glbjax.errors import InputError
+from glbjax.errors import InputError, warn
 from glbjax.results import files
-from glbjax.results.assembly import Layout, pairings_of
+from glbjax.results.layout import Layout, pairings_of
 
 NAME = "timing.json"
 _FORMAT = "glbjax-timing"
@@ -52,7 +51,7 @@ def attributes(folder: Path, layout: Layout | None) -> dict[str, str]:
         return {}
     rows = _rows(folder)
     if rows is None:
-        warnings.warn(f"{folder / NAME} is damaged or is not glbjax's, so it is left out", stacklevel=3)
+        warn(f"{folder / NAME} is damaged or is not glbjax's, so it is left out")
         return {}
     keys = _keys(layout)
     current = []

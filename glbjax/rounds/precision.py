@@ -5,21 +5,19 @@ These are rules of thumb. They are why float32 gives a warning, and no reason to
 
 import functools
 import math
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import cachetools
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from glbjax._backend.compiling import tracing
-from glbjax._backend.precision import at_once, numerics
-from glbjax._backend.reusing import compiled_once
-from glbjax.protocol import Environment, Observation, Policy
-from glbjax.rounds.bandit import REWARDS, SELECT, Bandit
-from glbjax.rounds.planning import Prepared
+from glbjax._backend import compiling
+from glbjax._backend.tracing import at_once, numerics
+from glbjax.protocol import Observation, Policy
+from glbjax.rounds.spec import RunSpec, survey
+from glbjax.rounds.steps import REWARDS, SELECT, Bandit
 from glbjax.solvers.optimistic import SCORE_ROUNDING
 
 _SEEDS = 5
@@ -40,8 +38,6 @@ _COLLINEAR = 1e-12
 """A smaller eigenvalue, of the features' correlations, belongs to columns that are exactly collinear."""
 
 _EPSILON = np.finfo(np.float32).eps
-
-_COMPILED: MutableMapping[Any, Any] = cachetools.LRUCache(32)
 
 
 class Demand(NamedTuple):
@@ -84,10 +80,9 @@ def _first_reward(bandit: Bandit) -> Array:
     return jnp.asarray(bandit.instance.pull(bandit.problem, state, observation, arm, bandit.key(REWARDS, t)), float)
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _samples(env: Environment, horizon: int, seed: Array, indices: Array, rounds: Array) -> _Sample:
+def _samples(spec: RunSpec, indices: Array, rounds: Any) -> _Sample:
     def of_seed(index: Array) -> _Sample:
-        bandit = Bandit(env, horizon, seed, index)
+        bandit = spec.bandit(index)
         problem = bandit.problem
         rows, theta = jax.vmap(functools.partial(_round, bandit))(rounds)
         curvature = problem.family.curvature((rows * theta[:, None]).sum(axis=2)).max()
@@ -158,9 +153,10 @@ def _of_seed(sample: _Sample, horizon: int, ridge: float) -> Demand:
     return min(*_of_scores(sample, longest, horizon), *_of_features(sample, longest, horizon, ridge))
 
 
-def scores_exceed_float32(env: Environment, horizon: int, seed: Array, index: Array) -> Array:
+def scores_exceed_float32(spec: RunSpec, index: Array) -> Array:
     """The first rule of `_of_scores`, for one seed of an environment that is being traced."""
-    sample = _samples(env, horizon, seed, jnp.asarray(index)[None], _spread_rounds(horizon, _LEAST_ROUNDS))
+    horizon = spec.horizon
+    sample = _samples(spec, jnp.asarray(index)[None], _spread_rounds(horizon, _LEAST_ROUNDS))
     size = jnp.linalg.norm(sample.rows, axis=-1).max() * jnp.linalg.norm(sample.theta, axis=-1).max()
     return SCORE_ROUNDING * _EPSILON * size * jnp.sqrt(sample.information[0] * horizon) > _OF_STANDARD_ERROR
 
@@ -175,20 +171,18 @@ def ridge_of(policy: Policy) -> float:
     return float(ridge) if isinstance(ridge, np.ndarray) and ridge.ndim == 0 and 0 < ridge < 1 else 1.0
 
 
-def beyond_float32(prepared: Prepared, seed: int) -> str | None:
+def beyond_float32(spec: RunSpec) -> str | None:
     """Why float32 will not do, or None. It goes by the middle one of a few seeds, so that no odd instance decides."""
-    horizon = prepared.plan.horizon
-    arms = prepared.survey.arms
+    horizon = spec.horizon
+    arms = survey(spec).arms
     n_arms = 2 * arms.dim if arms.items is None else min(arms.items.rows.shape[0], _MOST_ARMS)
     n_rounds = max(_LEAST_ROUNDS, math.ceil(4 * arms.dim / n_arms))
     n_seeds = _SEEDS if _SEEDS * n_rounds * n_arms * arms.dim <= _MOST_ENTRIES else 1
     rounds = _spread_rounds(horizon, n_rounds)
-    inputs = (np.uint32(seed), np.arange(n_seeds, dtype=np.uint32), rounds)
-    env = prepared.setup.env
-    with numerics(prepared.precision), at_once(), tracing():
-        compiled = compiled_once(_samples.trace(env, horizon, *inputs), _COMPILED, optimised=False)
-        samples = [np.asarray(values, np.float64) for values in compiled(env, *inputs)]
-    ridge = ridge_of(prepared.setup.policy)
+    with numerics(spec.precision), at_once():
+        samples = compiling.call(_samples, spec.without_policy(), np.arange(n_seeds, dtype=np.uint32), rounds)
+    samples = jax.tree.map(lambda values: np.asarray(values, np.float64), samples)
+    ridge = ridge_of(spec.policy)
     demands = [_of_seed(_Sample(*own), horizon, ridge) for own in zip(*samples, strict=True)]
     middle = sorted(demands)[n_seeds // 2]
     return middle.reason if middle.epsilon < _EPSILON else None

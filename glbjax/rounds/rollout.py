@@ -1,8 +1,8 @@
 """`gb.rollout`: one seed, as a pure function."""
 
 import dataclasses
-import warnings
-from typing import Any, NamedTuple
+import functools
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -12,21 +12,20 @@ from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from glbjax import validation
-from glbjax._backend import precision
+from glbjax._backend import compiling, tracing
 from glbjax._backend.batching import block_max
 from glbjax._backend.digests import is_foreign
-from glbjax._backend.nesting import Nestable, is_staged
-from glbjax.errors import InputError
-from glbjax.metrics.inputs import Metrics, checked_metrics
+from glbjax.errors import InputError, warn
+from glbjax.metrics.standard import Metrics, checked_metrics
 from glbjax.protocol import Environment, Policy
 from glbjax.protocol.environment import checked_environment
 from glbjax.protocol.metric import jump_rule
-from glbjax.rounds import limits
-from glbjax.rounds.jumps import at_rounds, run_of
-from glbjax.rounds.loop import STOPS, Carry, Plan, Run, Setup
-from glbjax.rounds.planning import Prepared, check_rows
+from glbjax.rounds import loop
+from glbjax.rounds.loop import STOPS, Carry, Run
 from glbjax.rounds.precision import beyond_float32, scores_exceed_float32
-from glbjax.rounds.recorded import recorded_rounds
+from glbjax.rounds.record import at_rounds
+from glbjax.rounds.spec import MOST_STEPS, RunSpec, check_rows, prepare, survey
+from glbjax.settings import Settings
 
 Curves = dict[str, Array]
 """For each metric, its values at the recorded rounds."""
@@ -54,83 +53,75 @@ class Rollout(eqx.Module):
     metrics: Curves
 
 
-class _Inputs(NamedTuple):
-    setup: Setup
-    seed: Any
-    index: Any
-    rounds: Any
-
-
 def _by_rounds(run: Run, carry: Carry, rounds: Array) -> tuple[Carry, Curves]:
-    carry, records = run.advance(carry, jnp.append(0, rounds).astype(jnp.int32))
+    carry, records = loop.advance(functools.partial(loop.stretch, run), carry, jnp.append(0, rounds).astype(jnp.int32))
     return carry, records.readings
 
 
 def _by_jumps(run: Run, carry: Carry, rounds: Array) -> tuple[Carry, Curves]:
     def unfinished(progress: tuple[Array, Carry, Curves]) -> Array:
         _, carry, _ = progress
-        return block_max(carry.played < run.problem.horizon)
+        return block_max(carry.played < run.spec.horizon)
 
     def go_on(progress: tuple[Array, Carry, Curves]) -> tuple[Array, Carry, Curves]:
         done, carry, curves = progress
-        after, records = run.advance(carry, done + jnp.arange(STOPS + 1, dtype=jnp.int32))
+        after, records = loop.advance(
+            functools.partial(loop.stretch, run), carry, done + jnp.arange(STOPS + 1, dtype=jnp.int32)
+        )
         covered = (rounds > carry.played) & (rounds <= after.played)
-        played = (records.before.played, records.played)
+        began, before = records.before
 
         def filled(name: str) -> Array:
-            readings = (records.before.readings.get(name), records.readings[name])
-            values = at_rounds(rounds, jump_rule(run.metrics[name]), played, readings, jnp)
+            readings = (before.get(name), records.readings[name])
+            values = at_rounds(rounds, jump_rule(run.spec.metrics[name]), (began, records.played), readings, jnp)
             return jax.vmap(jnp.where)(covered, values, curves[name])
 
         return done + STOPS, after, {name: filled(name) for name in curves}
 
-    blank = {name: jnp.zeros((len(rounds), *value.shape)) for name, value in run.blank_readings(carry).items()}
+    shapes = jax.eval_shape(lambda: loop.readings(run, carry, jnp.ones((), jnp.int32)))
+    blank = {name: jnp.zeros((len(rounds), *value.shape)) for name, value in shapes.items()}
     _, carry, curves = lax.while_loop(unfinished, go_on, (jnp.zeros((), jnp.int32), carry, blank))
     return carry, curves
 
 
-@Nestable
-def _play(inputs: _Inputs, plan: Plan) -> Rollout:
-    run = run_of(inputs.setup, plan, inputs.seed, inputs.index)
-    carry = run.start()
-    if not plan.jumps:
-        trace = jax.make_jaxpr(lambda: _by_rounds(run, carry, inputs.rounds))
-        check_rows(carry.state, run.policy, plan, plan.horizon, trace)
-    play = _by_jumps if plan.jumps else _by_rounds
-    carry, curves = play(run, carry, inputs.rounds)
-    return Rollout(
-        t=inputs.rounds,
-        regret=curves["regret"],
-        failed_fits=carry.failures.failed_fits,
-        refits=carry.totals["refits"],
-        first_failure=carry.failures.first_round,
-        failure_cause=carry.failures.cause,
-        metrics={name: values.astype(float) for name, values in curves.items()},
-    )
+def _play(spec: RunSpec, index: Array, rounds: Array) -> Rollout:
+    run, carry, _ = loop.start(spec, index)
+    check_rows(spec, carry.state)
+    play = _by_jumps if spec.jumps else _by_rounds
+    carry, curves = play(run, carry, rounds)
+    metrics = {name: values.astype(float) for name, values in curves.items()}
+    return Rollout(rounds, curves["regret"], refits=carry.totals["refits"], metrics=metrics, **carry.failures.named())
 
 
 def _number(name: str, value: Any) -> Any:
     """A seed or an index, which may be traced."""
     if not validation.is_traced(value):
-        return np.uint32(validation.integer(name, value, minimum=0, maximum=2**32 - 1))
+        return np.uint32(validation.seed(name, value))
     if jnp.ndim(value) != 0 or not jnp.issubdtype(value.dtype, jnp.integer):
         raise InputError(f"{name} must be one whole number, got an array of {value.dtype} with shape {value.shape}")
     return value.astype(jnp.uint32)
 
 
-def _refuse_float32_if_too_coarse(prepared: Prepared, seed: int) -> None:
-    if prepared.precision == "float64" or validation.is_traced(prepared.setup.env):
+def _refuse_float32_if_too_coarse(spec: RunSpec) -> None:
+    if spec.precision == "float64" or validation.is_traced(spec.env):
         return
-    if reason := beyond_float32(prepared, seed):
+    if reason := beyond_float32(spec):
         raise InputError(
             f"float32 would give wrong results here, since {reason}. For float64, call your jitted function within "
             "`with jax.enable_x64(True):`"
         )
 
 
+def _absent_metrics(spec: RunSpec) -> dict[str, str]:
+    """Why each metric that the policy cannot give is absent. It traces the start of the run."""
+    reasons: dict[str, str] = {}
+    jax.eval_shape(lambda spec: reasons.update(loop.start(spec, 0)[2]), spec)
+    return reasons
+
+
 def _in_callers_precision(run: Rollout) -> Rollout:
     dtypes = jax.tree.map(lambda leaf: jax.dtypes.canonicalize_dtype(leaf.dtype), run)
-    with precision.numerics("float64"):
+    with tracing.numerics("float64"):
         return jax.tree.map(lax.convert_element_type, run, dtypes)
 
 
@@ -144,7 +135,7 @@ def rollout(
     record: Any = None,
     metrics: Metrics | None = None,
     jump: bool = True,
-    tolerance: float = precision.TOLERANCE,
+    tolerance: float = tracing.TOLERANCE,
 ) -> Rollout:
     """Plays one seed, as a pure function that works under your own `jit` and `vmap`.
 
@@ -174,42 +165,34 @@ def rollout(
     """
     if not isinstance(policy, Policy):
         raise InputError(f"policy must be one policy, such as gb.policies.SGLMPHE(), got {type(policy).__name__}")
-    horizon = validation.integer("horizon", horizon, minimum=1, maximum=limits.HORIZON)
     seed = _number("seed", seed)
     index = _number("index", index)
     asked = checked_metrics(metrics)
-    rounds = recorded_rounds(record, horizon)
-    no_jumps = None
-    if not validation.flag("jump", jump):
-        no_jumps = "jump is False"
-    elif precision.current() != "float64" and policy.repeats_decisions:
-        no_jumps = "jumps need float64, which jax.enable_x64 turns on"
-
-    root_seed = 0 if validation.is_traced(seed) else int(seed)  # type: ignore[arg-type]
-    # A user's `jit` compiles later, under its own setting, so within one the precision cannot be changed.
-    working_precision = precision.current() if is_staged() else "float64"
-    with precision.numerics(working_precision):
-        prepared = Prepared(
-            checked_environment(env),
-            policy,
-            asked,
-            horizon=horizon,
-            precision=working_precision,
-            tolerance=limits.checked_tolerance(tolerance),
-            seed=root_seed,
-            no_jumps=no_jumps,
+    settings = Settings(
+        horizon=horizon,
+        seed=0 if validation.is_traced(seed) else seed,  # type: ignore[arg-type]
+        # A user's `jit` compiles later, under its own setting, so within one the precision cannot be changed.
+        precision=tracing.current() if compiling.is_staged() else "float64",
+        tolerance=tolerance,
+        record=record,
+        jump=validation.flag("jump", jump) and tracing.current() == "float64",
+    )
+    if jump and not settings.jump and policy.repeats_decisions and settings.horizon > MOST_STEPS:
+        raise InputError(
+            f"over {MOST_STEPS:,} rounds need jumps, and jumps need float64, which jax.enable_x64 turns on"
         )
-        _refuse_float32_if_too_coarse(prepared, root_seed)
-        run = _play(
-            _Inputs(prepared.setup, seed, index, rounds), prepared.plan, is_foreign(prepared.survey.problem.family)
-        )
-        if prepared.precision == "float32" and validation.is_traced(env):  # nothing can be raised for such values
-            is_wrong = scores_exceed_float32(prepared.setup.env, horizon, seed, index)
-            run = dataclasses.replace(run, regret=jnp.where(is_wrong, jnp.nan, run.regret))
+    rounds = settings.recorded_rounds()
+    with tracing.numerics(settings.precision):
+        spec = prepare(checked_environment(env), policy, asked, settings)
+        _refuse_float32_if_too_coarse(spec)
+        spec = dataclasses.replace(spec, seed=seed)
+        has_own_family = is_foreign(survey(spec).problem.family)
+        run = compiling.call(_play, spec, index, rounds, optimised=True, has_own_family=has_own_family)
+        if spec.precision == "float32" and validation.is_traced(env):  # nothing can be raised for such values
+            run = dataclasses.replace(run, regret=jnp.where(scores_exceed_float32(spec, index), jnp.nan, run.regret))
+        if not asked.keys() <= run.metrics.keys():
+            for name, reason in _absent_metrics(spec).items():
+                warn(f"metric {name!r} is NaN, since this policy cannot give it: {reason}")
     run = _in_callers_precision(run)
-
-    if not asked.keys() <= run.metrics.keys():
-        for name, reason in prepared.absent_metrics().items():
-            warnings.warn(f"metric {name!r} is NaN, since this policy cannot give it: {reason}", stacklevel=2)
     absent = jnp.full(len(rounds), jnp.nan)
     return dataclasses.replace(run, metrics={name: run.metrics.get(name, absent) for name in asked})

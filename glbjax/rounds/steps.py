@@ -1,18 +1,97 @@
-"""A policy's two steps, with their keys. The loop and `gb.Agent` share them."""
+"""The two sides of a round for one seed, the environment's and the policy's, with their keys and checked states."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array
+from jax import lax
+from jaxtyping import Array, ArrayLike
 
 from glbjax._backend import keys
+from glbjax._backend.batching import conformed
 from glbjax.errors import InputError
-from glbjax.protocol import Arm, Decision, Feedback, Observation, Policy, Problem
+from glbjax.protocol import Arm, ArmSet, Decision, Environment, Feedback, Observation, Policy, Problem
 from glbjax.protocol.policy import estimates, is_estimate
-from glbjax.rounds.bandit import POLICY_INIT, SELECT, UPDATE
-from glbjax.rounds.states import kept_alike, strong_types
 from glbjax.solvers.estimate import Estimate
+
+
+def strong_types(tree: Any) -> Any:
+    """Arrays with no weak types, so that a carry has the same type on the way in and out."""
+
+    def one(leaf: Any) -> Array:
+        leaf = jnp.asarray(leaf)
+        return lax.convert_element_type(leaf, leaf.dtype) if jax.typeof(leaf).weak_type else leaf
+
+    return jax.tree.map(one, tree)
+
+
+def zeros(shapes: Any, *leading: int) -> Any:
+    """Zeros in the shapes that `jax.eval_shape` gave, behind any `leading` axes."""
+    return jax.tree.map(lambda leaf: jnp.zeros((*leading, *leaf.shape), leaf.dtype), shapes)
+
+
+def kept_alike(method: str, before: Any, after: Any, name: str = "state") -> Any:
+    """What a method gave, in the widths that it was given. Another structure, shape or kind of number is refused."""
+    if jax.tree.structure(before) == jax.tree.structure(after):  # type: ignore[operator]
+        after = jax.tree.map(conformed, after, before)
+
+    def outline(tree: Any) -> dict[str, str]:
+        leaves = jax.tree_util.tree_leaves_with_path(tree)
+        return {name + jax.tree_util.keystr(path): f"{leaf.dtype}{list(leaf.shape)}" for path, leaf in leaves}
+
+    old = outline(before)
+    new = outline(after)
+    for part in old | new:
+        if old.get(part) != new.get(part):
+            raise InputError(
+                f"{method} changed {part} from {old.get(part, 'absent')} to {new.get(part, 'absent')}; "
+                f"a {name} must keep the structure, shapes and dtypes that init gave it"
+            )
+    return after
+
+
+# Stored results depend on these numbers: add streams, but never renumber them.
+INSTANCE, ENV_INIT, ARMS, REWARDS, POLICY_INIT, SELECT, UPDATE, METRICS = range(8)
+
+
+def streams(seed: ArrayLike, index: ArrayLike) -> Array:
+    """One seed's keys. The policy has no part in them, so every policy meets the same instances, arms and noise."""
+    key = jax.random.fold_in(keys.root(seed), jnp.asarray(index, jnp.uint32))
+    return jax.vmap(lambda stream: jax.random.fold_in(key, stream))(jnp.arange(METRICS + 1))
+
+
+class Bandit:
+    """What run number `index` of an environment meets, whichever policy plays. `told` goes into its problem."""
+
+    def __init__(self, env: Environment, horizon: int, seed: ArrayLike = 0, index: ArrayLike = 0, **told: Any) -> None:
+        self.streams = streams(seed, index)
+        self.instance = env.instance(self.streams[INSTANCE]).for_horizon(horizon)
+        self.problem = dataclasses.replace(self.instance.problem(horizon), **told)
+
+    def key(self, stream: int, step: Array) -> Array:
+        return keys.for_round(self.streams[stream], step)
+
+    def first_state(self) -> Any:
+        return strong_types(self.instance.init(self.streams[ENV_INIT]))
+
+    def arms(self, env_state: Any, t: Array) -> ArmSet:
+        arms = self.instance.arms(env_state, t, self.key(ARMS, t))
+        if not isinstance(arms, ArmSet):
+            raise InputError(f"the environment's arms() must return FiniteArms or Ball, got {type(arms).__name__}")
+        return arms
+
+    def rewards_known(self, t: Array) -> Array:
+        """How many rounds' rewards the policy has when it chooses in round t."""
+        last_delivery = (t - 1) // self.problem.batch * self.problem.batch
+        return jnp.maximum(last_delivery - self.problem.delay, 0)
+
+    def most_owed(self) -> int:
+        """How many rewards must be kept at once. None is kept for a delivery that never comes."""
+        problem = self.problem
+        if max(problem.delay + 1, problem.batch) >= problem.horizon:
+            return 1
+        return min(problem.delay + problem.batch, problem.horizon)
 
 
 def _marked(node: Any) -> Any:
@@ -44,6 +123,10 @@ class Counted(NamedTuple):
             refitted |= new.any()
             failed += (new & jnp.logical_not(estimate.converged)).sum(dtype=jnp.int32)
         return Counted(strong_types(jax.tree.map(_marked, state, is_leaf=is_estimate)), refitted, failed)
+
+    @staticmethod
+    def unchanged(state: Any) -> "Counted":
+        return Counted(state, jnp.zeros((), bool), jnp.zeros((), jnp.int32))
 
     def like(self, method: str, before: Any) -> "Counted":
         """With the state in the types that a method of the policy was given."""

@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array
 
-from glbjax.solvers.kernels.layout import Matrices, Scalars, Vectors
-from glbjax.solvers.kernels.linalg import add_diagonal, cholesky, diagonal
+from glbjax._backend.batching import until_all_done
+from glbjax.solvers.kernels.linalg import Matrices, Scalars, Vectors, add_diagonal, cholesky, diagonal
 from glbjax.solvers.likelihood import Likelihood, Part, damped_length
 
 _ITERATION_LIMIT = 200
@@ -18,10 +17,9 @@ _MARGIN = 0.5
 class _Search(NamedTuple):
     """The state of the search for a start."""
 
-    tries: Array
     theta: Vectors
-    searching: Array
-    """Which seeds are not yet inside by the margin, of shape (seeds,)."""
+    tries_left: Array
+    """0 for the seeds that are inside by the margin."""
 
 
 def _excess(likelihood: Likelihood, theta: Vectors, level: float = 0.0) -> Scalars:
@@ -49,9 +47,6 @@ def enter(likelihood: Likelihood, start: Vectors) -> Vectors:
         weights = part.ready(jnp.where(part.count == 0, 0, jnp.exp(part.scores(theta))))
         return part.combination(weights), part.gram(weights)
 
-    def unfinished(search: _Search) -> Array:
-        return search.searching.any() & (search.tries < _ITERATION_LIMIT)
-
     def descend(search: _Search) -> _Search:
         gradient, hessian = likelihood.data.fold(lambda part: derivatives(part, search.theta))
         info = jnp.finfo(search.theta.dtype)
@@ -59,13 +54,9 @@ def enter(likelihood: Likelihood, start: Vectors) -> Vectors:
         factor = cholesky(add_diagonal(hessian, damping))
         step = factor.backward(factor.forward(-gradient))
         rise = _excess(likelihood, step)
-        theta = jnp.where(search.searching, search.theta + step * damped_length(rise), search.theta)
-        return _Search(
-            tries=search.tries + 1,
-            theta=theta,
-            searching=search.searching & (_excess(likelihood, theta, -_MARGIN) > 0),
-        )
+        theta = search.theta + step * damped_length(rise)
+        return _Search(theta, jnp.where(_excess(likelihood, theta, -_MARGIN) > 0, search.tries_left - 1, 0))
 
     lost = outside(likelihood, start)
-    first = _Search(tries=jnp.zeros((), jnp.int32), theta=jnp.where(lost, 0, start), searching=lost)
-    return lax.while_loop(unfinished, descend, first).theta
+    first = _Search(jnp.where(lost, 0, start), lost * jnp.int32(_ITERATION_LIMIT))
+    return until_all_done(lambda search: search.tries_left > 0, descend, first).theta

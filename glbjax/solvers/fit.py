@@ -8,10 +8,9 @@ import numpy as np
 
 from glbjax import validation
 from glbjax._backend.compiling import program
-from glbjax._backend.precision import current, numerics, on_host, solving_to
+from glbjax._backend.tracing import current, numerics, on_host, solving_to
 from glbjax.errors import InputError
-from glbjax.families.base import Family
-from glbjax.families.checks import checked_family
+from glbjax.families.base import Family, checked_family
 from glbjax.solvers.estimate import Estimate
 from glbjax.solvers.kernels.rows import Rows
 from glbjax.solvers.solve import solve, solver_name

@@ -8,9 +8,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from glbjax.solvers.kernels.factors import Factor
-from glbjax.solvers.kernels.layout import Matrices, Scalars, Vectors, dot
-from glbjax.solvers.kernels.linalg import add_diagonal, cholesky, rounding
+from glbjax.solvers.kernels.linalg import Factor, Matrices, Scalars, Vectors, add_diagonal, cholesky, dot, rounding
 
 Pair = Float[Array, "2 seeds"]
 

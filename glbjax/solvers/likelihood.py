@@ -12,9 +12,8 @@ from jaxtyping import Array
 
 from glbjax._backend import machine
 from glbjax.families.base import Family
-from glbjax.solvers.kernels.chunks import Buffer, Chunk
-from glbjax.solvers.kernels.layout import Matrices, Scalars, Vectors
-from glbjax.solvers.kernels.rows import ArmRows, Rows
+from glbjax.solvers.kernels.linalg import Matrices, Scalars, Vectors
+from glbjax.solvers.kernels.rows import ArmRows, Buffer, Chunk, Rows
 
 T = TypeVar("T")
 Part = ArmRows | Chunk

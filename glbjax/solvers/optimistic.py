@@ -12,21 +12,18 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import optax
-from jax import lax
 from jaxtyping import Array
 
-from glbjax._backend.batching import over_seeds, seed_count
-from glbjax._backend.precision import tolerance
+from glbjax._backend.batching import over_seeds, seed_count, until_all_done
+from glbjax._backend.tracing import tolerance
 from glbjax.families.base import Family
 from glbjax.solvers.estimate import Estimate, Status
-from glbjax.solvers.first_bounds import first_bounds
-from glbjax.solvers.geometry import Geometry
+from glbjax.solvers.geometry import Geometry, first_bounds
 from glbjax.solvers.interior import BALL, LOSS, Iterate, direction, localise
-from glbjax.solvers.kernels.layout import PerArm, Scalars, Vectors, dot, norm, once
-from glbjax.solvers.kernels.linalg import seeds_last
+from glbjax.solvers.kernels.linalg import PerArm, Scalars, Vectors, dot, norm, once, seeds_last
 from glbjax.solvers.kernels.rows import Rows
 from glbjax.solvers.likelihood import damped_length
-from glbjax.solvers.loss import Loss, Penalised
+from glbjax.solvers.objective import Loss, Penalised
 from glbjax.solvers.summary import Summary
 
 ITERATION_LIMIT = 100
@@ -166,13 +163,16 @@ class _Search:
         contenders = self.contenders(state)
         return contenders & ~state.done & (contenders.sum(axis=0) > 1)
 
+    def is_working(self, state: _State) -> Array:
+        return once(self.open_arms(state).any(axis=0), self.geometry.arms)
+
     def iterate(self, state: _State) -> _State:
         """One interior-point step on each seed's arm, and the bounds that it gives on all the arms."""
         geometry = self.geometry
 
         # Choose the arm. x is its direction.
         open_arms = self.open_arms(state)
-        working = once(open_arms.any(axis=0), geometry.arms)
+        working = self.is_working(state)
         fresh = open_arms & ~state.blurred
         exact = ~fresh.any(axis=0)
         arm, stay = once(self._next_arm(state, jnp.where(exact, open_arms, fresh)), geometry.arms)
@@ -225,7 +225,7 @@ class _Search:
 
         # Take the step.
         change, length = direction(local, point, residual)
-        moved = _State(
+        return _State(
             lower=lower,
             upper=upper,
             done=done,
@@ -237,8 +237,6 @@ class _Search:
             point=self._advance(point, excess, change, length, working),
             steps=state.steps + 1,
         )
-        # A finished seed is frozen, or its result would depend on how long its neighbours take.
-        return optax.tree.where(working, moved, state)
 
     def _score_size(self, theta: Vectors) -> Scalars:
         """A bound on |x·theta| over the arms. The second is the tighter where the features have different scales."""
@@ -283,7 +281,7 @@ class _Search:
 
 def _solve(region: Region, arms: Array, *, only_best: bool) -> Indices:
     search = _Search(region, arms, only_best)
-    state = lax.while_loop(lambda state: search.open_arms(state).any(), search.iterate, search.first())
+    state = until_all_done(search.is_working, search.iterate, search.first())
     status = jnp.where(state.failed, Status.ITERATION_LIMIT, Status.CONVERGED).astype(jnp.int32)
     estimate = Estimate(theta=state.best.T, status=status, steps=state.steps, counted=jnp.zeros_like(state.failed))
     return Indices(state.lower.T, state.upper.T, search.contenders(state).T, estimate)

@@ -8,14 +8,13 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from glbjax._backend.batching import over_seeds, seed_count
-from glbjax._backend.precision import tolerance
+from glbjax._backend.tracing import tolerance
 from glbjax.families.base import Family
-from glbjax.solvers.kernels.chunks import Chunk
 from glbjax.solvers.kernels.linalg import rounding, seeds_last
 from glbjax.solvers.kernels.noise import chunk_noise, normal_with_covariance
-from glbjax.solvers.kernels.rows import Rows
+from glbjax.solvers.kernels.rows import Chunk, Rows
 from glbjax.solvers.likelihood import Likelihood
-from glbjax.solvers.loss import Loss
+from glbjax.solvers.objective import Loss
 from glbjax.solvers.summary import Summary
 
 

@@ -1,6 +1,6 @@
 """The contract that every policy must keep, as a test that users can call on their own."""
 
 from glbjax.testing.contract import check_policy
-from glbjax.testing.examples import example_environments as example_environments
+from glbjax.testing.contract import example_environments as example_environments
 
 __all__ = ["check_policy"]

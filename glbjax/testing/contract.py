@@ -1,27 +1,26 @@
-"""`gb.testing.check_policy`."""
+"""`gb.testing.check_policy`, and the problems that it tries a policy on."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping
+import uuid
+from collections.abc import Mapping
 from typing import Any
 
-import chex
 import jax
 import numpy as np
 
+from glbjax import envs, families
 from glbjax._backend import keys, machine
-from glbjax.engine.pairing import Pairing
-from glbjax.engine.programs import Programs
-from glbjax.engine.settings import Settings
-from glbjax.envs.delayed import Delayed
+from glbjax.engine.block import Block
+from glbjax.engine.job import Job, job_of
+from glbjax.envs.feedback import Delayed
 from glbjax.errors import InputError, Refusal
-from glbjax.experiments.arguments import labelled
+from glbjax.experiments.grid import labelled
 from glbjax.protocol import Environment, Failure, Metric, Policy
-from glbjax.rounds.loop import Setup
-from glbjax.testing.examples import example_duels, example_environments
+from glbjax.rounds.spec import prepare
+from glbjax.settings import Settings
 from glbjax.testing.probes import BreaksRepeats, CreditsLatestChoice, IgnoresCount
 
-_BLOCK_SIZE = 8
+_SEEDS = np.arange(8, dtype=np.uint32)
 _DELAY = 3
 _FAULTS = {
     Failure.FIT: "some fits failed",
@@ -55,7 +54,7 @@ def check_policy(
         The reason for each environment that the policy refuses, by label.
     """
     labelled("policy", policy, Policy)
-    settings = Settings.checked(horizon, 0, "float64", _BLOCK_SIZE, engine=machine.XLA, jump=False)
+    settings = Settings(horizon=horizon, block_size=len(_SEEDS), engine=machine.XLA, jump=False, optimised=False)
     candidates = env
     if env is None:
         candidates = example_environments(settings.horizon) if "arms" in policy.plays else example_duels()
@@ -63,7 +62,7 @@ def check_policy(
     refused = {}
     for label, candidate in labelled("environment", candidates, Environment).items():
         try:
-            accepted.append(_with_coverage(candidate, policy, settings))
+            accepted.append((candidate, _with_coverage(candidate, policy, settings)))
         except Refusal as error:
             refused[label] = str(error)
         except InputError as error:
@@ -73,22 +72,28 @@ def check_policy(
             raise
     _require(accepted, f"the policy runs on no environment: {next(iter(refused.values()), '')}")
 
-    first = accepted[0]
-    _check_runs(first.env, policy, first.settings)
-    _check_traces(first)
-    _check_under_delay(first, settings)
-    if policy.repeats_decisions and Pairing(first.env, policy, settings._replace(jump=True)).plan.jumps:
-        _check_repeats(first.env, policy, settings)
-        _check_runs(first.env, policy, settings._replace(jump=True))
+    env, first = accepted[0]
+    _check_runs(env, policy, first)
+    _check_traces(env, policy, first)
+    _check_under_delay(env if first.outline.survey.problem.delayed else Delayed(env, delay=_DELAY), policy, settings)
+    if policy.repeats_decisions and (jumping := _job(env, policy, settings, jump=True)).spec.jumps:
+        _check_repeats(env, policy, settings)
+        _check_runs(env, policy, jumping)
     return refused
 
 
-def _with_coverage(env: Environment, policy: Policy, settings: Settings) -> Pairing:
-    """The pairing, with coverage wherever there is a theta* to cover."""
+def _job(env: Environment, policy: Policy, settings: Settings, metrics: Any = None, **changes: Any) -> Job:
+    """One that records every round."""
+    settings = dataclasses.replace(settings, **changes)
+    return job_of(prepare(env, policy, metrics or {}, settings), settings, np.arange(1, settings.horizon + 1))
+
+
+def _with_coverage(env: Environment, policy: Policy, settings: Settings) -> Job:
+    """The job, with coverage wherever there is a theta* to cover."""
     try:
-        return Pairing(env, policy, settings._replace(coverage=True))
+        return _job(env, policy, settings, coverage=True)
     except Refusal:
-        return Pairing(env, policy, settings)
+        return _job(env, policy, settings)
 
 
 def _require(holds: Any, message: str) -> None:
@@ -96,90 +101,56 @@ def _require(holds: Any, message: str) -> None:
         raise AssertionError(message)
 
 
-@contextlib.contextmanager
-def _explained(message: str) -> Iterator[None]:
-    """Puts a failed assertion of chex into the contract's words."""
-    try:
-        yield
-    except AssertionError as error:
-        raise AssertionError(message) from error
-
-
-def _quick(env: Environment, policy: Policy, settings: Settings, metrics: dict[str, Metric] | None = None) -> Pairing:
-    """A pairing that is traced afresh, and compiled without optimising."""
-    return Pairing(env, policy, settings, metrics, Programs(optimised=False))
-
-
-def _play(pairing: Pairing, indices: np.ndarray, when: str = "") -> Steps:
+def _play(job: Job, indices: np.ndarray = _SEEDS, when: str = "") -> Steps:
     """Plays a block, in which nothing may go wrong."""
     parts = []
-    for segment in pairing.segments(indices, np.arange(1, pairing.plan.horizon + 1), machine.devices()[0]):
+    for segment in Block.whole(job).segments(job.rounds, machine.devices()[0], indices=indices):
         records = segment.records
         arrays = records.diagnostics | records.readings | {"features": records.arm.features}
         parts.append({name: keys.to_numpy(values)[:, : len(segment.stops)].copy() for name, values in arrays.items()})
-    failures = jax.device_get(segment.carry.failures)
-    for place in np.flatnonzero(failures.cause):
-        fault = _FAULTS[Failure(failures.cause[place])]
-        raise AssertionError(f"{when}{fault}, first in round {failures.first_round[place]} of seed {indices[place]}")
+    for index, cause, t in zip(
+        indices, segment.failures["failure_cause"], segment.failures["first_failure"], strict=True
+    ):
+        _require(not cause, f"{when}{_FAULTS.get(cause)}, first in round {t} of seed {index}")
     steps = {name: np.concatenate([part[name] for part in parts], axis=1) for name in parts[0]}
-    chex.assert_shape(steps["features"], (len(indices), None, pairing.survey.problem.dim))
+    dim = job.outline.survey.problem.dim
+    _require(steps["features"].shape[2:] == (dim,), f"an arm's features must have shape ({dim},)")
     return steps
 
 
-def _assert_same(one: Steps, other: Steps, seeds: slice = slice(None)) -> None:
+def _are_same(one: Steps, other: Steps, seeds: slice = slice(None)) -> bool:
     steps = min(one["regret"].shape[1], other["regret"].shape[1])  # a block that jumps goes on until its last seed ends
-    chex.assert_trees_all_equal(*jax.tree.map(lambda values: values[seeds, :steps], (one, other)))
+    return all(np.array_equal(one[name][seeds, :steps], other[name][seeds, :steps], equal_nan=True) for name in one)
 
 
-def _source(pairing: Pairing) -> str:
-    with pairing.programs.tracing(pairing.precision):
-        return str(pairing.programs.outline.lower(pairing.setup, pairing.plan).as_text())
-
-
-def _check_runs(env: Environment, policy: Policy, settings: Settings) -> None:
-    pairing = _quick(env, policy, settings)
-    indices = pairing.indices(0)
-    first = _play(pairing, indices)
-
+def _check_runs(env: Environment, policy: Policy, job: Job) -> None:
+    first = _play(job)
     # Tracing again exposes randomness or state that does not come from the arguments.
-    fresh = _quick(env, policy, settings)
-    again = _play(pairing if _source(fresh) == _source(pairing) else fresh, indices)
-    with _explained("the same seed gave another result; draw all randomness from the key"):
-        _assert_same(first, again)
-
+    again = _play(_job(env, policy, job.settings, occasion=uuid.uuid4().hex))
+    _require(_are_same(first, again), "the same seed gave another result; draw all randomness from the key")
     for half in (0, 1):
-        among_others = _play(pairing, np.where(indices % 2 == half, indices, indices + 1000).astype(np.uint32))
-        with _explained("a seed's result depends on its neighbours"):
-            _assert_same(first, among_others, slice(half, None, 2))
+        among_others = _play(job, np.where(half == _SEEDS % 2, _SEEDS, _SEEDS + 1000))
+        _require(_are_same(first, among_others, slice(half, None, 2)), "a seed's result depends on its neighbours")
 
 
-def _check_traces(pairing: Pairing) -> None:
-    """Compiled code is looked up by the setup's structure and types, as a jitted function's traces are."""
-    policy = pairing.policy
+def _check_traces(env: Environment, policy: Policy, job: Job) -> None:
+    """A trace is looked up by the spec's structure and types, as a jitted function's are."""
     for field in dataclasses.fields(policy):
         frozen = field.metadata.get("static") and isinstance(getattr(policy, field.name), float)
         _require(not frozen, f"the real hyperparameter {field.name!r} is static, so each new value compiles again")
     nudged = jax.tree.map(lambda leaf: leaf * 0.9 if isinstance(leaf, float) else leaf, policy)
-    other = Pairing(pairing.env, nudged, pairing.settings._replace(seed=1))
-    chex.clear_trace_counter()
-
-    @jax.jit
-    @chex.assert_max_traces(n=1)
-    def take(setup: Setup) -> None:
-        pass
-
-    with _explained("new seeds or new values of the hyperparameters caused a new trace"):
-        take.trace(pairing.setup)
-        take.trace(other.setup)
+    _require(
+        _job(env, nudged, job.settings, seed=1).outline is job.outline,
+        "new seeds or new values of the hyperparameters caused a new trace",
+    )
 
 
-def _check_under_delay(prompt: Pairing, settings: Settings) -> None:
-    env = prompt.env if prompt.survey.problem.delayed else Delayed(prompt.env, delay=_DELAY)
+def _check_under_delay(env: Environment, policy: Policy, settings: Settings) -> None:
     try:
-        pairing = _quick(env, prompt.policy, settings, {"credits latest": CreditsLatestChoice(prompt.policy)})
+        job = _job(env, policy, settings, {"credits latest": CreditsLatestChoice(policy)})
     except Refusal:
         return
-    steps = _play(pairing, pairing.indices(0), "under a delay, ")
+    steps = _play(job, when="under a delay, ")
     if "credits latest" not in steps:
         return
     suspect, cleared = np.asarray(steps["credits latest"].any(axis=(0, 1)))
@@ -192,8 +163,7 @@ def _check_under_delay(prompt: Pairing, settings: Settings) -> None:
 
 def _check_repeats(env: Environment, policy: Policy, settings: Settings) -> None:
     probes: dict[str, Metric] = {"breaks repeats": BreaksRepeats(policy), "ignores count": IgnoresCount(policy)}
-    pairing = _quick(env, policy, settings, probes)
-    steps = _play(pairing, pairing.indices(0))
+    steps = _play(_job(env, policy, settings, probes))
     _require(
         not steps["breaks repeats"].any(),
         "repeats promises more rounds than the policy keeps its arm for, so a run that jumps would be wrong",
@@ -202,3 +172,29 @@ def _check_repeats(env: Environment, policy: Policy, settings: Settings) -> None
         not np.any(steps.get("ignores count", False)),
         "the policy has repeats, but a part of its state ignores feedback.count, so a run that jumps would be wrong",
     )
+
+
+def example_environments(horizon: int) -> dict[str, Environment]:
+    """A small problem of each kind, in each family. Bernoulli rewards on fixed arms come first."""
+    arms = np.random.default_rng(0).uniform(-0.5, 0.5, (horizon, 6, 2))
+    theta = np.array([1.0, -0.7])
+    examples: dict[str, Environment] = {}
+    for family in (families.Bernoulli(), families.Poisson(), families.Gaussian(0.5)):
+        for env in (
+            envs.FixedArms(arms[0], theta, family),
+            envs.RandomArms(dim=2, n_arms=6, theta_norm=1.5, family=family),
+            envs.ChangingArms(dim=2, n_arms=6, theta_norm=1.5, family=family),
+            envs.UnitBall(dim=2, theta_norm=1.5, family=family),
+            envs.ArmSequence(arms, theta, family),
+        ):
+            examples[f"{type(env).__name__}/{type(family).__name__}"] = env
+    return examples
+
+
+def example_duels() -> dict[str, Environment]:
+    """Small duels, on fixed and on changing arms."""
+    kinds = (envs.RandomArms, envs.ChangingArms)
+    return {
+        f"Dueling/{kind.__name__}": envs.Dueling(kind(dim=2, n_arms=6, theta_norm=1.5, family=families.Bernoulli()))
+        for kind in kinds
+    }

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 from glbjax.protocol import Decision, Feedback, Gram, History, Metric, Observation, Policy, Problem, Step
-from glbjax.rounds.states import strong_types
+from glbjax.rounds.steps import strong_types
 from glbjax.solvers.estimate import Estimate
 
 

@@ -65,7 +65,6 @@ def test_the_regret_is_against_the_best_arm_on_offer():
 QUICK = ("SGLMPHERS",)
 
 
-@pytest.mark.unoptimised
 @pytest.mark.parametrize("kind", [kind if kind in QUICK else slow(kind) for kind in FOR_ARMS])
 def test_every_policy_respects_the_mask(kind):
     rng = np.random.default_rng(0)
@@ -78,7 +77,6 @@ def test_every_policy_respects_the_mask(kind):
     assert not agent.failed_fits
 
 
-@pytest.mark.unoptimised
 @pytest.mark.parametrize(
     "policy",
     [

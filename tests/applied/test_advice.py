@@ -16,7 +16,7 @@ from glbjax.applied.simulation import ENVIRONMENT, STUDY, Simulation
 from glbjax.applied.tables import items as loading
 from glbjax.cli import main
 from glbjax.experiments.study import reader
-from glbjax.results.provenance import describe
+from glbjax.results.layout import describe
 
 FLAGS = ["--reward", "Clicks", "--trials", "views", "--family", "BERNOULLI"]
 
@@ -33,6 +33,7 @@ def test_identical_items_have_no_winner(tmp_path, capsys):
     assert "no difference between the items" in said and "no winner" in said
 
 
+@pytest.mark.optimised
 @pytest.mark.filterwarnings("default:tuning .* at the edge")
 @pytest.mark.slow
 def test_from_a_file_to_a_ranking_and_a_study_that_repeats_it(tmp_path, capsys):
@@ -98,7 +99,7 @@ def test_a_run_is_made_long_enough_for_rare_clicks():
     assert simulation_of(table, horizon=100).settings["horizon"] == 100
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_answer_comes_first_and_a_cost_is_minimized(tmp_path):
     table = pd.DataFrame({"page": ["plain", "video"], "views": 9000, "bounces": [4500, 6300]})
     columns = {"item": "page", "reward": "bounces", "trials": "views", "family": "bernoulli"}
@@ -133,6 +134,7 @@ def test_an_item_that_is_far_ahead_is_left_out_for_a_second_look():
     assert "rests on one item: without row 3, the winner is b" in answer.one_item("row 3", ["a"], ["b", "c"])
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_a_context_from_a_file_to_an_agent(tmp_path, capsys):
     log, rates = made_up.user_log(np.random.default_rng(0), 20_000)

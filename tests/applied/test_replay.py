@@ -31,7 +31,7 @@ def synthetic_log(rows, uniform, means=(0.3, 0.1)):
 
 
 @pytest.mark.parametrize("uniform", [True, False])
-@pytest.mark.long
+@pytest.mark.slow
 def test_replay_finds_the_value_of_a_fixed_policy(uniform):
     log = synthetic_log(60_000, uniform)
     policies = {"first": Leaning(), "second": Leaning(best=1), "mixed": Leaning(scale=0.75)}
@@ -87,7 +87,7 @@ class ByAge(Policy):
         return state + np.array([0, 1])
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_rule_on_the_context_gets_its_weighted_mean_and_a_sound_interval():
     log, rates = made_up.user_log(np.random.default_rng(0), 20_000)
     policies = {"rule": ByAge(), "even": gb.policies.Uniform()}

@@ -14,13 +14,13 @@ from glbjax._backend import machine
 from glbjax._backend.compiling import compiler_options
 from glbjax._backend.kernel import stablehlo
 from glbjax._backend.kernel.operations import RULES
-from glbjax._backend.kernel.program import Program
 from glbjax._backend.kernel.stablehlo import Unsupported
 from glbjax._backend.kernel.targets import WARP, Kernel, compile_for_card, target_of
-from glbjax._backend.kernel.translation import Translation
-from glbjax._backend.precision import numerics
+from glbjax._backend.kernel.translation import Arenas, Translation
+from glbjax._backend.split import Split
+from glbjax._backend.tracing import numerics
 
-pytestmark = [pytest.mark.agreement, pytest.mark.unoptimised]
+pytestmark = [pytest.mark.gpu, pytest.mark.unoptimised]
 
 EXAMPLES = 35
 """Each is a seed of the kernel, so there is more than one warp."""
@@ -36,15 +36,15 @@ def translated(fn, arguments):
     def begin(*given):
         return given, lambda state, _: (jax.tree.map(jnp.zeros_like, state), fn(*state))
 
-    return Translation(begin, *(argument[0] for argument in arguments))
+    return Translation(Split(begin, jax.eval_shape(lambda: [one[0] for one in arguments]), machine.THREAD))
 
 
 def by_kernel(fn, arguments, lanes=WARP):
     device = machine.devices()[0]
-    program = Program(translated(fn, arguments), [True] * len(arguments), len(arguments[0]), 1, lanes)
-    arenas = jax.jit(program.start)(*arguments)
+    program = Arenas(translated(fn, arguments), [True] * len(arguments), len(arguments[0]), 1, lanes)
+    arenas = jax.jit(program.start)(list(arguments))
     Kernel(program.source(), target_of(device))(program.seeds, jnp.zeros(2, jnp.int32), arenas)
-    _, records = jax.jit(program.read)(arenas)
+    records = jax.tree.unflatten(jax.tree.structure(program.translation.split.record), jax.jit(program.read)(arenas))
     return jax.tree.map(lambda leaf: np.asarray(leaf)[:, 0], records)
 
 
@@ -421,7 +421,7 @@ def test_no_value_is_overwritten_while_it_is_needed(seed):
 def test_nvrtc_compiles_an_operation_for_an_h100(case):
     fn, *arguments = case(Draws([0, CASES.index(case)]))
     with numerics("float64"):
-        program = Program(translated(fn, arguments), [True] * len(arguments), EXAMPLES, 1, WARP)
+        program = Arenas(translated(fn, arguments), [True] * len(arguments), EXAMPLES, 1, WARP)
     assert compile_for_card(program.source(), "90").startswith(b"\x7fELF")
 
 

@@ -11,12 +11,11 @@ import grimp
 import jax
 import numpy as np
 import pytest
-from helpers import final
+from helpers import final, forget_code
 from pages import ROOT
 
 import glbjax as gb
-from glbjax._backend import barriers, compiling, faulty_sums
-from glbjax.engine.programs import shared_programs
+from glbjax._backend import batching, compiling, faulty_sums
 
 PROTOCOLS = [getattr(gb.protocol, name) for name in ("Policy", "Instance", "Environment", "Family", "Metric")]
 
@@ -66,14 +65,12 @@ def test_the_results_do_not_rest_on_the_tuning(monkeypatch):
     env = gb.envs.ChangingArms(dim=2, n_arms=4, theta_norm=1.5, family=gb.families.Bernoulli())
 
     def regret():
-        jax.clear_caches()
-        shared_programs.cache_clear()
+        forget_code()
         return final(gb.simulate(env, gb.policies.Greedy(), horizon=60, seeds=8, block_size=8, tolerance=1e-5))
 
     tuned = regret()
     with monkeypatch.context() as patch:
         patch.setattr(compiling, "_CPU_OPTIONS", {faulty_sums.OPTION: ""})
-        patch.setattr(barriers, "_settle", lambda array, _: array)
+        patch.setattr(batching, "_settle", lambda array, _: array)
         np.testing.assert_allclose(regret(), tuned, rtol=1e-9)
-    jax.clear_caches()
-    shared_programs.cache_clear()
+    forget_code()

@@ -14,10 +14,11 @@ import xarray as xr
 from helpers import Leaning
 
 import glbjax as gb
-from glbjax._backend import container, digests, machine
+from glbjax._backend import digests, machine
 from glbjax.cli import main
-from glbjax.experiments.experiment import Experiment
-from glbjax.results import locks
+from glbjax.experiments.layout import layout_of
+from glbjax.experiments.simulate import Experiment
+from glbjax.results import files
 
 ENV = gb.envs.FixedArms([[1.0], [0.0]], [1.0], gb.families.Gaussian())
 SIZE = {"horizon": 60, "block_size": 8}
@@ -31,9 +32,9 @@ def within(tmp_path, monkeypatch):
         for name, text in (files | {"membership": membership}).items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(text + "\n")
-        monkeypatch.setattr(container, "MEMBERSHIP", tmp_path / "membership")
-        monkeypatch.setattr(container, "GROUPS", tmp_path)
-        monkeypatch.setattr(container, "cpu_quota", container.cpu_quota.__wrapped__)
+        monkeypatch.setattr(machine, "MEMBERSHIP", tmp_path / "membership")
+        monkeypatch.setattr(machine, "GROUPS", tmp_path)
+        monkeypatch.setattr(machine, "cpu_quota", machine.cpu_quota.__wrapped__)
         monkeypatch.setattr("os.sched_getaffinity", lambda _: range(64), raising=False)
 
     return enter
@@ -81,9 +82,9 @@ def test_no_padding_is_stored_and_a_short_block_is_played_again(tmp_path):
     assert stored() == [8, 3]
 
     more = Experiment(ENV, policy, seeds=14, out=tmp_path, **SIZE)
-    with more.workspace.claimed(more.layout(), (0, 1)), pytest.warns(UserWarning, match="missing: 3 of"):
+    with more.workspace.claimed(layout_of(more.grid), (0, 1)), pytest.warns(UserWarning, match="missing: 3 of"):
         assert gb.load(tmp_path).missing.values.ravel().tolist() == [False] * 11 + [True] * 3
-    runs = more.run()
+    runs = more.results()
     assert more.played == 1 and stored() == [8, 6]
     xr.testing.assert_equal(runs.regret, gb.simulate(ENV, policy, seeds=16, **SIZE).regret.isel(seed=slice(14)))
     xr.testing.assert_equal(runs.regret.isel(seed=slice(11)), few.regret)
@@ -92,7 +93,7 @@ def test_no_padding_is_stored_and_a_short_block_is_played_again(tmp_path):
 def test_what_other_processes_of_the_container_use_is_not_free(within):
     statistics = "anon 4500000000\nactive_file 300000000\ninactive_file 700000000"
     within("0::/job/step", VERSION_2 | {"job/memory.current": "5500000000", "job/memory.stat": statistics})
-    assert container.free_memory() == 1.5e9
+    assert machine.free_memory() == 1.5e9
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="psutil reads the limits only on Linux")
@@ -122,9 +123,9 @@ def test_without_locks_a_live_run_keeps_its_folder_and_a_killed_one_does_not(cod
         raise OSError(code, "no locks here")
 
     monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
-    monkeypatch.setattr(locks, "LEASE_SECONDS", 0.5)
+    monkeypatch.setattr(files, "LEASE_SECONDS", 0.5)
     gb.simulate(ENV, Leaning(), seeds=8, out=tmp_path, **SIZE)
-    with locks.Locks(tmp_path / ".locks").named("shard-0-of-1"), pytest.raises(ValueError, match="another run is"):
+    with files.Locks(tmp_path / ".locks").named("shard-0-of-1"), pytest.raises(ValueError, match="another run is"):
         gb.simulate(ENV, Leaning(), seeds=16, out=tmp_path, **SIZE)
     marker = tmp_path / ".locks" / "shard-0-of-1.lease"
     subprocess.run([sys.executable, "-c", KILLED_ON_ANOTHER_NODE, marker], check=True)

@@ -5,19 +5,18 @@ import sys
 import weakref
 from pathlib import Path
 
+import cachetools
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import Leaning, final, many_keys
+from helpers import Leaning, final, job_of, many_keys
 
 import glbjax as gb
-from glbjax._backend import keys
+from glbjax._backend import compiling, keys, machine
 from glbjax._backend.compiling import program
-from glbjax._backend.precision import numerics
-from glbjax.engine.pairing import Pairing
-from glbjax.engine.programs import Programs
-from glbjax.engine.settings import Settings
+from glbjax._backend.tracing import numerics
+from glbjax.engine.block import Block
 from glbjax.testing import example_environments
 
 STUDY = """\
@@ -69,45 +68,50 @@ def test_the_written_out_hash_is_jaxs():
 @pytest.mark.parametrize("kind", ["SGLMPHE", "OFUGLB"])
 def test_the_program_for_a_gpu_stays_on_it_and_keeps_full_precision(kind):
     env, policy = example_environments(40)["FixedArms/Bernoulli"], getattr(gb.policies, kind)()
-    pairing = Pairing(env, policy, Settings(40, 0, "float32", None))
-    with numerics("float32"):
-        text = Programs().block_outline.trace(pairing.setup, pairing.plan).lower(lowering_platforms=("cuda",)).as_text()
+    outline = job_of(env, policy, 40, precision="float32", hardware=machine.Hardware("gpu", "a card")).outline
+    with outline.tracing():
+        _, advance = outline.block_code(outline.varying(), seeds=2)
+        text = advance.lower(lowering_platforms=("cuda",)).as_text()
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert products and all("HIGHEST" in line for line in products)
     assert not any(word in text for word in ("callback", "lapack", "outfeed", "stablehlo.send"))
 
 
 def test_programs_that_are_let_go_are_freed_and_can_be_built_again(monkeypatch):
-    monkeypatch.setattr("glbjax._backend.executable.memory_maps", lambda _: 7000)  # room for two pairs of programs
-    programs, device, env = Programs(), jax.devices("cpu")[0], example_environments(40)["FixedArms/Gaussian"]
-    pairings = [Pairing(env, Leaning(), Settings(3, 0, "float32", width), programs=programs) for width in (2, 3, 4)]
-    pairings[0].compile(device)
-    code = weakref.ref(next(iter(programs.compiled.values())).advance)
-    assert all(pairing.compile(device) for pairing in pairings[1:]) and len(programs.compiled) == 2
-    assert code() is None and not pairings[2].compile(device) and pairings[0].compile(device)
+    monkeypatch.setattr(compiling, "_COMPILED", cachetools.LRUCache(2))
+    device, env = jax.devices("cpu")[0], example_environments(40)["FixedArms/Gaussian"]
+    blocks = [Block.whole(job_of(env, Leaning(), 3, block_size=width)) for width in (2, 3, 4)]
+    code = weakref.ref(blocks[0].program(device)[0].advance)
+    for block in blocks[1:]:
+        block.program(device)
+    assert code() is None
+    assert blocks[2].program(device)[1] == 0
+    assert blocks[0].program(device)[1] > 0
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's list of memory maps")
 @pytest.mark.parametrize("policy", [gb.policies.SGLMPHE(), gb.policies.EMK()])
-def test_a_large_program_holds_about_the_memory_maps_that_it_is_counted_for(policy):
+def test_a_large_program_holds_about_the_memory_maps_that_it_is_counted_for(policy, monkeypatch):
     def held():
         gc.collect()
         return len(Path("/proc/self/maps").read_bytes().splitlines())
 
     env = gb.envs.ChangingArms(dim=10, n_arms=10, theta_norm=2.0, family=gb.families.Bernoulli())
-    programs = Programs()
-    Pairing(env, policy, Settings(600, 0, "float32", 2), programs=programs).compile(jax.devices("cpu")[0])
-    counted, before = programs.compiled.currsize, held()
-    programs.forget()
+    monkeypatch.setattr(compiling, "_COMPILED", {})
+    counted = Block.whole(job_of(env, policy, 600, block_size=2)).program(jax.devices("cpu")[0])[0].maps
+    before = held()
+    compiling._COMPILED.clear()
     assert 0.4 * counted < before - held() < 1.4 * counted
 
 
 def test_a_run_keeps_its_barriers_and_its_sums_away_from_the_faulty_library():
-    env, device = example_environments(40)["FixedArms/Gaussian"], jax.devices("cpu")[0]
-    with jax.default_device(device):
-        pairing = Pairing(env, gb.policies.Greedy(), Settings(40, 0, "float32", 4096), programs=Programs())
-        text = pairing._built(device)[0].advance.compiled.as_text()
+    env = example_environments(40)["FixedArms/Gaussian"]
+    with jax.default_device(jax.devices("cpu")[0]):
+        outline = job_of(env, gb.policies.Greedy(), 40, precision="float32").outline
+        with outline.tracing():
+            _, advance = outline.block_code(outline.varying(), seeds=4096)
+            text = compiling.Executable(advance.lower(), "float32", "cpu").compiled.as_text()
     assert "opt-barrier" in text and "ynn_fusion" not in text
 
 

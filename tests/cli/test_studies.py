@@ -13,6 +13,7 @@ from glbjax.cli import main
 from glbjax.experiments.study import reader
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_the_quickstart_and_its_worst_seed(tmp_path):
     assert main(["run", "quickstart", "--out", str(tmp_path)]) == 0
@@ -24,6 +25,7 @@ def test_the_quickstart_and_its_worst_seed(tmp_path):
     np.testing.assert_array_equal(run.regret.sel(t=runs.t), worst)
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_evill_2024_agrees_with_its_authors_code(tmp_path):
     """The references are means and standard errors of 10 runs of DavidJanz/EVILL-code at 7dc7bd7."""
@@ -34,6 +36,7 @@ def test_evill_2024_agrees_with_its_authors_code(tmp_path):
     assert (abs(regret.mean("seed") - means) < 3 * np.hypot(errors, ours)).all()
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_the_coverage_study(tmp_path):
     assert main(["run", "coverage", "--out", str(tmp_path)]) == 0
@@ -41,6 +44,7 @@ def test_the_coverage_study(tmp_path):
     assert runs.escaped.shape == (3, 2, 1024) and (runs.escaped.mean("seed") <= 0.05).all()
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_the_curvature_radius_has_less_regret_at_every_norm_bound(tmp_path):
     assert main(["run", "ofuglb-2024", "--out", str(tmp_path)]) == 0
@@ -65,7 +69,6 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.unoptimised
 @pytest.mark.filterwarnings("ignore:this run is mostly padding")
 @pytest.mark.parametrize("name", ["best-arm", "drift", "duels"])
 def test_a_short_run_of_each_other_problem_is_reported(name, tmp_path):

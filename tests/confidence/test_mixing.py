@@ -54,6 +54,7 @@ def test_a_policy_has_the_radius_of_the_rewards_that_it_has_seen(name, delay, fi
         assert run.radius.values[t - 1] ** 2 == pytest.approx(expected, abs=0.01)
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 @pytest.mark.parametrize("family", [gb.families.Bernoulli(), gb.families.Poisson(), gb.families.Gaussian(0.3)], ids=str)
 def test_the_set_escapes_in_at_most_a_share_delta_and_saves_regret(family):
@@ -66,6 +67,7 @@ def test_the_set_escapes_in_at_most_a_share_delta_and_saves_regret(family):
     assert final(runs.sel(environment="prompt")).mean() < 0.8 * final(paper).mean()
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "family"),

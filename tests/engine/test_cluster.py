@@ -75,7 +75,6 @@ def test_an_unreachable_scheduler(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.unoptimised
 def test_duels_drift_stopping_and_kernels_give_the_local_results():
     items = gb.envs.FixedArms([[1, 0], [0, 1], [-1, 0]], [2.0, 0.0], gb.families.Bernoulli())
     duel = gb.envs.Dueling(gb.envs.Piecewise(items, {20: [0, 2]}), flips=2)

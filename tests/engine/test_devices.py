@@ -6,21 +6,19 @@ import warnings
 import jax
 import numpy as np
 import pytest
-from helpers import Leaning, final, slow, z_score
+from helpers import Leaning, final, forget_code, job_of, slow, z_score
 
 import glbjax as gb
 from glbjax._backend import machine
-from glbjax._backend.compiling import tracing
 from glbjax._backend.machine import Hardware
-from glbjax.design.optimal import solve_design
+from glbjax._backend.tracing import for_compiler
+from glbjax.design import solve_design
 from glbjax.engine import dask as cluster
-from glbjax.engine import fingerprint
 from glbjax.engine.block import pack
-from glbjax.engine.pairing import Pairing
-from glbjax.engine.settings import Settings
-from glbjax.experiments.experiment import Experiment
+from glbjax.engine.executor import missing
+from glbjax.experiments.simulate import Experiment
 from glbjax.experiments.study import reader
-from glbjax.solvers.kernels.chunks import chunk_length
+from glbjax.solvers.kernels.rows import chunk_length
 
 GPU = Hardware("gpu", "a card")
 BERNOULLI = gb.families.Bernoulli()
@@ -46,7 +44,7 @@ def on_both(monkeypatch, env, policy, **keywords):
     return final(on_cpu), final(on_gpu)
 
 
-@pytest.mark.agreement
+@pytest.mark.gpu
 @pytest.mark.parametrize(
     ("env", "kind", "horizon"),
     [
@@ -64,7 +62,8 @@ def test_in_float64_each_seed_has_the_regret_that_it_has_on_a_cpu(monkeypatch, e
     assert np.isclose(on_gpu, on_cpu, rtol=1e-4).sum() >= 6
 
 
-@pytest.mark.agreement
+@pytest.mark.optimised
+@pytest.mark.gpu
 @pytest.mark.parametrize(("kind", "horizon"), [slow("SGLMPHE", 500), slow("OFUGLB", 100), slow("SGLMPHERS", 10**5)])
 def test_the_mean_regret_is_that_on_a_cpu(monkeypatch, kind, horizon):
     on_cpu, on_gpu = on_both(
@@ -73,37 +72,32 @@ def test_the_mean_regret_is_that_on_a_cpu(monkeypatch, kind, horizon):
     assert z_score(on_cpu, on_gpu) < 3
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_cpu_traces_the_code_that_a_gpu_worker_will(monkeypatch):
-    def inputs(hardware):
-        pairing = Pairing(CHANGING, gb.policies.Greedy(), Settings(50, 0, "float32", 8, hardware=hardware))
-        return pairing, fingerprint.inputs(pairing, np.array([50]), GPU.name)
-
-    pairing, for_gpu = inputs(GPU)
-    assert inputs(Hardware("cpu", "a core"))[1]["code"] != for_gpu["code"]
-    recipe = cluster._recipe(pairing, GPU.name)
+    for_gpu = job_of(CHANGING, gb.policies.Greedy(), 50, block_size=8, hardware=GPU)
+    for_cpu = job_of(CHANGING, gb.policies.Greedy(), 50, block_size=8, hardware=Hardware("cpu", "a core"))
+    assert for_cpu.fingerprint()["code"] != for_gpu.fingerprint()["code"]
+    recipe = cluster._recipe(for_gpu)
     # The worker shares no trace with the command.
     monkeypatch.setattr(machine, "local_platform", lambda: "gpu")
     monkeypatch.setattr(machine, "hardware", lambda: GPU)
-    jax.clear_caches()
-    assert cluster._rebuilt(recipe).signature == pairing.signature
+    forget_code()
+    assert cluster._rebuilt(recipe).signature == for_gpu.signature
 
 
 def test_a_gpu_reads_long_chunks_and_a_short_buffer_without_a_loop():
-    with tracing("gpu"):
+    with for_compiler("gpu"):
         assert [chunk_length(room) for room in (1024, 16_384, 18_432)] == [1024, 4096, 2048]
 
     def loops(horizon):
-        pairing = Pairing(CHANGING, gb.policies.Greedy(), Settings(horizon, 0, "float32", 8, hardware=GPU))
-        with pairing.programs.tracing("float32"):
-            return str(pairing.programs.outline.trace(pairing.setup, pairing.plan).jaxpr).count("while[")
+        return str(job_of(CHANGING, gb.policies.Greedy(), horizon, hardware=GPU).outline.split.step).count("while[")
 
     assert loops(4096) < loops(4097)
 
 
 def blocks(policies, seeds, **keywords):
     experiment = Experiment(FIXED, policies, horizon=100, seeds=seeds, **keywords)
-    return pack(experiment.missing(experiment.jobs.values()))
+    return pack(missing(experiment.grid.jobs.values(), experiment.store))
 
 
 @pytest.mark.usefixtures("as_gpu")
@@ -115,18 +109,18 @@ def test_a_large_run_has_a_block_for_every_card_and_a_sweep_fills_one():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         (block,) = blocks(points, 1024, share_batch=True)
-    assert sum(portion.wanted_seeds for portion in block.portions) == block.first.block_size == 32_768
+    assert sum(portion.wanted_seeds for portion in block.portions) == block.job.block_size == 32_768
 
 
 def test_a_block_size_for_one_platform_leaves_the_other_its_own():
     size = reader.read(reader.find("leaderboard"))["block_size"]
     widths = [
-        Pairing(FIXED, Leaning(), Settings.checked(10, block_size=size)._replace(hardware=hardware)).block_size
+        job_of(FIXED, Leaning(), 10, block_size=size, hardware=hardware).block_size
         for hardware in (Hardware("cpu", "a core"), GPU)
     ]
     assert widths == [32, 4096]
     with pytest.raises(ValueError, match="unknown platform in block_size 'tpu'"):
-        Settings.checked(10, block_size={"tpu": 8})
+        gb.simulate(FIXED, Leaning(), horizon=10, seeds=1, block_size={"tpu": 8})
 
 
 def test_the_design_factors_a_matrix_as_small_as_the_features():
@@ -142,5 +136,5 @@ def test_the_estimate_of_memory_covers_a_design_and_a_long_chunk():
     """The figures are XLA's for an H100, from benchmarks/h100.py."""
     for kind, dim, n_arms, needed in [("RandomArms", 20, 100, 194e6), ("ChangingArms", 12, 20, 3700e6)]:
         env = getattr(gb.envs, kind)(dim=dim, n_arms=n_arms, theta_norm=3.0, family=BERNOULLI)
-        pairing = Pairing(env, gb.policies.SGLMPHE(), Settings(10_000, 0, "float32", None, hardware=GPU))
-        assert needed < pairing.block_bytes < 4 * needed
+        pairing = job_of(env, gb.policies.SGLMPHE(), 10_000, precision="float32", hardware=GPU)
+        assert needed < pairing.block_bytes() < 4 * needed

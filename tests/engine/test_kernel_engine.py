@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
-from helpers import Leaning, final, slow
+from helpers import Leaning, final, forget_code, job_of, slow
 
 import glbjax as gb
 from glbjax._backend import machine
@@ -19,13 +19,9 @@ from glbjax._backend.kernel import cache, targets
 from glbjax._backend.machine import Hardware
 from glbjax.cli import main
 from glbjax.engine import kernel_check, kernels
-from glbjax.engine.pairing import Pairing
-from glbjax.engine.programs import shared_programs
-from glbjax.engine.settings import Settings
+from glbjax.engine.block import Block
 from glbjax.errors import Refusal
 from glbjax.protocol import Decision, Policy
-
-pytestmark = pytest.mark.unoptimised
 
 BERNOULLI = gb.families.Bernoulli()
 TWO_ARMS = gb.envs.FixedArms([[1.0], [0.0]], [1.0], gb.families.Gaussian())
@@ -37,7 +33,7 @@ needs_nvrtc = pytest.mark.skipif(sys.platform != "linux", reason="the tests inst
 
 
 def pairing_of(env, policy, engine="kernel", precision="float64", **settings):
-    return Pairing(env, policy, Settings(100, 0, precision, 16, engine=engine, tolerance=1e-5, **settings))
+    return job_of(env, policy, 100, precision=precision, block_size=16, engine=engine, tolerance=1e-5, **settings)
 
 
 def first_pairing(kind, arms, **settings):
@@ -54,7 +50,7 @@ def first_pairing(kind, arms, **settings):
 
 
 def choices(pairing):
-    segments = pairing.segments(pairing.indices(0), np.arange(1, 101), machine.devices()[0])
+    segments = Block.whole(pairing).segments(pairing.rounds, machine.devices()[0])
     return np.concatenate([np.asarray(one.records.arm.features)[:, : len(one.stops)] for one in segments], axis=1)
 
 
@@ -63,9 +59,9 @@ EXCEPTIONS = {"BootstrapTS": 2, "IDS": 7, "DuelingOFUGLB": 11}
 
 
 def assert_same_choices(pairing):
-    by_xla = Pairing(pairing.env, pairing.policy, pairing.settings._replace(engine="xla"))
+    by_xla = pairing._replace(engine="xla")
     agreeing = np.isclose(choices(pairing), choices(by_xla), atol=1e-5).all(axis=(1, 2))
-    assert agreeing.sum() >= EXCEPTIONS.get(type(pairing.policy).__name__, 14)
+    assert agreeing.sum() >= EXCEPTIONS.get(type(pairing.spec.policy).__name__, 14)
 
 
 def on_both(function, *arguments, **keywords):
@@ -82,13 +78,19 @@ def engines(runs):
 
 
 @pytest.mark.slow
-@pytest.mark.agreement
+@pytest.mark.gpu
 @pytest.mark.parametrize("kind", gb.policies.__all__)
 def test_each_policy_makes_xlas_choices(kind):
-    pairings = [first_pairing(kind, arms) for arms in (gb.envs.RandomArms, gb.envs.ChangingArms)]
-    assert any(pairings)
-    for pairing in filter(None, pairings):
-        assert_same_choices(pairing)
+    """A card plays fixed and changing arms. Without one they take turns, and NVRTC compiles the source for an H100."""
+    kinds_of_arms = np.roll([gb.envs.RandomArms, gb.envs.ChangingArms], gb.policies.__all__.index(kind))
+    pairings = filter(None, (first_pairing(kind, arms) for arms in kinds_of_arms))
+    first = next(pairings)
+    assert_same_choices(first)
+    if machine.hardware().is_accelerator:
+        for other in pairings:
+            assert_same_choices(other)
+    elif sys.platform == "linux":
+        assert cubin_of(first).startswith(b"\x7fELF")
 
 
 def of_family(name, *arguments):
@@ -117,7 +119,7 @@ PROBLEMS = {
 
 
 @pytest.mark.slow
-@pytest.mark.agreement
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", gb.envs.__all__ + gb.families.__all__)
 def test_each_environment_and_family_gives_xlas_choices(name):
     policy = gb.policies.DoubleTS() if name == "Dueling" else gb.policies.GLMTSL()
@@ -143,7 +145,7 @@ class OwnThompson(Policy):
         return gram + jnp.outer(x, x), moment + feedback.reward * x, own_key
 
 
-@pytest.mark.agreement
+@pytest.mark.gpu
 def test_a_users_policy_and_metrics_give_xlas_results_under_delay():
     metrics = {"pulls": gb.metrics.Pulls(), "squared": lambda step: step.reward**2}
     size = {"horizon": 70, "seeds": 11, "block_size": 6, "record": range(1, 71), "metrics": metrics}
@@ -153,8 +155,8 @@ def test_a_users_policy_and_metrics_give_xlas_results_under_delay():
     assert_same_results(runs, others)
 
 
-@pytest.mark.long
-@pytest.mark.agreement
+@pytest.mark.slow
+@pytest.mark.gpu
 @pytest.mark.parametrize(
     ("function", "env", "policy", "keywords"),
     [
@@ -169,7 +171,7 @@ def test_jumps_stopping_coverage_and_forgetting_give_xlas_results(function, env,
     assert_same_results(*on_both(function, env, policy, seeds=4, block_size=4, **keywords))
 
 
-@pytest.mark.agreement
+@pytest.mark.gpu
 def test_a_sweep_shares_a_batch_and_a_folder_resumes(tmp_path):
     policies = gb.sweep(Leaning(), scale=[0.5, 0.8, 3])
     size = {"horizon": 50, "block_size": 128, "share_batch": True}
@@ -183,7 +185,7 @@ def test_a_sweep_shares_a_batch_and_a_folder_resumes(tmp_path):
         gb.simulate(TWO_ARMS, policies, seeds=20, tolerance=1e-5, engine="xla", out=tmp_path, **size)
 
 
-@pytest.mark.agreement
+@pytest.mark.gpu
 def test_trace_tune_timing_and_the_command_take_the_engine(tmp_path):
     size = {"horizon": 50, "engine": "kernel", "precision": "float32"}
     runs = gb.simulate(TWO_ARMS, Leaning(0.5), seeds=12, **size)
@@ -256,7 +258,7 @@ def test_a_card_that_fails_its_check_is_named_and_uses_xla(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.agreement
+@pytest.mark.gpu
 def test_the_check_passes_in_a_process_of_its_own():
     assert kernel_check._compare_apart(machine.devices()[0]) == b"passed"
 
@@ -286,10 +288,10 @@ def test_kernels_are_kept_on_disk_and_a_damaged_one_is_built_again(tmp_path, mon
 
 def test_no_row_buffer_is_copied():
     """A copy would need as much workspace as the buffer."""
-    settings = Settings(100_000, 0, "float32", 8, engine="kernel")
-    pairing = Pairing(gb.envs.Delayed(CHANGING, delay=3), gb.policies.Greedy(), settings)
-    assert pairing.translation().workspace_bytes < 2000
-    assert f"< {pairing.carry.state.history.capacity};" not in "".join(pairing.translation().code.lines)
+    outline = job_of(gb.envs.Delayed(CHANGING, delay=3), gb.policies.Greedy(), 100_000, precision="float32").outline
+    translation = kernels.translation_of(outline)
+    assert translation.workspace_bytes < 2000
+    assert f"< {outline.split.state.state.history.capacity};" not in "".join(translation.code.lines)
 
 
 def test_the_estimate_of_memory_counts_the_workspace():
@@ -298,25 +300,17 @@ def test_the_estimate_of_memory_counts_the_workspace():
             row = jnp.argsort(jax.random.uniform(key, (50_000,)))[0] % 2
             return None, Decision(arm=observation.arms.take(row))
 
-    assert pairing_of(TWO_ARMS, Sorting()).block_bytes > 16 * 50_000 * (8 + 4)
+    assert pairing_of(TWO_ARMS, Sorting()).block_bytes() > 16 * 50_000 * (8 + 4)
 
 
 def cubin_of(pairing):
-    source = kernels.program(pairing.translation(), pairing.setup, pairing.plan, 1024).source()
+    source = kernels.arenas_of(pairing.outline, pairing.outline.varying(), 1024).source()
     return targets.compile_for_card(source, "90")
 
 
 @needs_nvrtc
 def test_nvrtc_compiles_a_users_linear_algebra_for_an_h100():
     assert cubin_of(pairing_of(FIXED, OwnThompson())).startswith(b"\x7fELF")
-
-
-@needs_nvrtc
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", gb.policies.__all__)
-def test_nvrtc_compiles_each_policy_for_an_h100(kind):
-    pairing = first_pairing(kind, gb.envs.ChangingArms) or first_pairing(kind, gb.envs.RandomArms)
-    assert cubin_of(pairing).startswith(b"\x7fELF")
 
 
 @needs_nvrtc
@@ -355,7 +349,7 @@ def test_a_card_is_given_a_thread_for_each_seed_and_the_arrays_in_order(monkeypa
         monkeypatch.setattr(driver, "cuMemGetInfo", lambda: (0, 400_000, 10**9))
         with pytest.raises(ValueError, match="local variables would need"):
             gb.simulate(TWO_ARMS, Leaning(), horizon=9, seeds=21, block_size=21, engine="kernel")
-    shared_programs.cache_clear()
+    forget_code()
 
 
 def test_each_card_gets_many_kernels_at_once_as_far_as_its_memory_allows(monkeypatch):

@@ -7,13 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import Leaning, final, slow
+from helpers import Leaning, final, job_of, slow
 
 import glbjax as gb
 from glbjax.cli import main
-from glbjax.engine.pairing import Pairing
-from glbjax.engine.settings import Settings
-from glbjax.experiments.experiment import Experiment
+from glbjax.experiments.simulate import Experiment
 from glbjax.experiments.tuning import Candidates
 from glbjax.protocol import Decision
 
@@ -56,12 +54,12 @@ def test_a_policy_that_reads_the_horizon_gets_each_one(policy):
 
 def test_changing_arms_have_narrow_blocks_and_little_spare_room():
     def pairing(policy, horizon):
-        return Pairing(CHANGING, policy, Settings(horizon, 0, "float32", None))
+        return job_of(CHANGING, policy, horizon, precision="float32")
 
     assert pairing(gb.policies.GLOC(), 100).block_size <= 32
     rows = 100_000 * (2 + 2) * 4
     long = pairing(gb.policies.Greedy(), 100_000)
-    assert rows <= long.block_bytes / (2 * long.block_size) <= 1.1 * rows
+    assert rows <= long.block_bytes() / (2 * long.block_size) <= 1.1 * rows
 
 
 def test_a_run_that_is_mostly_padding_says_so():
@@ -76,14 +74,10 @@ def test_a_run_that_is_mostly_padding_says_so():
         Experiment(FIXED, {"tuned": tuned}, seeds=256, tune_seeds=8, horizon=10_000)
 
 
-def test_a_summary_raises_the_limit_on_rounds():
-    size = {"seeds": 1, "block_size": 1}
-    assert Experiment(CHANGING, gb.policies.Greedy(), horizon=2 * 10**6, **size).largest.keeps_rows
+def test_the_rounds_of_a_policy_that_keeps_rows_have_a_limit():
+    assert job_of(CHANGING, gb.policies.Greedy(), 10**7).outline.keeps_rows
     with pytest.raises(ValueError, match="The limit is 10,000,000 rounds"):
-        Experiment(CHANGING, gb.policies.Greedy(), horizon=10**7 + 1, **size)
-    wide = gb.envs.ChangingArms(dim=13, n_arms=4, theta_norm=1.5, family=BERNOULLI)
-    with pytest.raises(ValueError, match=r"each reading all the earlier ones.* 1,000,000 rounds"):
-        Experiment(wide, gb.policies.Greedy(), horizon=2 * 10**6, **size)
+        gb.simulate(CHANGING, gb.policies.Greedy(), horizon=10**7 + 1, seeds=1)
 
 
 def test_a_dry_run_shows_its_progress_and_counts_the_rounds_that_were_asked_for(tmp_path, capsys, monkeypatch):

@@ -81,6 +81,7 @@ def test_the_set_stops_a_run_at_the_first_test_that_it_passes():
     assert runs.correct.all()
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_tied_arms_never_stop_unless_a_tolerance_allows_it():
     env = gb.envs.FixedArms([[1, 0], [0, 1]], [0.5, 0.5], BERNOULLI, norm_bound=1.5)
@@ -171,6 +172,7 @@ def test_rage_plays_the_literal_phases(variant):
     assert k >= 2 and [step[0] for step in steps] == active.tolist() == [0]
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_rage_stops_at_the_same_times_whether_it_jumps_or_not():
     policy = gb.policies.RAGEGLM(scale=0.3)
@@ -216,7 +218,6 @@ policies.hasty.kind = "test_identify:Hasty"
 
 
 @pytest.mark.slow
-@pytest.mark.unoptimised
 def test_a_study_resumes_and_is_reported(tmp_path, capsys):
     (study := tmp_path / "s.toml").write_text(STUDY)
     command = ["run", str(study), "--out", str(out := tmp_path / "out")]

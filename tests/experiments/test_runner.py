@@ -8,16 +8,12 @@ import numpy as np
 import pytest
 import reference
 import xarray as xr
-from helpers import final, z_score
+from helpers import compilations, final, z_score
 from reference import MODELS
 from scipy import stats
 
 import glbjax as gb
 from glbjax._backend import machine
-from glbjax.engine import segments
-from glbjax.engine.pairing import Pairing
-from glbjax.engine.programs import shared_programs
-from glbjax.engine.settings import Settings
 from glbjax.protocol import Decision, FiniteArms, Instance, Policy, Problem, when
 
 BERNOULLI = gb.families.Bernoulli()
@@ -54,7 +50,7 @@ def test_other_seeds_policies_workers_and_segments_change_nothing(monkeypatch):
     assert not np.array_equal(final(simulate(seeds=100, seed=1)), final(alone))
 
     monkeypatch.setattr(machine, "cores", lambda: 1)
-    monkeypatch.setattr(segments, "_SEGMENT_SECONDS", 0.0)
+    monkeypatch.setattr("glbjax.engine.block._SEGMENT_SECONDS", 0.0)
     sparse = simulate(seeds=100, record=[50, 2, 50])
     assert sparse.t.values.tolist() == [2, 50, HORIZON]
     xr.testing.assert_equal(sparse[EXACT], alone.sel(t=sparse.t))
@@ -62,11 +58,12 @@ def test_other_seeds_policies_workers_and_segments_change_nothing(monkeypatch):
 
 def test_fifty_scales_and_new_arms_compile_nothing():
     simulate()
-    traces = shared_programs(machine.hardware()).traces
     scales = [1, np.float64(2), np.float32(3), *np.linspace(0.1, 0.9, 47)]
     env = gb.envs.FixedArms(2 * ARMS, [0.1, 0.2], BERNOULLI)
-    runs = simulate(env, {str(i): gb.policies.SGLMPHE(scale=a) for i, a in enumerate(scales)}, seeds=7, seed=2**32 - 1)
-    assert shared_programs(machine.hardware()).traces == traces
+    policies = {str(i): gb.policies.SGLMPHE(scale=a) for i, a in enumerate(scales)}
+    with compilations() as compiled:
+        runs = simulate(env, policies, seeds=7, seed=2**32 - 1)
+    assert not compiled
     assert len(set(final(runs).mean(1))) > 40
 
 
@@ -122,20 +119,15 @@ def test_regret_does_not_drift_over_a_million_rounds():
 
 def test_identical_arms_are_played_equally():
     env = gb.envs.FixedArms(np.ones((4, 2)), [1.0, 0.3], BERNOULLI)
-    block = Pairing(env, PHE, Settings(HORIZON, 0, "float32", None))
-    rounds = np.array([1, 6, 7, 20])  # the ends of the warm-up, the first fit, and a later one
-    choices = [
-        np.concatenate(
-            [s.records.arm.index[:, : len(s.stops)] for s in block.segments(indices, rounds, jax.devices()[0])], 1
-        )
-        for indices in map(block.indices, range(16))
-    ]
-    for column in np.concatenate(choices).T:
+    rounds = [1, 6, 7, 20]  # the ends of the warm-up, the first fit, and a later one
+    choices = simulate(env, seeds=4096, record=rounds, metrics={"row": lambda step: step.arm.index}).row.sel(t=rounds)
+    for column in choices.values[0, 0].T.astype(int):
         np.testing.assert_allclose(np.bincount(column) / len(column), 0.25, atol=0.025)
     runs = simulate(env)
     assert not runs.regret.any() and (runs.best_arm_share == 1).all()
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_the_order_of_the_arms_changes_no_distribution():
     arms = np.array([[1.0, 0.0], [0.0, 1.0], [-1.0, 0.0], [0.0, -1.0]])  # many designs are optimal
@@ -144,6 +136,7 @@ def test_the_order_of_the_arms_changes_no_distribution():
         assert z_score(*runs.regret.sel(t=t).squeeze().values) < 3.5
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_three_arms_in_five_dimensions_with_a_duplicated_column_in_float64():
     arms = np.random.default_rng(0).normal(size=(3, 4))[:, [0, 1, 2, 3, 3]]
@@ -265,10 +258,6 @@ NO_RIDGE = gb.policies.EVILL(ridge=0, warmup=50)
         ({"env": CHANGING, "horizon": 10**6, "block_size": 10**5}, "a block of .* would need about .* GB"),
         ({"horizon": 10**9}, "1,000,000,000 rounds would be played one by one. That takes roughly 12 days"),
         ({"env": CHANGING, "horizon": 2 * 10**7}, "keeps a row for every one of them. The limit is 10,000,000"),
-        (
-            {"env": CHANGING, "policy": gb.policies.OFUGLB(radius="curvature"), "horizon": 10**7},
-            "reading all the earlier ones. That takes roughly 16 years",
-        ),
         ({"policy": gb.policies.SGLMPHERS(), "horizon": 10**9, "jump": False}, "one by one"),
         ({"policy": gb.policies.SGLMPHERS(warmup=10**9), "horizon": 10**9}, "Shorten the warm-up"),
         ({"jump": "no"}, "jump must be true or false"),
@@ -287,7 +276,7 @@ def run_python(code):
     return result.stdout
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_importing_changes_nothing_and_several_devices_agree():
     output = run_python("""
         import os, threading, jax
@@ -298,8 +287,8 @@ def test_importing_changes_nothing_and_several_devices_agree():
         jax.config.update("jax_platforms", "cpu")
         jax.config.update("jax_num_cpu_devices", 3)  # an error, had a backend been started
 
-        from glbjax.engine.pairing import Pairing
-        used, segments, together = set(), Pairing.segments, threading.Barrier(1)
+        from glbjax.engine.block import Block
+        used, segments, together = set(), Block.segments, threading.Barrier(1)
         def spy(*arguments, **named):
             if arguments[-1] not in used:
                 used.add(arguments[-1])
@@ -307,7 +296,7 @@ def test_importing_changes_nothing_and_several_devices_agree():
             for segment in segments(*arguments, **named):
                 assert segment.records.played.devices() == {arguments[-1]}
                 yield segment
-        Pairing.segments = spy
+        Block.segments = spy
         env = gb.envs.RandomArms(dim=2, n_arms=3, theta_norm=1.0, family=gb.families.Bernoulli())
         run = lambda: gb.simulate(env, gb.policies.Uniform(), horizon=100, seeds=100, block_size=8).regret
         with jax.default_device(jax.devices()[2]):
@@ -339,15 +328,15 @@ def test_batched_lapack_on_every_worker_does_not_hang():
 def test_ctrl_c_ends_a_long_run_and_its_workers():
     output = run_python("""
         import signal, threading, glbjax as gb
-        from glbjax.engine.pairing import Pairing
+        from glbjax.engine.block import Block
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        segments, once = Pairing.segments, threading.Lock()
+        segments, once = Block.segments, threading.Lock()
         def interrupting(*arguments, **named):
             for number, segment in enumerate(segments(*arguments, **named)):
                 if number == 5 and once.acquire(blocking=False):
                     signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
                 yield segment
-        Pairing.segments = interrupting
+        Block.segments = interrupting
         env = gb.envs.FixedArms([[1.0], [0.0]], [1.0], gb.families.Bernoulli())
         try:
             gb.simulate(env, gb.policies.Uniform(), horizon=10**8, seeds=10**5)

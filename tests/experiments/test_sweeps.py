@@ -5,12 +5,10 @@ import json
 import numpy as np
 import pytest
 import xarray as xr
-from helpers import Leaning, final, z_score
+from helpers import Leaning, compilations, final, z_score
 
 import glbjax as gb
-from glbjax._backend import machine
 from glbjax.cli import main
-from glbjax.engine.programs import shared_programs
 from glbjax.experiments.study import reader
 
 ENV = gb.envs.FixedArms([[1.0], [0.0]], [1.0], gb.families.Gaussian())
@@ -34,10 +32,11 @@ def test_a_swept_theta_takes_its_norm_bound_along():
 
 
 def test_points_that_share_a_batch_keep_their_own_values():
-    policies, programs = gb.sweep(Leaning(), scale=np.geomspace(0.1, 10, 50)), shared_programs(machine.hardware())
+    policies = gb.sweep(Leaning(), scale=np.geomspace(0.1, 10, 50))
     gb.simulate(ENV, Leaning(), **SIZE)
-    compiled, apart = len(programs.compiled), final(gb.simulate(ENV, policies, **SIZE))
-    assert len(programs.compiled) == compiled
+    with compilations() as compiled:
+        apart = final(gb.simulate(ENV, policies, **SIZE))
+    assert not compiled
     together = final(gb.simulate(ENV, policies, **SIZE, share_batch=True))
     assert all(z_score(a + 1e-9 * np.arange(40), b) < 3 for a, b in zip(apart, together, strict=True))
     assert np.ptp(together.mean(1)) > 20

@@ -12,7 +12,7 @@ from helpers import Leaning
 
 import glbjax as gb
 from glbjax.cli import main
-from glbjax.experiments.race import Point, is_clearly_worse
+from glbjax.experiments.tuning import Point, is_clearly_worse
 from glbjax.protocol import Decision
 
 ENV = gb.envs.FixedArms([[1.0], [0.0]], [1.0], gb.families.Gaussian())
@@ -51,7 +51,7 @@ def test_the_points_that_stay_in_the_race_get_more_seeds(tmp_path):
 
 
 def test_a_point_comes_back_once_the_leaders_bad_runs_turn_up():
-    steady, lucky = Point("", {}, 8, np.ones(8)), Point("", {}, 8, np.zeros(8))
+    steady, lucky = Point("", None, None, {}, 8, np.ones(8)), Point("", None, None, {}, 8, np.zeros(8))
     assert is_clearly_worse(steady, lucky)
     lucky.regret = np.r_[np.zeros(15), 60]
     assert not is_clearly_worse(steady, lucky)

@@ -8,7 +8,7 @@ from scipy import stats
 
 import glbjax as gb
 from glbjax._backend import keys
-from glbjax.families.checks import checked_family
+from glbjax.families.base import checked_family
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -115,7 +115,7 @@ def problem(family):
 
 
 @pytest.mark.parametrize("name", seldom(LAWS))
-@pytest.mark.long
+@pytest.mark.slow
 def test_sglm_phe_learns(name):
     policies = {"phe": gb.policies.SGLMPHE(warmup_design="uniform"), "uniform": gb.policies.Uniform()}
     ours, uniform = final(gb.simulate(problem(LAWS[name][0]), policies, horizon=2000, seeds=64, block_size=64))

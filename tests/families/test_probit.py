@@ -56,6 +56,7 @@ def test_the_fit_solves_the_quasi_likelihood_equations(size, bound):
     np.testing.assert_allclose(found.theta, exact, atol=1e-4)
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_the_sets_hold_and_policies_learn():
     env = gb.envs.RandomArms(dim=2, n_arms=10, theta_norm=2.0, norm_bound=3.0, family=PROBIT)

@@ -16,7 +16,7 @@ from scipy import stats
 
 import glbjax as gb
 from glbjax.families import samplers
-from glbjax.policies.parts.faury import ridge_and_radius
+from glbjax.policies.parts.widened import ridge_and_radius
 from glbjax.protocol import Feedback, FiniteArms, Observation, Problem
 from glbjax.protocol.constants import Constants
 
@@ -116,7 +116,6 @@ CASES = [
 LONG = ["OFULogR", "EMK", "RSGLinCB", "UCBGLM", "SupCBGLM", "LogUCB1", "LogUCB2", "OFUECOLog"]
 
 
-@pytest.mark.unoptimised
 @pytest.mark.parametrize(
     ("kind", "literal", "name", "scale", "keywords"),
     [slow(*one) if one[0] in LONG else one for one in CASES],

@@ -16,7 +16,7 @@ from glbjax.policies import Forgetting
 from glbjax.policies.drift import discounting
 from glbjax.protocol import Decision, Policy
 from glbjax.protocol.constants import Constants
-from glbjax.rounds.bandit import Bandit
+from glbjax.rounds.steps import Bandit
 
 BERNOULLI = gb.families.Bernoulli()
 ARMS = np.array([[0.9, 0.1], [-0.2, 0.8], [0.55, 0.6], [-0.5, 0.35], [0.1, -0.7]])
@@ -106,7 +106,6 @@ def domd_glb(p, kind, w=0.9):
         a = a + p.model.slope(x @ theta) * np.outer(x, x)
 
 
-@pytest.mark.unoptimised
 @pytest.mark.parametrize("kind", [slow("GLBWeightUCB"), slow("SCBWeightUCB"), slow("SCDGLUCB"), "DOMDGLB"])
 def test_the_scores_follow_the_formulas(kind):
     model, rng = MODELS["Bernoulli"], np.random.default_rng(0)
@@ -170,7 +169,6 @@ def test_a_users_fit_is_that_of_the_rewards_that_are_remembered(way, env, delay,
 
 
 @pytest.mark.slow
-@pytest.mark.unoptimised
 @pytest.mark.parametrize(
     ("policy", "env"),
     [
@@ -195,6 +193,7 @@ def test_a_radius_counts_only_what_is_remembered():
         assert radius**2 == pytest.approx(log(20) + 2 * log(np.e * 1.5 * 1.75 * pulls))
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_each_way_of_forgetting_beats_none():
     env = gb.envs.Rotating(gb.envs.RandomArms(dim=2, n_arms=10, theta_norm=3.0, family=BERNOULLI))

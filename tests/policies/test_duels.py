@@ -103,7 +103,6 @@ def dueling_ofuglb(rows, past, scale):
     return scores
 
 
-@pytest.mark.unoptimised
 @pytest.mark.parametrize(
     ("policy", "literal"),
     [
@@ -162,7 +161,6 @@ def test_a_random_pair_has_the_literal_chances(kind):
 
 
 @pytest.mark.slow
-@pytest.mark.unoptimised
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_policy_keeps_the_contract_and_a_mask_and_never_builds_the_differences(kind, monkeypatch):
     monkeypatch.setattr(Pairs, "rows", property(lambda _: pytest.fail("the differences were built")))

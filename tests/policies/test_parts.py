@@ -58,7 +58,7 @@ def test_rows_that_are_empty_leave_the_gradient_finite_on_a_half_line(fixed, pul
 
 
 @pytest.mark.parametrize(("family", "fixed"), [(gb.families.Bernoulli(), False), (gb.families.Beta(9.0), True)])
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_sublevel_set_is_that_of_the_valid_likelihood(family, fixed):
     x = ARMS[PLAYED[:80]]
     y = MODELS["Bernoulli"].draw(np.random.default_rng(2), x @ THETA)

@@ -216,6 +216,7 @@ def test_cmm_ucb_is_close_above_the_convex_program():
     assert (inside == literal).all() and 50 < inside.sum() < 450
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["OFULRS", "LinTSRS"])
 def test_a_rarely_switching_regression_jumps_with_the_same_law(kind):

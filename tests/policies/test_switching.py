@@ -5,13 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference
-from helpers import final, z_score
+from helpers import final, job_of, z_score
 from reference import MODELS
 from scipy import stats
 
 import glbjax as gb
-from glbjax.engine.pairing import Pairing
-from glbjax.engine.settings import Settings
 from glbjax.protocol import Decision, Policy
 
 ARMS, THETA = np.array([[1.0, 0.0], [0.0, 1.0], [0.7, 0.6], [-0.5, 0.4]]), np.array([1.0, 0.3])
@@ -26,7 +24,7 @@ def problem(name="Bernoulli"):
 
 @pytest.mark.parametrize("name", FAMILIES)
 @pytest.mark.optimised
-@pytest.mark.long
+@pytest.mark.slow
 def test_jumps_rounds_and_the_literal_algorithm_agree(name):
     rng = np.random.default_rng(0)
     literal = reference.rarely_switching(MODELS[name], ARMS, THETA, **KEYWORDS, horizon=HORIZON, seeds=2500, rng=rng)
@@ -105,7 +103,7 @@ def test_a_policy_of_ones_own_jumps_past_32_bits():
 
 def test_only_exact_jumps_are_taken():
     def jumps(env):
-        return Pairing(env, POLICY, Settings(HORIZON, 0, "float32", None)).plan.jumps
+        return job_of(env, POLICY, HORIZON).spec.jumps
 
     assert jumps(problem()) and not jumps(gb.envs.FixedArms(ARMS, THETA, gb.families.Beta(3.0)))
     assert not jumps(gb.envs.ChangingArms(dim=2, n_arms=4, theta=THETA, family=gb.families.Bernoulli()))
@@ -124,6 +122,7 @@ def test_both_precisions_meet_the_same_instances():
         np.testing.assert_allclose(single.truth, double.truth, rtol=1e-6)
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_a_billion_rounds():
     env = gb.envs.RandomArms(dim=5, n_arms=20, theta_norm=3.0, family=gb.families.Bernoulli())

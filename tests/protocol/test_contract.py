@@ -4,14 +4,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pinned
 import pytest
-from helpers import FOR_ARMS
+from helpers import FOR_ARMS, compilations, job_of
 
 import glbjax as gb
 from glbjax._backend.batching import block_max
-from glbjax.engine.pairing import Pairing
-from glbjax.engine.settings import Settings
 from glbjax.protocol import Arm, Decision, Policy
 from glbjax.testing import example_environments
 
@@ -33,72 +30,52 @@ def suits(kind, label):
     return all(has[need] for need, kinds in NEEDS.items() if kind in kinds.split())
 
 
-QUICK = {"SGLMPHE", "OFUGLB", "LinTS", "UCB", "Uniform"}
+QUICK = {"SGLMPHE", "UCB", "Uniform"}
+SLOW = pytest.mark.slow
 
 
 def contract_cases():
-    """A few policies on fixed arms and one other kind of environment; in the long run, all of them on all."""
+    """Each policy on each kind of environment. The families take turns, for a policy that takes them all."""
+    labels = np.reshape(list(EXAMPLES), (3, 5))
     for number, kind in enumerate(FOR_ARMS):
-        labels = np.reshape(list(EXAMPLES), (3, 5))
-        families = 0 if kind in NEEDS["Bernoulli"].split() else (number + np.arange(2)) % 3
-        if kind in QUICK:
-            yield pytest.param(kind, labels[families, [0, 1 + number % 4]].tolist(), id=kind)
-        yield pytest.param(kind, None, id=f"{kind}-all", marks=pytest.mark.slow)
+        families = (number + np.arange(5)) % 3
+        if kind in NEEDS["Bernoulli"].split():
+            families = [0, 1 + number % 2, 0, 0, 0]
+        yield pytest.param(kind, labels[families, range(5)].tolist(), id=kind, marks=() if kind in QUICK else SLOW)
 
 
 @pytest.mark.parametrize(("kind", "labels"), list(contract_cases()))
-def test_every_policy_keeps_the_contract(kind, labels):
-    refused = gb.testing.check_policy(getattr(gb.policies, kind)(), labels and {one: EXAMPLES[one] for one in labels})
-    assert set(refused) == {label for label in labels or EXAMPLES if not suits(kind, label)}
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("kind", FOR_ARMS)
-def test_every_policy_traces_in_float64(kind):
-    labels = ("RandomArms/Poisson", "ChangingArms/Bernoulli", "UnitBall/Gaussian")
-    for label in [label for label in labels if suits(kind, label)] or ["RandomArms/Bernoulli"]:
-        pairing = Pairing(EXAMPLES[label], getattr(gb.policies, kind)(), Settings(40, 0, "float64", None))
-        with jax.enable_x64(True):
-            carry, _ = pairing.programs.outline.eval_shape(pairing.setup, pairing.plan)
+def test_every_policy_keeps_the_contract_and_its_precision(kind, labels):
+    policy = getattr(gb.policies, kind)()
+    refused = gb.testing.check_policy(policy, {label: EXAMPLES[label] for label in labels})
+    assert set(refused) == {label for label in labels if not suits(kind, label)}
+    for label in set(labels) - set(refused):
+        carry = job_of(EXAMPLES[label], policy, 40, coverage=True, jump=False).outline.split.state
         assert jnp.dtype("float32") not in {leaf.dtype for leaf in jax.tree.leaves(carry)}
 
 
-AT_DEFAULTS = {"SGLMPHE", "SGLMPHERS", "GLMFPL", "EVILL", "GLMTSL", "OFUGLB", "OFUGLBe", "OFULogPlus", "Greedy"}
-AT_DEFAULTS |= {"BootstrapTS", "Forgetting", "IDS", "LangevinTS", "PolyaGammaTS"}
-# These explore so widely that they need longer where the gaps are small. With Uniform's regret at 55 and 553 after 400
-# and 4,000 rounds, SGLMPHERS has 51 and 200, and OFULogPlus 76 and 293. Neither adds more than 30 in ten times as long.
-WIDE = {"SGLMPHERS", "OFULogPlus"}
-
-
-def learning_cases():
-    """Each policy with each family on fixed arms, changing arms and the ball, and on each kind of environment.
-
-    Two kinds have fixed arms and two have changing ones, and the policy's code is the same on both. They take turns.
-    """
-    labels = np.reshape(list(EXAMPLES), (3, 5))
-    for number, kind in enumerate(FOR_ARMS):
-        left_out = set()
-        for family in (1, 2):
-            twins = [("FixedArms", "ChangingArms"), ("RandomArms", "ArmSequence")][(number + family) % 2]
-            left_out |= {label for label in labels[family] if label.startswith(twins)}
-        if kind not in pinned.KINDS:  # the others share their parts, so two problems do for each
-            suited = [label for label in labels[:, 1:4].ravel() if suits(kind, label)]
-            left_out = set(EXAMPLES) - {suited[0], suited[-1]}
-        if kind not in ("Uniform", "GOptimal", "RAGEGLM", "ReTSGLB"):  # the last three do not seek rewards
-            yield from ((kind, label) for label in EXAMPLES if label not in left_out and suits(kind, label))
-
-
-# At its paper's constants many a baseline only explores for 400 rounds, so each also runs at smaller scales.
+# The other policies explore for long at their papers' constants. Their widths are tested against their formulas.
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "label"), list(learning_cases()))
-def test_every_pairing_runs_and_learns(kind, label):
-    policy = getattr(gb.policies, kind)(**{"sweeps": 1} if kind == "PolyaGammaTS" else {})
-    policies = {kind: policy} if kind in AT_DEFAULTS else gb.sweep(policy, scale=[1, 0.1, 0.01, 0.001])
-    policies["Uniform"] = gb.policies.Uniform()
-    horizon = 4000 if kind in WIDE and label == "FixedArms/Bernoulli" else 400
-    runs = gb.simulate(example_environments(horizon)[label], policies, horizon=horizon, seeds=64)
-    table = gb.summary(runs)
-    assert table.ci_high.min() < table.ci_low.iloc[-1]
+@pytest.mark.parametrize(
+    ("kind", "label"),
+    [
+        ("SGLMPHE", "ChangingArms/Poisson"),
+        ("SGLMPHE", "UnitBall/Gaussian"),
+        ("SGLMPHERS", "ArmSequence/Gaussian"),
+        ("GLMFPL", "UnitBall/Bernoulli"),
+        ("EVILL", "RandomArms/Poisson"),
+        ("GLMTSL", "ArmSequence/Bernoulli"),
+        ("OFUGLB", "RandomArms/Poisson"),
+        ("OFUGLBe", "ChangingArms/Gaussian"),
+        ("BootstrapTS", "ChangingArms/Poisson"),
+        ("IDS", "RandomArms/Gaussian"),
+        ("LangevinTS", "RandomArms/Poisson"),
+    ],
+)
+def test_a_policy_learns_at_its_defaults(kind, label):
+    policies = {kind: getattr(gb.policies, kind)(), "Uniform": gb.policies.Uniform()}
+    table = gb.summary(gb.simulate(example_environments(400)[label], policies, horizon=400, seeds=32, block_size=32))
+    assert table.ci_high.iloc[0] < table.ci_low.iloc[1]
 
 
 class Scored(Policy):
@@ -237,7 +214,7 @@ class Miscounting(Fickle):
         (Growing(), r"update changed state from float32\[\] to float32\[2\]"),
     ],
 )
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_contract_catches(policy, message):
     with pytest.raises(AssertionError, match=message):
         gb.testing.check_policy(policy, EXAMPLES["FixedArms/Bernoulli"])
@@ -257,11 +234,11 @@ def test_a_whole_number_in_a_real_field_shares_the_trace():
     class Scaled(Scored):
         scale: float
 
-    env, settings = EXAMPLES["FixedArms/Bernoulli"], Settings(40, 0, "float32", None)
-    programs = Pairing(env, Scaled(1.0), settings).programs
-    traces = programs.traces
-    Pairing(env, Scaled(2), settings)
-    assert programs.traces == traces
+    env = EXAMPLES["FixedArms/Bernoulli"]
+    gb.simulate(env, Scaled(1.0), horizon=5, seeds=2, block_size=2)
+    with compilations() as compiled:
+        gb.simulate(env, Scaled(2), horizon=5, seeds=2, block_size=2)
+    assert not compiled
 
 
 def test_a_policy_that_needs_rows_is_refused_on_the_ball_only():

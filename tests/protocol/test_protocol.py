@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import Leaning, final, slow
+from helpers import Leaning, compilations, final, job_of, slow
 from scipy import stats
 
 import glbjax as gb
@@ -156,7 +156,7 @@ def test_a_copy_from_public_names_makes_the_same_choices(env, copy, built_in):
     assert mine.choice.values.tolist() == theirs.choice.values.tolist() and len(set(mine.choice.values[20:])) > 1
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_copy_of_the_rarely_switching_policy_takes_the_same_jumps():
     mine, theirs = (traced(FIXED, policy, 10**9) for policy in (MyPHERS(scale=3), gb.policies.SGLMPHERS(scale=3)))
     assert mine["count"].max() > 10**7 and len(set(mine.choice.values[10:])) > 1
@@ -345,12 +345,9 @@ def test_the_manifest_records_all_that_decides_the_result():
 
 @pytest.mark.usefixtures("no_compiling")
 def test_the_limit_on_rounds_follows_what_a_policy_keeps():
-    from glbjax.experiments.experiment import Experiment
-
-    size = {"horizon": 2 * 10**6, "seeds": 1}
-    assert not Experiment(CHANGING, gb.policies.OFULog(), **size).largest.keeps_rows
-    with pytest.raises(ValueError, match="reading all the earlier ones"):
-        Experiment(CHANGING, gb.policies.OFULog(), coverage=True, **size)
+    assert not job_of(CHANGING, gb.policies.OFULog(), 2 * 10**7).outline.keeps_rows
+    with pytest.raises(ValueError, match="each seed keeps a row"):
+        gb.simulate(CHANGING, gb.policies.OFULog(), coverage=True, horizon=2 * 10**7, seeds=1)
 
 
 class Signs(protocol.Family):
@@ -372,7 +369,7 @@ class Choosy(Leaning):
 
 
 def guarantees(env, policy, horizon=5):
-    from glbjax.experiments.experiment import Experiment
+    from glbjax.experiments.simulate import Experiment
 
     with warnings.catch_warnings(record=True, action="always") as caught:
         Experiment(env, policy, horizon=horizon, seeds=1)
@@ -390,17 +387,9 @@ def test_the_warnings_about_guarantees():
 
 
 def test_a_second_trace_compiles_nothing():
-    compiled = []
-
-    def listen(name, seconds, **_):
-        compiled.append(name.endswith("backend_compile_duration"))
-
     gb.trace(CHANGING, Leaning(), horizon=7, block_size=2)
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
+    with compilations() as compiled:
         gb.trace(CHANGING, Leaning(scale=2.0), horizon=7, block_size=2, seed=3, index=5)
-        assert not any(compiled)
+        assert not compiled
         gb.trace(CHANGING, Leaning(), horizon=8, block_size=2)
-        assert any(compiled)
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
+        assert compiled

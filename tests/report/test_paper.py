@@ -16,7 +16,7 @@ from scipy import stats
 
 import glbjax as gb
 from glbjax.cli import main
-from glbjax.engine.pairing import Pairing
+from glbjax.engine.block import Block
 from glbjax.report import findings, methods
 
 ENV = gb.envs.FixedArms([[1.0], [0.0]], [1.0], gb.families.Gaussian())
@@ -96,13 +96,13 @@ def test_timing_is_on_equal_terms_and_follows_the_round(monkeypatch):
     """A made-up clock stands in for the machine: round t of a block costs t seconds, and twice that for `Leaning`."""
     now = [0.0]
     calls = []
-    real = Pairing.segments
+    real = Block.segments
 
-    def segments(pairing, *arguments, **keywords):
-        calls.append((type(pairing.policy).__name__, pairing.block_size))
+    def segments(block, *arguments, **keywords):
+        calls.append((type(block.job.spec.policy).__name__, block.job.block_size))
         t = 0
-        for segment in real(pairing, *arguments, **keywords):
-            now[0] += (1 + isinstance(pairing.policy, Leaning)) * sum(range(t + 1, t + segment.rounds + 1))
+        for segment in real(block, *arguments, **keywords):
+            now[0] += (1 + isinstance(block.job.spec.policy, Leaning)) * sum(range(t + 1, t + segment.rounds + 1))
             t += segment.rounds
             yield segment
 
@@ -112,7 +112,7 @@ def test_timing_is_on_equal_terms_and_follows_the_round(monkeypatch):
     class Uneven(gb.policies.Uniform):
         uneven_work = True
 
-    monkeypatch.setattr(Pairing, "segments", segments)
+    monkeypatch.setattr(Block, "segments", segments)
     monkeypatch.setattr("glbjax.experiments.timing.time", Clock)
     policies = {"a": Uneven(), "b": Leaning()}
     usual = json.loads(gb.simulate(ENV, policies, horizon=50, seeds=2).configuration)["block_size"][0]
@@ -168,7 +168,7 @@ kind = "Reward"
 
 
 @pytest.mark.filterwarnings("ignore:tuning")
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_timed_run_and_its_report(tmp_path, capsys):
     (study := tmp_path / "s.toml").write_text(STUDY)
     command = ["run", str(study), "--out", str(out := tmp_path / "out")]
@@ -213,7 +213,6 @@ def test_a_policys_own_warning_is_kept_for_the_report():
 
 
 @pytest.mark.slow
-@pytest.mark.unoptimised
 def test_the_five_policies_go_into_a_two_column_page(tmp_path):
     out = str(tmp_path / "out")
     assert main(["run", "five-policies", "--out", out, "--horizon", "40", "--seeds", "4", "--timing"]) == 0

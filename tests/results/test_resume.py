@@ -17,8 +17,9 @@ from helpers import Leaning
 import glbjax as gb
 from glbjax.cli import main
 from glbjax.engine import checkpoint
-from glbjax.engine.pairing import Pairing
-from glbjax.experiments.experiment import Experiment
+from glbjax.engine.block import Block
+from glbjax.experiments.layout import layout_of
+from glbjax.experiments.simulate import Experiment
 from glbjax.results.store import DiskStore
 
 EXACT = ["regret", "failed_fits", "refits", "best_arm_share"]
@@ -203,7 +204,10 @@ def test_a_full_disk_loses_nothing(study, tmp_path, monkeypatch, capsys, room):
 
 
 def test_two_runs_on_one_folder(tmp_path):
-    with Experiment(ENV, Leaning(), **SIZE, out=tmp_path) as first, first.workspace.claimed(first.layout(), (0, 1)):
+    with (
+        Experiment(ENV, Leaning(), **SIZE, out=tmp_path) as first,
+        first.workspace.claimed(layout_of(first.grid), (0, 1)),
+    ):
         with pytest.raises(ValueError, match="another run is working"):
             gb.simulate(ENV, Leaning(), **SIZE, out=tmp_path)
         with pytest.raises(ValueError, match="another run is working"):
@@ -256,7 +260,7 @@ def test_a_run_that_is_killed_within_its_only_block_plays_only_the_rest(case, tm
     keywords = {"horizon": 10**12 if case == "jumps" else 300, "seeds": 6, "block_size": 8}
     keywords |= {"engine": "kernel" if case == "kernel" else "xla", "metrics": {"pulls": gb.metrics.Pulls()}}
     ends, killing = [], True
-    segments = Pairing.segments
+    segments = Block.segments
 
     def watched(*arguments, **named):
         for segment in segments(*arguments, **named):
@@ -266,7 +270,7 @@ def test_a_run_that_is_killed_within_its_only_block_plays_only_the_rest(case, tm
             yield segment
 
     whole = gb.simulate(env, policy, **keywords)
-    monkeypatch.setattr(Pairing, "segments", watched)
+    monkeypatch.setattr(Block, "segments", watched)
     monkeypatch.setattr(checkpoint, "SECONDS", 0)
     monkeypatch.setattr(checkpoint, "_PLAY_FOR_A_SAVE", 0)
     with pytest.raises(Killed):

@@ -79,7 +79,7 @@ def assert_close(found, expected):
     np.testing.assert_allclose(np.asarray(found)[known], expected[known], atol=2e-5)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_metrics_agree_with_a_trace_and_with_numpy_under_drift_and_delay():
     env = gb.envs.Delayed(gb.envs.Drifting(CHANGING, drift_rounds=10), delay=2)
     metrics = BUILT_IN | {"longest": Longest(), "truth": truth, "reward": lambda step: 2 * step.reward}
@@ -97,7 +97,7 @@ def test_metrics_agree_with_a_trace_and_with_numpy_under_drift_and_delay():
     np.testing.assert_allclose(runs.regret, gb.simulate(env, policy, **SMALL).regret.squeeze(), atol=1e-4)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_recorded_round_inside_a_jump():
     policy, metrics = gb.policies.SGLMPHERS(scale=2), BUILT_IN | {"rounds": Rounds(), "last": FinalRounds()}
     size = {"horizon": 5000, "block_size": 4, "metrics": metrics}
@@ -113,7 +113,7 @@ def test_a_recorded_round_inside_a_jump():
     assert_close(runs.won, np.interp(t, ends, expected["won"]))
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_what_a_policy_cannot_give_is_nan_and_vectors_are_padded():
     envs = {"four": FIXED, "two": gb.envs.FixedArms(ARMS[:2], THETA, BERNOULLI)}
     policies = {"plain": Leaning(), "oful": gb.policies.OFUL()}
@@ -160,7 +160,7 @@ def test_a_fault_in_a_metric_is_not_taken_for_its_absence():
 
 
 def test_with_sweeps_shards_and_resuming(tmp_path):
-    from glbjax.experiments.experiment import Experiment
+    from glbjax.experiments.simulate import Experiment
 
     policies, metrics = gb.sweep(Leaning(), scale=[0.3, 1]), {"pulls": BUILT_IN["pulls"], "n ‖x‖": FinalRounds(2.0)}
     size = {"horizon": 60, "seeds": 24, "block_size": 16, "share_batch": True, "metrics": metrics}
@@ -182,7 +182,7 @@ def test_with_sweeps_shards_and_resuming(tmp_path):
         gb.simulate(FIXED, policies, out=tmp_path, **size | {"metrics": metrics | {"n ‖x‖": FinalRounds(3.0)}})
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_function_whose_global_changes_is_traced_again():
     factor = [1.0]
     metrics = {"a": lambda step: factor[0] * step.t}

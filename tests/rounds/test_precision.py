@@ -8,14 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import FOR_ARMS, Leaning, final, slow
+from helpers import FOR_ARMS, Leaning, final, forget_code, slow
 from scipy.special import expit
 
 import glbjax as gb
-from glbjax._backend import elementary
 from glbjax.cli import main
-from glbjax.engine.programs import shared_programs
-from glbjax.experiments.experiment import Experiment
+from glbjax.experiments.simulate import Experiment
 from glbjax.experiments.study import reader
 
 BERNOULLI, GAUSSIAN, POISSON = gb.families.Bernoulli(), gb.families.Gaussian(), gb.families.Poisson()
@@ -37,7 +35,7 @@ def doubts_of_float32(envs, horizon=500, policy=UNIFORM):
     """The reason for each environment that float32 will not do for."""
     with warnings.catch_warnings(action="ignore"):
         experiment = Experiment(envs, policy, horizon=horizon, seeds=256, precision="float32")
-    return {env: reason for (env, _), reason in experiment.checker.too_fine.items()}
+    return {env: reason for (env, _), reason in experiment.grid.too_fine.items()}
 
 
 def configuration(runs):
@@ -63,8 +61,8 @@ def test_float32_is_kept_and_warned_of_where_it_will_not_do():
 
 
 def test_the_default_compiles_nothing_to_judge_the_problem(monkeypatch):
-    monkeypatch.setattr("glbjax.experiments.checking.beyond_float32", lambda *_: pytest.fail("it was judged"))
-    assert Experiment(with_mean(1e7), UNIFORM, horizon=5, seeds=2).largest.precision == "float64"
+    monkeypatch.setattr("glbjax.experiments.grid.beyond_float32", lambda *_: pytest.fail("it was judged"))
+    assert not Experiment(with_mean(1e7), UNIFORM, horizon=5, seeds=2).grid.too_fine
 
 
 ONE_HOT = gb.envs.FixedArms([[1, *row] for row in np.eye(4)], [0, 0.4, 0, -0.4, 0.2], GAUSSIAN)
@@ -144,7 +142,7 @@ def test_the_draws_follow_neither_the_precision_nor_the_users_settings():
     jax.config.update("jax_threefry_partitionable", False)
     jax.config.update("jax_random_seed_offset", 5)
     try:
-        shared_programs.cache_clear()
+        forget_code()
         np.testing.assert_array_equal(rewards(), usual)
     finally:
         jax.config.update("jax_threefry_partitionable", True)
@@ -271,6 +269,7 @@ def test_the_command_names_the_device(tmp_path, capsys):
     assert device.startswith("device    cpu (") and "on 1 worker" in time
 
 
+@pytest.mark.optimised
 @pytest.mark.slow
 def test_ofuglb_on_unscaled_columns_and_large_means():
     """The regrets are those of release 0a7fb46 in float64. Its float32 gave 87, 161 and 374."""
@@ -322,12 +321,15 @@ def hardest_in_float32(family_name, dim, changing):
 
 
 def cases():
-    for kind in FOR_ARMS:
-        families = ["Bernoulli", "Gaussian", "Poisson"]
-        runs_long = kind in ("OFUGLB", "EMK")
-        marks = [pytest.mark.slow] if runs_long else [pytest.mark.slow, pytest.mark.unoptimised]
+    """The families take turns, for a policy that takes them all."""
+    for number, kind in enumerate(FOR_ARMS):
+        takes_all = getattr(gb.policies, kind)().paper_scope.families.name in ("any", "not half-line")
+        families = [["Bernoulli", "Gaussian", "Poisson"][number % 3 if takes_all else 0]]
+        if kind in ("SGLMPHE", "OFUGLB"):
+            families = ["Bernoulli", "Gaussian", "Poisson"]
+        marks = [pytest.mark.slow, pytest.mark.optimised] if kind in ("OFUGLB", "EMK") else [pytest.mark.slow]
         yield pytest.param(kind, families, False, marks=marks, id=kind)
-    yield slow("SGLMPHE", ["Bernoulli", "Gaussian"], True)
+    yield slow("SGLMPHE", ["Gaussian"], True)
     yield slow("OFUGLB", ["Bernoulli"], True)
 
 

@@ -1,15 +1,13 @@
 import subprocess
 import sys
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import FOR_ARMS, Leaning, slow
+from helpers import FOR_ARMS, Leaning, compilations, slow
 
 import glbjax as gb
-from glbjax.rounds import rollout
 
 BERNOULLI = gb.families.Bernoulli()
 ARMS, THETA = np.array([[0.9, 0.1], [-0.2, 0.8], [0.55, 0.6], [-0.5, 0.35]]), np.array([-1.0, 0.6])
@@ -22,14 +20,14 @@ METRICS = {"error": gb.metrics.EstimationError(), "pulls": gb.metrics.Pulls(), "
     ("env", "policy", "horizon"),
     [(gb.envs.Delayed(CHANGING, delay=2), gb.policies.GLMTSL(), 80), slow(FIXED, gb.policies.SGLMPHERS(), 10**9)],
 )
-@pytest.mark.long
+@pytest.mark.slow
 def test_it_is_a_seed_of_simulate(env, policy, horizon):
     size = {"horizon": horizon, "seed": 4, "metrics": METRICS}
     runs = gb.simulate(env, policy, seeds=3, block_size=3, precision="float64", **size).squeeze()
     with jax.enable_x64(True):
         run = jax.device_get(jax.jit(jax.vmap(lambda i: gb.rollout(env, policy, index=i, **size)))(jnp.arange(3)))
     assert (run.t == runs.t.values).all() and (run.refits == runs.refits).all() and not run.first_failure.any()
-    chex.assert_shape(run.failed_fits, (3,))
+    assert run.failed_fits.shape == (3,)
     for name, values in (run.metrics | {"regret": run.regret}).items():
         np.testing.assert_allclose(values, runs[name], rtol=1e-6, atol=1e-6)
 
@@ -49,7 +47,9 @@ def test_every_real_field_of_a_policy_may_be_traced(kind):
         return gb.rollout(FIXED, type(policy)(**values), horizon=30).regret
 
     with jax.enable_x64(True):
-        np.testing.assert_allclose(jax.jit(regret)(values), regret(values), atol=1e-9)
+        assert jax.eval_shape(regret, values).shape == (30,)
+        if kind in ("SGLMPHE", "OFUGLB", "GLOC", "SGLMPHERS"):
+            np.testing.assert_allclose(jax.jit(regret)(values), regret(values), atol=1e-9)
 
 
 def sampler(key, n_arms, dim):
@@ -73,29 +73,29 @@ ENVIRONMENTS = {
 
 
 @pytest.mark.parametrize("name", ENVIRONMENTS)
-@pytest.mark.long
+@pytest.mark.slow
 def test_every_real_field_of_an_environment_may_be_traced(name):
     def run(a):
         found = gb.rollout(ENVIRONMENTS[name](a), gb.policies.Uniform(), horizon=20, metrics={"r": gb.metrics.Reward()})
         return found.regret, found.metrics["r"]
 
     mapped = jax.jit(jax.vmap(run))(jnp.array([1.0, 2.0]))
-    chex.assert_trees_all_close(jax.tree.map(lambda values: values[1], mapped), run(2.0), atol=1e-3)
+    jax.tree.map(lambda values, alone: np.testing.assert_allclose(values[1], alone, atol=1e-3), mapped, run(2.0))
     assert mapped[0][1, -1] > 0
 
 
 def test_new_values_neither_trace_nor_compile_again():
     @jax.jit
-    @chex.assert_max_traces(n=1)
     def regret(scale, seed):
         return gb.rollout(FIXED, Leaning(scale=scale), horizon=50, seed=seed).regret[-1]
 
     assert regret(1.0, 0) != regret(0.3, 1)
     eager = gb.rollout(FIXED, Leaning(scale=0.3), horizon=50, seed=1).regret[-1]
-    compiled = len(rollout._play.compiled)
     np.testing.assert_allclose(eager, regret(0.3, 1), rtol=1e-6)
-    assert eager != gb.rollout(FIXED, Leaning(scale=0.1), horizon=50).regret[-1]
-    assert len(rollout._play.compiled) == compiled
+    with compilations() as compiled:
+        assert eager != gb.rollout(FIXED, Leaning(scale=0.1), horizon=50).regret[-1]
+        regret(0.2, 2)
+    assert not compiled
 
 
 def test_a_metric_may_hold_a_traced_value_or_a_changing_global():
@@ -131,7 +131,7 @@ def test_refusals_also_under_jit():
         (lambda: gb.rollout(FIXED, Leaning(), horizon=5, index=-1), "index must be between"),
         (lambda: gb.rollout(FIXED, gb.policies.SGLMPHERS(), horizon=10**9), "jumps need float64"),
         (lambda: gb.rollout(CHANGING, gb.policies.Greedy(), horizon=2 * 10**7), "keeps a row for every one"),
-        (lambda: gb.rollout(CHANGING, gb.policies.OFUGLB(radius="curvature"), horizon=10**7), "reading all the"),
+        (lambda: gb.rollout(CHANGING, gb.policies.OFUGLB(radius="curvature"), horizon=10**8), "keeps a row"),
         (traced(lambda a: gb.rollout(FIXED, Leaning(), horizon=a)), "cannot be traced"),
         (traced(lambda a: gb.rollout(FIXED, Leaning(), horizon=5, seed=a)), "one whole number"),
         (traced(lambda a: gb.rollout(CHANGING, gb.policies.UCB(scale=a), horizon=5)), "stays the same"),

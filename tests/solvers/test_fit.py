@@ -13,9 +13,8 @@ from reference import MODELS, convex_loss, sample
 import glbjax as gb
 from glbjax.solvers.kernels import linalg
 from glbjax.solvers.kernels.rows import Rows
-from glbjax.solvers.lbfgs import descend
 from glbjax.solvers.objective import Task
-from glbjax.solvers.solve import solve
+from glbjax.solvers.solve import descend, solve
 
 BERNOULLI, POISSON = gb.families.Bernoulli(), gb.families.Poisson()
 STATSMODELS = {"Bernoulli": sm.families.Binomial, "Poisson": sm.families.Poisson, "Gaussian": sm.families.Gaussian}

@@ -92,7 +92,7 @@ def test_each_choice_has_the_greatest_literal_index(kind, name, radius, fixed):
         assert index[run.choice[n]] >= index.max() - 5e-4
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_published_values_of_the_radii():
     problem = problem_of(BERNOULLI, ARMS, 1000, fixed=True, norm_bound=4.0, arm_bound=1.0)
     for policy, expected in [
@@ -133,7 +133,7 @@ def covering(env, policies):
 
 
 @pytest.mark.optimised
-@pytest.mark.long
+@pytest.mark.slow
 def test_coverage_catches_a_shrunken_radius():
     policies = {"paper": gb.policies.OFUGLB(), "shrunken": gb.policies.OFUGLB(scale=0.3), "none": gb.policies.Uniform()}
     runs = covering(ENV, policies)

@@ -15,7 +15,7 @@ from reference import MODELS
 
 import glbjax as gb
 from glbjax.protocol import Arm, Family, Feedback, FiniteArms
-from glbjax.solvers.taylor import Taylor
+from glbjax.solvers.summary import Taylor
 
 BERNOULLI = MODELS["Bernoulli"]
 
@@ -125,7 +125,7 @@ def test_the_search_reads_the_rows_only_for_a_close_call():
 
 
 @pytest.mark.parametrize("kind", ["fitted", "constant"])
-@pytest.mark.long
+@pytest.mark.slow
 def test_noise_has_the_same_covariance_from_the_summary_as_from_the_rows(kind):
     @jax.jit
     def draws(problem, history, theta):
@@ -196,7 +196,7 @@ class Signs(Family):
         return 2.0 * jax.random.bernoulli(key, jax.nn.sigmoid(2 * z)) - 1
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_family_of_ones_own_gets_a_summary_by_stating_a_bound_that_holds():
     class Silent(Signs):
         higher_concordance: ClassVar = None

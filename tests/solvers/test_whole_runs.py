@@ -63,7 +63,7 @@ def check_fits(model, run, precision, delay=0):
         slow("Gaussian", 44, "float32"),
     ],
 )
-@pytest.mark.long
+@pytest.mark.slow
 def test_every_fit_is_within_the_tolerance(name, dim, precision):
     hard = hard_run(name, dim)
     settings = {"precision": precision, "tolerance": STANDARD_ERRORS[precision]}

@@ -2,7 +2,6 @@
 
 import functools
 import textwrap
-import warnings
 from typing import Any
 
 import matplotlib
@@ -10,6 +9,7 @@ from matplotlib import font_manager
 from matplotlib.text import Text
 
 from glbjax.analysis import markup
+from glbjax.errors import warn
 
 LEAST_POINTS = 7.0
 _ROLES: dict[str, tuple[Any, float]] = {
@@ -111,8 +111,7 @@ class Lettering:
         """Gives one warning for all the characters of the texts that cannot be shown."""
         self.families("".join(texts))
         if self._lacking and not matplotlib.rcParams["text.usetex"]:
-            warnings.warn(
+            warn(
                 f"no font that matplotlib knows has the characters {''.join(self._lacking)!r}, so the figure shows "
-                "their codes. Install a font that has them and delete matplotlib's cache, or change the labels",
-                stacklevel=6,
+                "their codes. Install a font that has them and delete matplotlib's cache, or change the labels"
             )

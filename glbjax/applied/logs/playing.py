@@ -20,7 +20,7 @@ from glbjax.envs.contextual import item_rows
 from glbjax.families import samplers
 from glbjax.protocol import ArmSet, Decision, Feedback, FiniteArms, Metric, Observation, Policy, Problem, Step
 from glbjax.protocol.policy import check_suited
-from glbjax.rounds.states import strong_types, zeros
+from glbjax.rounds.steps import strong_types, zeros
 
 BUCKETS = 127
 """The rows or units are dealt in turn to this many sums, whose spread gives the interval. A prime meets no rhythm."""

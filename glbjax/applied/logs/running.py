@@ -9,7 +9,7 @@ import numpy as np
 from scipy import stats
 
 from glbjax._backend import machine
-from glbjax._backend.precision import numerics
+from glbjax._backend.tracing import numerics
 from glbjax.applied.logs.logger import Logger
 from glbjax.applied.logs.playing import BUCKETS, Log, Replaying, RowByRow, Standing, Tally
 from glbjax.applied.models import fitting
@@ -17,11 +17,13 @@ from glbjax.applied.models.fitting import Interval
 from glbjax.applied.models.glm import Model
 from glbjax.applied.tables.data import Items
 from glbjax.envs import Contextual, FixedArms
-from glbjax.errors import InputError
+from glbjax.errors import InputError, warn
 from glbjax.experiments.simulate import simulate
+from glbjax.experiments.warnings import FailedFitWarning, PaddingWarning
 from glbjax.families import Gaussian
 from glbjax.protocol import Policy
-from glbjax.rounds.limits import duration
+from glbjax.protocol.scope import GuaranteeWarning
+from glbjax.rounds.spec import duration
 
 Stage = FixedArms | Contextual
 _BLOCK_SIZE = 16
@@ -114,10 +116,9 @@ def play(
         groups.append((stage, {label: groups[0][1].pop(label) for label in labels}))
     seconds = sum(_seconds(stage, logger, seeds, len(own)) for stage, own in groups)
     if seconds > _LONG_SECONDS:
-        warnings.warn(
+        warn(
             f"this replay will take roughly {duration(seconds)} of one core. Fewer seeds, policies, rows or context "
-            "columns would shorten it",
-            stacklevel=3,
+            "columns would shorten it"
         )
     found: dict[str, Played] = {}
     for stage, own in groups:
@@ -133,9 +134,9 @@ def _play_group(
     expected = logger.rounds
     horizon = min(log.length, math.ceil(expected + 6 * math.sqrt(expected) + 10))  # the log runs out before then
     with warnings.catch_warnings():
-        # A replay claims no paper's guarantee, and its table gives the failed fits.
-        warnings.filterwarnings("ignore", "outside its paper's guarantee|some rounds failed")
-        warnings.filterwarnings("ignore", "this run is mostly padding")  # its user cannot set the block size
+        # A replay claims no paper's guarantee, its table gives the failed fits, and its user cannot set the block size.
+        for category in (GuaranteeWarning, FailedFitWarning, PaddingWarning):
+            warnings.simplefilter("ignore", category)
         runs = simulate(
             {"the log": stage},
             {label: Replaying(policy, log) for label, policy in policies.items()},

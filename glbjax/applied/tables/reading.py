@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from bs4 import UnicodeDammit
 
-from glbjax.analysis.wording import counted
+from glbjax.analysis.notation import counted
 from glbjax.applied.options import TableOptions
 from glbjax.applied.tables.table import UserTable, folded
 from glbjax.errors import InputError

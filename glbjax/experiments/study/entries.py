@@ -1,33 +1,95 @@
-"""Builds the environments, the policies or the metric that one table of a study file describes."""
+"""What a study file can name, and how one of its tables becomes environments, policies or a metric."""
 
+import importlib
 import inspect
 import math
+import pkgutil
+import sys
 from collections.abc import Iterable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from glbjax import validation
+from glbjax import envs, families, metrics, policies, validation
 from glbjax.envs import GivenMeans
 from glbjax.errors import InputError
-from glbjax.experiments.study import schema, values
-from glbjax.experiments.study.catalogue import KINDS, find_kind, imported, is_import_path, is_wrapper, wrappers
+from glbjax.experiments.study import schema
 from glbjax.experiments.sweeps import keywords, name_of, points, takes_whole_numbers
 from glbjax.experiments.tuning import Candidates
+from glbjax.families.base import Family
+from glbjax.protocol import Environment, Metric, Policy
+
+BUNDLED = Path(__file__).with_name("bundled")
+
+
+def _kinds(namespace: ModuleType) -> dict[str, type]:
+    return {name: getattr(namespace, name) for name in dir(namespace)}
+
+
+KINDS = {"environment": _kinds(envs), "family": _kinds(families), "policy": _kinds(policies), "metric": _kinds(metrics)}
+"""For each role, the built-in classes by name."""
+_BASES = {"environment": Environment, "family": Family, "policy": Policy, "metric": Metric}
+
+
+def is_wrapper(kind: type) -> bool:
+    """Whether a class of environment is built around another, which it takes as `env`."""
+    return "env" in keywords(kind)
+
+
+def wrappers() -> list[type]:
+    """The built-in wrappers, in the order in which they go around an environment whose table has their keys."""
+    return [envs.Piecewise, envs.Rotating, envs.Drifting, envs.Dueling, envs.Delayed]
+
+
+def bundled_studies() -> dict[str, Path]:
+    """The file of each study that comes with the package, by name."""
+    return {path.stem: path for path in sorted(BUNDLED.glob("*.toml"))}
+
+
+def is_import_path(name: Any) -> bool:
+    """Whether a value names the user's own code, as "module:name" or "module.name" does."""
+    return isinstance(name, str) and (":" in name or "." in name.rstrip("."))
+
+
+def imported(path: str, folder: Path) -> Any:
+    """The object at "module:name". The module is looked for beside the study first."""
+    module, colon, name = path.partition(":")
+    if colon and module.endswith(".py"):
+        raise InputError(f'name a module, not a file: "{Path(module).stem}:{name}", beside the study or installed')
+    place = str(folder.resolve())
+    sys.path.insert(0, place)
+    importlib.invalidate_caches()
+    try:
+        return pkgutil.resolve_name(path.strip())
+    except Exception as error:  # it is the user's code that runs
+        raise InputError(f"cannot import {path!r}: {type(error).__name__}: {error}") from None
+    finally:
+        sys.path.remove(place)
+
+
+def find_kind(role: str, name: Any, folder: Path) -> type:
+    """A built-in class, or the user's own by its import path."""
+    if not is_import_path(name):
+        return KINDS[role][validation.choice(f"{role} kind", name, KINDS[role])]
+    kind = imported(name, folder)
+    if not (isinstance(kind, type) and issubclass(kind, _BASES[role])):
+        raise InputError(f"{name!r} is not a subclass of glbjax.protocol.{_BASES[role].__name__}")
+    return kind
 
 
 def _kind_of(role: str, table: dict[str, Any], folder: Path) -> type:
     """The class that a table names."""
     if "kind" not in table:
         # TOML reads [policies.a0.5] as a table "5" within the table "a0".
-        if any(values.names_kind(value) for key, value in table.items() if key not in ("family", "env", "policy")):
+        if any(schema.names_kind(value) for key, value in table.items() if key not in ("family", "env", "policy")):
             advice = 'A label that holds a dot needs quotes, as in "a0.5"'
         else:
             advice = validation.suggestion("", KINDS[role])
         raise InputError(f"kind is missing from the keys {list(table)}. {advice}")
-    if values.grid_kind(table["kind"]):
+    if schema.grid_kind(table["kind"]):
         raise InputError(f"kind cannot be swept or tuned; give each {role} a table of its own")
     kind = find_kind(role, table["kind"], folder)
-    if kind in wrappers() and not values.names_kind(table.get("env")):
+    if kind in wrappers() and not schema.names_kind(table.get("env")):
         own = " and ".join(key for key in keywords(kind) if key != "env")
         raise InputError(
             f"{kind.__name__} wraps another environment: give {own} in that environment's table, or name it with "
@@ -56,7 +118,7 @@ class Entry:
     def __init__(self, role: str, table: dict[str, Any], folder: Path) -> None:
         self.kind = _kind_of(role, table, folder)
         self.fixed: dict[str, Any] = {}
-        self.grids: dict[str, dict[str, list[Any]]] = {kind: {} for kind in values.GRIDS}
+        self.grids: dict[str, dict[str, list[Any]]] = {kind: {} for kind in schema.GRIDS}
         self._role = role
         self._folder = folder
         self._parts: dict[str, Entry] = {}
@@ -64,7 +126,7 @@ class Entry:
         self._wrapper_keys: dict[type, list[str]] = {}
         """The keys that belong to each wrapper, innermost first."""
         given = {key: value for key, value in table.items() if key != "kind"}
-        self._files = [f"{key} is from {value['file']}" for key, value in given.items() if values.names_file(value)]
+        self._files = [f"{key} is from {value['file']}" for key, value in given.items() if schema.names_file(value)]
 
         accepted = keywords(self.kind)
         required = [key for key, parameter in accepted.items() if parameter.default is parameter.empty]
@@ -97,8 +159,8 @@ class Entry:
 
     def _take(self, key: str, value: Any, parameter: inspect.Parameter | None) -> None:
         """Keeps a key's value as a grid, as a part or as a fixed keyword."""
-        if grid := values.grid_kind(value):
-            listed = values.listed(key, value[grid], whole=takes_whole_numbers(parameter))
+        if grid := schema.grid_kind(value):
+            listed = schema.listed(key, value[grid], whole=takes_whole_numbers(parameter))
             self._add_grid(grid, key, [self._value(key, one) for one in listed])
         elif part := self._part(key, value):
             self._parts[key] = part
@@ -118,7 +180,7 @@ class Entry:
         if key == "family":
             table = value if isinstance(value, dict) else {"kind": value}
             return Entry("family", table, self._folder)
-        if key == "env" and self._role == "environment" and is_wrapper(self.kind) and values.names_kind(value):
+        if key == "env" and self._role == "environment" and is_wrapper(self.kind) and schema.names_kind(value):
             return Entry("environment", value, self._folder)
         if key == "policy" and self._role == "policy":
             return Entry("policy", value if isinstance(value, dict) else {"kind": value}, self._folder)
@@ -135,9 +197,9 @@ class Entry:
             return imported(value, self._folder)
         if key == "rewards" and self.kind is GivenMeans:
             return self._value("family", value)
-        if key == "changes" and isinstance(value, dict) and not values.names_file(value):
-            return {first: values.plain(theta, self._folder) for first, theta in value.items()}
-        return values.plain(value, self._folder)
+        if key == "changes" and isinstance(value, dict) and not schema.names_file(value):
+            return {first: schema.plain(theta, self._folder) for first, theta in value.items()}
+        return schema.plain(value, self._folder)
 
     def build(self, point: dict[str, Any]) -> Any:
         """The object, at one point of the grids."""
@@ -189,7 +251,7 @@ def policy_entries(table: dict[str, Any], envs: Iterable[str], folder: Path) -> 
     for label, override in overrides.items():
         validation.choice("environment", label, dict.fromkeys([*map(name_of, envs), *envs]))
         for key, value in override.items():
-            if key == "kind" or "sweep" in (values.grid_kind(value), values.grid_kind(table.get(key))):
+            if key == "kind" or "sweep" in (schema.grid_kind(value), schema.grid_kind(table.get(key))):
                 raise InputError(f"{key} cannot differ for {label!r}: all environments share the kind and the sweeps")
 
     entries: dict[tuple[str, ...], Entry] = {}

@@ -9,11 +9,10 @@ import numpy as np
 
 from glbjax import validation
 from glbjax.errors import InputError
-from glbjax.experiments.experiment import check_pairings
-from glbjax.experiments.study import schema, values
-from glbjax.experiments.study.catalogue import bundled_studies
-from glbjax.experiments.study.entries import Entry, policy_entries
-from glbjax.experiments.study.values import within
+from glbjax.experiments.grid import check_pairings
+from glbjax.experiments.study import schema
+from glbjax.experiments.study.entries import Entry, bundled_studies, policy_entries
+from glbjax.experiments.study.schema import within
 
 SIZE_LIMIT = 10_000_000
 """The most bytes in a study file. Large arrays belong in .npy files."""
@@ -62,10 +61,10 @@ def read(path: Path, **overrides: Any) -> dict[str, Any]:
     with within(path):
         study = parse(path)
         folder = path.parent
-        arguments = study.settings()
+        arguments = study.settings
         # Any table but these names a file.
         tables = ("block_size", "focus", "identify")
-        arguments |= {key: values.plain(value, folder) for key, value in arguments.items() if key not in tables}
+        arguments |= {key: schema.plain(value, folder) for key, value in arguments.items() if key not in tables}
         arguments |= {key: value for key, value in overrides.items() if value is not None}
         arguments["env"] = _environments(study.environments, folder)
         arguments["policy"] = _policies(study.policies, list(arguments["env"]), folder)

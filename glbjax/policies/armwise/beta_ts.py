@@ -1,13 +1,10 @@
 """Thompson (1933)."""
 
-from typing import ClassVar
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from glbjax.families import samplers
-from glbjax.protocol import Decision, Feedback, History, Observation, Policy, Problem, fields, scope
+from glbjax.protocol import Decision, Feedback, History, Observation, Policy, Problem, fields, samplers, scope
 
 
 class BetaTS(Policy):
@@ -21,8 +18,8 @@ class BetaTS(Policy):
     """
 
     scale: float = fields.positive("scale", 1.0)
-    reads_features: ClassVar[bool] = False
-    paper_scope: ClassVar = scope.Scope("Thompson (1933)", "K", scope.BOUNDED, scope.SAME_ITEMS, scope.BINARY)
+    reads_features = False
+    paper_scope = scope.Scope("Thompson (1933)", "K", scope.BOUNDED, scope.SAME_ITEMS, scope.BINARY)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> History:
         return problem.by_item().history()

@@ -1,14 +1,13 @@
 """The bootstrap with pseudo-rewards of Kveton et al. (2019)."""
 
 import dataclasses
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from glbjax.families import samplers
-from glbjax.protocol import Decision, Feedback, History, InputError, Observation, Policy, Problem, fields, scope
+from glbjax.protocol import Decision, Feedback, InputError, Observation, Policy, Problem, fields, samplers, scope
+from glbjax.protocol.history import History
 
 
 class Giro(Policy):
@@ -23,9 +22,9 @@ class Giro(Policy):
     """
 
     scale: float = fields.nonnegative("scale", 1.0)
-    proven_settings: ClassVar = {"scale": 1}
-    reads_features: ClassVar[bool] = False
-    paper_scope: ClassVar = scope.Scope("Kveton et al. (2019)", "K", scope.BOUNDED, scope.SAME_ITEMS, scope.BERNOULLI)
+    proven_settings = {"scale": 1}
+    reads_features = False
+    paper_scope = scope.Scope("Kveton et al. (2019)", "K", scope.BOUNDED, scope.SAME_ITEMS, scope.BERNOULLI)
 
     def check(self, problem: Problem) -> None:
         if problem.forgetting == "discount":

@@ -1,13 +1,10 @@
 """The multi-armed perturbed history of Kveton et al. (2019)."""
 
-from typing import ClassVar
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from glbjax.families import samplers
-from glbjax.protocol import Decision, Feedback, History, Observation, Policy, Problem, fields, scope
+from glbjax.protocol import Decision, Feedback, History, Observation, Policy, Problem, fields, samplers, scope
 
 
 class PHE(Policy):
@@ -22,8 +19,8 @@ class PHE(Policy):
     """
 
     scale: float = fields.nonnegative("scale", 1.0)
-    reads_features: ClassVar[bool] = False
-    paper_scope: ClassVar = scope.Scope("Kveton et al. (2019)", "K", scope.BOUNDED, scope.SAME_ITEMS)
+    reads_features = False
+    paper_scope = scope.Scope("Kveton et al. (2019)", "K", scope.BOUNDED, scope.SAME_ITEMS)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> History:
         return problem.by_item().history()

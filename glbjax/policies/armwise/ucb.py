@@ -1,7 +1,5 @@
 """The upper confidence bound of a bandit with no features."""
 
-from typing import ClassVar
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
@@ -22,9 +20,9 @@ class UCB(Policy):
 
     scale: float = fields.positive("scale", 1.0)
     sigma: float | None = fields.positive("sigma", None)
-    proven_settings: ClassVar = {"scale": 1}
-    reads_features: ClassVar[bool] = False
-    paper_scope: ClassVar = scope.Scope(
+    proven_settings = {"scale": 1}
+    reads_features = False
+    paper_scope = scope.Scope(
         "as in Lee, Yun and Jun (2024)", "K", arms=scope.SAME_ITEMS, proven_families=scope.SUBGAUSSIAN
     )
 

@@ -1,7 +1,5 @@
 """No learning."""
 
-from typing import ClassVar
-
 from jaxtyping import PRNGKeyArray
 
 from glbjax.protocol import Decision, Feedback, Observation, Policy, Problem, scope
@@ -10,9 +8,9 @@ from glbjax.protocol import Decision, Feedback, Observation, Policy, Problem, sc
 class Uniform(Policy):
     """Plays a uniformly random arm; on the unit ball, a uniformly random unit vector; in a duel, a random pair."""
 
-    plays: ClassVar = ("arms", "pairs")
-    reads_features: ClassVar[bool] = False
-    paper_scope: ClassVar = scope.Scope(cost="1")
+    plays = ("arms", "pairs")
+    reads_features = False
+    paper_scope = scope.Scope(cost="1")
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> None:
         return None

@@ -1,12 +1,12 @@
 """A fixed design, as a baseline for naming the best arm."""
 
 import dataclasses
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax.design.optimal import TOLERANCE, solve_design
+from glbjax.design import TOLERANCE, solve_design
 from glbjax.policies.parts.allocation import fixed_rows
 from glbjax.protocol import Decision, Estimate, Feedback, History, Observation, Policy, Problem, fields, scope
 
@@ -31,7 +31,7 @@ class GOptimal(Policy):
     """
 
     ridge: float = fields.positive("ridge", 1.0)
-    paper_scope: ClassVar = scope.Scope(cost="fit", arms=scope.FIXED)
+    paper_scope = scope.Scope(cost="fit", arms=scope.FIXED)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> State:
         weights, solved = solve_design(fixed_rows(problem), TOLERANCE)

@@ -1,25 +1,14 @@
 """Jun, Jain, Nassif and Jamieson (2021)."""
 
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from glbjax.policies.parts.allocation import design_for, fixed_rows, weighted_hessian
-from glbjax.protocol import (
-    Decision,
-    Estimate,
-    Feedback,
-    History,
-    Observation,
-    Policy,
-    Problem,
-    fields,
-    scope,
-    when,
-    widths,
-)
-from glbjax.protocol.constants import Constants, check_bounds
+from glbjax.protocol import Decision, Estimate, Feedback, History, Observation, Policy, Problem, fields, scope, when
+from glbjax.protocol.constants import Constants, check_kappa
+from glbjax.protocol.matrices import widths
 
 _ROUNDING = 0.1
 """The paper's epsilon, which pays for rounding a design to whole pulls."""
@@ -72,13 +61,11 @@ class RAGEGLM(Policy):
     epsilon: float = fields.nonnegative("epsilon", 0.0)
     scale: float = fields.positive("scale", 1.0)
     variant: str = fields.variant()
-    proven_settings: ClassVar = {"scale": 1, "variant": "paper"}
-    paper_scope: ClassVar = scope.Scope(
+    proven_settings = {"scale": 1, "variant": "paper"}
+    paper_scope = scope.Scope(
         "Jun, Jain, Nassif and Jamieson (2021)", "K; rarely a fit and a design", scope.BERNOULLI, scope.FIXED
     )
-
-    def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem, uses_kappa=True)
+    check = check_kappa
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> State:
         rows = fixed_rows(problem)

@@ -1,6 +1,6 @@
 """Zeng et al. (2026)."""
 
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
@@ -37,11 +37,9 @@ class ReTSGLB(Policy):
     delta: float = fields.probability("delta", 0.05)
     epsilon: float = fields.nonnegative("epsilon", 0.0)
     scale: float = fields.nonnegative("scale", 1.0)
-    proven_settings: ClassVar = {"scale": 1}
-    paper_scope: ClassVar = scope.Scope("Zeng et al. (2026)", "fit + 20·(K·d² + d³)", scope.BERNOULLI, scope.FIXED)
-
-    def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem)
+    proven_settings = {"scale": 1}
+    paper_scope = scope.Scope("Zeng et al. (2026)", "fit + 20·(K·d² + d³)", scope.BERNOULLI, scope.FIXED)
+    check = check_bounds
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> State:
         return State(Centered.start(problem), jnp.zeros(len(fixed_rows(problem))), jnp.int32(-1))

@@ -1,15 +1,14 @@
 """Lee and Oh (2026)."""
 
 import math
-from typing import ClassVar
 
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from glbjax.policies.drift.discounting import from_changes
-from glbjax.policies.parts.online import OnlineNewton
+from glbjax.policies.online.steps import OnlineNewton
 from glbjax.protocol import Decision, Ellipsoid, Feedback, Observation, Policy, Problem, fields, scope
-from glbjax.protocol.constants import Constants, check_bounds
+from glbjax.protocol.constants import Constants, check_kappa
 
 
 class DOMDGLB(Policy):
@@ -32,10 +31,8 @@ class DOMDGLB(Policy):
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
-    paper_scope: ClassVar = scope.Scope("Lee and Oh (2026)", "K·d² + d³", scope.BERNOULLI, scope.FINITE)
-
-    def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem, uses_kappa=True)
+    paper_scope = scope.Scope("Lee and Oh (2026)", "K·d² + d³", scope.BERNOULLI, scope.FINITE)
+    check = check_kappa
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> OnlineNewton:
         return OnlineNewton.start(problem.dim)

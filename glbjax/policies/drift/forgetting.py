@@ -1,7 +1,8 @@
 """Makes any policy follow a theta* that moves."""
 
 import dataclasses
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -11,10 +12,60 @@ from jaxtyping import Array, PRNGKeyArray
 
 from glbjax import validation
 from glbjax.policies.drift.discounting import Clock, from_path_length
-from glbjax.policies.drift.memory import learned_elsewhere, with_histories
 from glbjax.policies.randomized.glm_tsl import GLMTSL
-from glbjax.protocol import Decision, Feedback, InputError, Observation, Policy, Problem, scope, when
+from glbjax.protocol import Decision, Feedback, FiniteArms, InputError, Observation, Pairs, Policy, Problem, scope, when
+from glbjax.protocol.history import History
 from glbjax.protocol.policy import check_suited
+
+
+def _is_history(node: Any) -> bool:
+    return isinstance(node, History)
+
+
+def with_histories(state: Any, change: Callable[[History], History]) -> Any:
+    """The state with each of its histories changed."""
+    return jax.tree.map(lambda node: change(node) if _is_history(node) else node, state, is_leaf=_is_history)
+
+
+def _without_histories(state: Any) -> Any:
+    return jax.tree.map(lambda node: None if _is_history(node) else node, state, is_leaf=_is_history)
+
+
+def learned_elsewhere(policy: Policy, problem: Problem) -> list[str]:
+    """The arrays of the state, outside its histories, that `update` changes and `faded` does not. Nothing is run."""
+    key = jax.random.key(0)
+    arms = problem.arms
+    if arms is None:
+        arms = FiniteArms(jnp.ones((problem.n_items or 2, problem.dim)))
+        arms = Pairs(arms) if problem.dueling else arms
+
+    def chosen() -> tuple[Any, Feedback]:
+        t = jnp.ones((), jnp.int32)
+        state, decision = policy.select(problem, policy.init(problem, key), Observation(t=t, arms=arms), key)
+        return state, Feedback(arm=decision.arm, reward=jnp.ones(()), count=jnp.ones(()), t=t, memo=decision.memo)
+
+    state, feedback = jax.eval_shape(chosen)
+    updated = _changed(lambda own, given: policy.update(problem, own, given, key), state, feedback)
+    faded = _changed(policy.faded, state, jax.ShapeDtypeStruct((), feedback.count.dtype))
+    return [name for name in updated if name not in faded]
+
+
+def _changed(step: Callable[[Any, Any], Any], state: Any, argument: Any) -> list[str]:
+    """The arrays outside the histories that a step does not hand back as it got them."""
+    names: list[str] = []
+
+    def compare(before: Any, given: Any) -> None:
+        old = jax.tree_util.tree_leaves_with_path(_without_histories(before))
+        new = jax.tree.leaves(_without_histories(step(before, given)))
+        names.extend(
+            f"state{jax.tree_util.keystr(path)}"
+            for (path, one), other in zip(old, new, strict=True)
+            if one is not other
+        )
+
+    jax.eval_shape(compare, state, argument)
+    return names
+
 
 _OWN_STREAM = 2**30 + 1
 """A number that the wrapped policy is unlikely to fold into the same key."""
@@ -45,7 +96,7 @@ class Forgetting(Policy):
     discount: float | None
     window: int | None = eqx.field(static=True)
     restart: int | None = eqx.field(static=True)
-    paper_scope: ClassVar = scope.Scope(cost="that of its policy")
+    paper_scope = scope.Scope(cost="that of its policy")
 
     def __init__(
         self,

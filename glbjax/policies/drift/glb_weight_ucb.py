@@ -1,14 +1,12 @@
 """Wang, Zhao and Zhou (2023)."""
 
-from typing import ClassVar
-
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from glbjax.policies.drift.discounting import Weighted, from_path_length
 from glbjax.policies.parts.widened import most_promising
 from glbjax.protocol import Decision, Ellipsoid, Feedback, Observation, Policy, Problem, fields, scope
-from glbjax.protocol.constants import Constants, check_bounds, noise_scale
+from glbjax.protocol.constants import Constants, check_kappa, noise_scale
 
 
 class GLBWeightUCB(Policy):
@@ -34,12 +32,8 @@ class GLBWeightUCB(Policy):
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
-    paper_scope: ClassVar = scope.Scope(
-        "Wang, Zhao and Zhou (2023)", "fit", scope.WHOLE_LINE, scope.FINITE, scope.SUBGAUSSIAN
-    )
-
-    def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem, uses_kappa=True)
+    paper_scope = scope.Scope("Wang, Zhao and Zhou (2023)", "fit", scope.WHOLE_LINE, scope.FINITE, scope.SUBGAUSSIAN)
+    check = check_kappa
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Weighted:
         return Weighted.start(problem)

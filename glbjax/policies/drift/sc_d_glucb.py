@@ -1,7 +1,6 @@
 """Russac, Faury, Cappé and Garivier (2021)."""
 
 import math
-from typing import ClassVar
 
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
@@ -9,7 +8,7 @@ from jaxtyping import Array, PRNGKeyArray
 from glbjax.policies.drift.discounting import Weighted, from_changes
 from glbjax.policies.parts.widened import most_promising
 from glbjax.protocol import Decision, Ellipsoid, Feedback, Observation, Policy, Problem, fields, scope
-from glbjax.protocol.constants import Constants, check_bounds
+from glbjax.protocol.constants import Constants, check_kappa
 
 
 class SCDGLUCB(Policy):
@@ -34,10 +33,8 @@ class SCDGLUCB(Policy):
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
-    paper_scope: ClassVar = scope.Scope("Russac, Faury, Cappé and Garivier (2021)", "fit", scope.BOUNDED, scope.FINITE)
-
-    def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem, uses_kappa=True)
+    paper_scope = scope.Scope("Russac, Faury, Cappé and Garivier (2021)", "fit", scope.BOUNDED, scope.FINITE)
+    check = check_kappa
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Weighted:
         return Weighted.start(problem)

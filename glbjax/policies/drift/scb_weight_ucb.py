@@ -1,16 +1,14 @@
 """Wang, Zhao and Zhou (2023)."""
 
 import math
-from typing import ClassVar
 
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from glbjax.policies.drift.discounting import Weighted, from_path_length
-from glbjax.policies.parts.faury import ridge_and_radius
-from glbjax.policies.parts.widened import most_promising
+from glbjax.policies.parts.widened import most_promising, ridge_and_radius
 from glbjax.protocol import Decision, Ellipsoid, Feedback, Observation, Policy, Problem, fields, scope
-from glbjax.protocol.constants import Constants, check_bounds
+from glbjax.protocol.constants import Constants, check_kappa
 
 
 class SCBWeightUCB(Policy):
@@ -32,10 +30,8 @@ class SCBWeightUCB(Policy):
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
-    paper_scope: ClassVar = scope.Scope("Wang, Zhao and Zhou (2023)", "fit", scope.BERNOULLI, scope.FINITE)
-
-    def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem, uses_kappa=True)
+    paper_scope = scope.Scope("Wang, Zhao and Zhou (2023)", "fit", scope.BERNOULLI, scope.FINITE)
+    check = check_kappa
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Weighted:
         return Weighted.start(problem)

@@ -1,17 +1,15 @@
 """Bengs, Saha and Hüllermeier (2022)."""
 
 import math
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax._backend import keys
-from glbjax.families import samplers
 from glbjax.policies.duels import duels
 from glbjax.policies.parts.widened import Widened
-from glbjax.protocol import Decision, Ellipsoid, Feedback, Observation, Policy, Problem, fields, scope, solve, widths
+from glbjax.protocol import Decision, Ellipsoid, Feedback, Observation, Policy, Problem, fields, keys, samplers, scope
+from glbjax.protocol.matrices import solve, widths
 
 
 def _informative(state: Widened, rows: Array) -> Array:
@@ -42,8 +40,8 @@ class CoLSTIM(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float = fields.positive("ridge", 1e-3)
     variant: str = fields.variant()
-    plays: ClassVar = ("pairs",)
-    paper_scope: ClassVar = scope.Scope("Bengs, Saha and Hüllermeier (2022)", "fit + K·d²", scope.BERNOULLI)
+    plays = ("pairs",)
+    paper_scope = scope.Scope("Bengs, Saha and Hüllermeier (2022)", "fit + K·d²", scope.BERNOULLI)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Widened:
         return Widened.start(problem)

@@ -1,13 +1,10 @@
 """Double Thompson sampling with features."""
 
-from typing import ClassVar
-
 from jaxtyping import PRNGKeyArray
 
-from glbjax._backend import keys
 from glbjax.policies.duels import duels
 from glbjax.policies.parts.fitted import Fitted, laplace_noise
-from glbjax.protocol import Arm, Decision, Feedback, Observation, Policy, Problem, Warmup, fields, scope
+from glbjax.protocol import Arm, Decision, Feedback, Observation, Policy, Problem, Warmup, fields, keys, scope
 
 
 class DoubleTS(Policy):
@@ -24,8 +21,8 @@ class DoubleTS(Policy):
 
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float = fields.positive("ridge", 1.0)
-    plays: ClassVar = ("pairs",)
-    paper_scope: ClassVar = scope.Scope("Wu and Liu (2016); Dwaracherla et al. (2024)", "fit", scope.BERNOULLI)
+    plays = ("pairs",)
+    paper_scope = scope.Scope("Wu and Liu (2016); Dwaracherla et al. (2024)", "fit", scope.BERNOULLI)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Fitted:
         return Fitted.start(problem, Warmup.start(problem, 0, key))

@@ -1,15 +1,13 @@
 """OFUGLB for duels, which is this project's extension."""
 
 import dataclasses
-from typing import ClassVar
 
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax._backend import keys
 from glbjax.confidence import radii
 from glbjax.policies.duels import duels
 from glbjax.policies.parts.optimism import Centered, check_centered
-from glbjax.protocol import Decision, Feedback, FiniteArms, Observation, Policy, Problem, fields, scope
+from glbjax.protocol import Decision, Feedback, FiniteArms, Observation, Policy, Problem, fields, keys, scope
 from glbjax.protocol.sets import SublevelSet
 
 
@@ -29,10 +27,10 @@ class DuelingOFUGLB(Policy):
     delta: float = fields.probability("delta", 0.05)
     radius: str = fields.choice("radius", radii.RADII)
     scale: float = fields.positive("scale", 1.0)
-    plays: ClassVar = ("pairs",)
-    proven_settings: ClassVar = {"scale": 1}
-    paper_scope: ClassVar = scope.Scope("this project, after Lee, Yun and Jun (2024)", "fit + search", scope.BERNOULLI)
-    uneven_work: ClassVar[bool] = True
+    plays = ("pairs",)
+    proven_settings = {"scale": 1}
+    paper_scope = scope.Scope("this project, after Lee, Yun and Jun (2024)", "fit + search", scope.BERNOULLI)
+    uneven_work = True
 
     def check(self, problem: Problem) -> None:
         check_centered(type(self).__name__, problem, self.radius)

@@ -1,27 +1,13 @@
 """Perturbed history for duels, which is this project's extension."""
 
-from typing import ClassVar
-
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax._backend import keys
 from glbjax.policies.duels import duels
 from glbjax.policies.parts.fitted import Fits, Fitted, usual_warmup
-from glbjax.protocol import (
-    Arm,
-    ArmSet,
-    Decision,
-    Estimate,
-    Feedback,
-    Observation,
-    Pairs,
-    Policy,
-    Problem,
-    Warmup,
-    fields,
-    scope,
-)
+from glbjax.protocol import Arm, Decision, Estimate, Feedback, Observation, Pairs, Policy, Problem, fields, keys, scope
+from glbjax.protocol.arms import ArmSet
+from glbjax.protocol.warmup import Warmup
 
 
 class _WidestPair(Warmup):
@@ -52,8 +38,8 @@ class DuelingPHE(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float = fields.positive("ridge", 1.0)
     warmup: int | None = fields.whole("warmup", None, minimum=0)
-    plays: ClassVar = ("pairs",)
-    paper_scope: ClassVar = scope.Scope("this project, after Liu (2023)", "3 fits", scope.BERNOULLI)
+    plays = ("pairs",)
+    paper_scope = scope.Scope("this project, after Liu (2023)", "3 fits", scope.BERNOULLI)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Fitted:
         warmup = _WidestPair(usual_warmup(problem, self.warmup), jnp.zeros((problem.dim, problem.dim)))

@@ -1,7 +1,5 @@
 """Saha (2021)."""
 
-from typing import ClassVar
-
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
@@ -29,8 +27,8 @@ class MaxInP(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float = fields.positive("ridge", 1e-3)
     variant: str = fields.variant()
-    plays: ClassVar = ("pairs",)
-    paper_scope: ClassVar = scope.Scope("Saha (2021)", "fit + K²·d", scope.BERNOULLI)
+    plays = ("pairs",)
+    paper_scope = scope.Scope("Saha (2021)", "fit + K²·d", scope.BERNOULLI)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Widened:
         return Widened.start(problem)

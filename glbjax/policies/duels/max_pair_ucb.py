@@ -1,7 +1,5 @@
 """Di et al. (2024)."""
 
-from typing import ClassVar
-
 from jaxtyping import PRNGKeyArray
 
 from glbjax.policies.duels import duels
@@ -24,8 +22,8 @@ class MaxPairUCB(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float = fields.positive("ridge", 1e-3)
     variant: str = fields.variant()
-    plays: ClassVar = ("pairs",)
-    paper_scope: ClassVar = scope.Scope("Di et al. (2024)", "fit + K²·d", scope.BERNOULLI)
+    plays = ("pairs",)
+    paper_scope = scope.Scope("Di et al. (2024)", "fit + K²·d", scope.BERNOULLI)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Widened:
         return Widened.start(problem)

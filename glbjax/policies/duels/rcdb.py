@@ -1,14 +1,12 @@
 """Di, He and Gu (2025)."""
 
-from typing import ClassVar
-
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from glbjax.policies.duels import duels
 from glbjax.policies.parts.widened import Widened
 from glbjax.protocol import Decision, Ellipsoid, Feedback, Observation, Policy, Problem, fields, scope, widths
-from glbjax.protocol.constants import Constants, check_bounds
+from glbjax.protocol.constants import Constants, check_kappa
 
 
 class RCDB(Policy):
@@ -30,12 +28,10 @@ class RCDB(Policy):
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
-    plays: ClassVar = ("pairs",)
-    proven_settings: ClassVar = {"scale": 1}
-    paper_scope: ClassVar = scope.Scope("Di, He and Gu (2025)", "fit + K²·d", scope.BERNOULLI)
-
-    def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem, uses_kappa=True)
+    plays = ("pairs",)
+    proven_settings = {"scale": 1}
+    paper_scope = scope.Scope("Di, He and Gu (2025)", "fit + K²·d", scope.BERNOULLI)
+    check = check_kappa
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Widened:
         return Widened.start(problem)

@@ -1,17 +1,16 @@
 """The convex method of Flynn, Reeb, Kandemir and Peters (2023)."""
 
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from glbjax.policies.linear.mixtures import PAPER, mixture_ridge, noise_allowance
-from glbjax.policies.parts.regression import Regression
+from glbjax.policies.parts.regression import PAPER, Regression, mixture_ridge, noise_allowance
 from glbjax.protocol import Decision, Ellipsoid, Feedback, Observation, Policy, Problem, fields, scope
 from glbjax.protocol.constants import check_bounds
+from glbjax.protocol.matrices import eigenbasis
 from glbjax.protocol.sets import within_ball
-from glbjax.solvers.kernels.spectrum import eigenbasis
 
 _MULTIPLIERS = 2.0 ** np.arange(-16, 17)
 """The values of the dual variable that are tried, as multiples of the ridge."""
@@ -69,11 +68,9 @@ class CMMUCB(Policy):
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
-    proven_settings: ClassVar = {"scale": 1}
-    paper_scope: ClassVar = scope.Scope(PAPER, "K·d² + d³", arms=scope.FINITE, proven_families=scope.LINEAR)
-
-    def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem)
+    proven_settings = {"scale": 1}
+    paper_scope = scope.Scope(PAPER, "K·d² + d³", arms=scope.FINITE, proven_families=scope.LINEAR)
+    check = check_bounds
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Regression:
         return Regression.empty(problem.dim)

@@ -1,16 +1,16 @@
 """Kveton, Szepesvári, Ghavamzadeh and Boutilier (2019)."""
 
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax.families import samplers
 from glbjax.policies.parts.allocation import fixed_rows
-from glbjax.protocol import Arm, Decision, Feedback, History, Observation, Policy, Problem, Warmup, fields, scope, solve
-from glbjax.protocol.warmup import WidestPlay
+from glbjax.protocol import Arm, Decision, Feedback, History, Observation, Policy, Problem, fields, samplers, scope
+from glbjax.protocol.matrices import solve
+from glbjax.protocol.warmup import Warmup, WidestPlay
 
 
 class State(NamedTuple):
@@ -44,10 +44,8 @@ class LinPHE(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
     variant: str = fields.variant()
-    proven_settings: ClassVar = {"scale": 1, "variant": "paper"}
-    paper_scope: ClassVar = scope.Scope(
-        "Kveton et al. (2019)", "K·d² + d³", scope.BOUNDED, scope.FIXED, scope.LINEAR_BOUNDED
-    )
+    proven_settings = {"scale": 1, "variant": "paper"}
+    paper_scope = scope.Scope("Kveton et al. (2019)", "K·d² + d³", scope.BOUNDED, scope.FIXED, scope.LINEAR_BOUNDED)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> State:
         warmup = WidestPlay(problem.rank, jnp.zeros((problem.dim, problem.dim)))

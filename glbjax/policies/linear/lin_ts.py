@@ -1,7 +1,5 @@
 """Algorithm 3 in Liu (2023)."""
 
-from typing import ClassVar
-
 import jax
 from jaxtyping import PRNGKeyArray
 
@@ -24,13 +22,9 @@ class LinTS(Policy):
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
-    proven_settings: ClassVar = {"scale": 1}
-    paper_scope: ClassVar = scope.Scope(
-        "Abeille and Lazaric (2017), as in Liu (2023)", "K·d + d³", proven_families=scope.LINEAR
-    )
-
-    def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem)
+    proven_settings = {"scale": 1}
+    paper_scope = scope.Scope("Abeille and Lazaric (2017), as in Liu (2023)", "K·d + d³", proven_families=scope.LINEAR)
+    check = check_bounds
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Regression:
         return Regression.empty(problem.dim)

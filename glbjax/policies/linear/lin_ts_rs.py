@@ -1,11 +1,8 @@
 """The rarely switching linear sampler that Liu (2023) describes."""
 
-from typing import ClassVar
-
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax.policies.parts.regression import Regression
-from glbjax.policies.parts.switching import Frozen, Switching, most_switches
+from glbjax.policies.parts.regression import Frozen, Regression, Switching, most_switches
 from glbjax.protocol import Arm, ArmSet, Decision, Ellipsoid, Feedback, Observation, Policy, Problem, fields, scope
 from glbjax.protocol.constants import check_bounds
 
@@ -28,10 +25,8 @@ class LinTSRS(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
     growth: float = fields.positive("growth", 0.5)
-    paper_scope: ClassVar = scope.Scope("as in Liu (2023)", "d²; rarely K·d + d³", proven_families=scope.LINEAR)
-
-    def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem)
+    paper_scope = scope.Scope("as in Liu (2023)", "d²; rarely K·d + d³", proven_families=scope.LINEAR)
+    check = check_bounds
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Switching:
         return Switching.start(problem.dim)

@@ -1,7 +1,5 @@
 """Abbasi-Yadkori, Pál and Szepesvári (2011)."""
 
-from typing import ClassVar
-
 from jaxtyping import PRNGKeyArray
 
 from glbjax.policies.parts.regression import Regression
@@ -24,13 +22,11 @@ class OFUL(Policy):
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
-    proven_settings: ClassVar = {"scale": 1}
-    paper_scope: ClassVar = scope.Scope(
+    proven_settings = {"scale": 1}
+    paper_scope = scope.Scope(
         "Abbasi-Yadkori, Pál and Szepesvári (2011)", "K·d² + d³", arms=scope.FINITE, proven_families=scope.LINEAR
     )
-
-    def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem)
+    check = check_bounds
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Regression:
         return Regression.empty(problem.dim)

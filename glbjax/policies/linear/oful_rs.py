@@ -1,11 +1,8 @@
 """The rarely switching policy of Abbasi-Yadkori, Pál and Szepesvári (2011)."""
 
-from typing import ClassVar
-
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax.policies.parts.regression import Regression
-from glbjax.policies.parts.switching import Frozen, Switching, most_switches
+from glbjax.policies.parts.regression import Frozen, Regression, Switching, most_switches
 from glbjax.protocol import Arm, ArmSet, Decision, Ellipsoid, Feedback, Observation, Policy, Problem, fields, scope
 from glbjax.protocol.constants import check_bounds
 
@@ -30,16 +27,14 @@ class OFULRS(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
     growth: float = fields.positive("growth", 0.5)
-    proven_settings: ClassVar = {"scale": 1}
-    paper_scope: ClassVar = scope.Scope(
+    proven_settings = {"scale": 1}
+    paper_scope = scope.Scope(
         "Abbasi-Yadkori, Pál and Szepesvári (2011)",
         "d²; rarely K·d² + d³",
         arms=scope.FINITE,
         proven_families=scope.LINEAR,
     )
-
-    def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem)
+    check = check_bounds
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Switching:
         return Switching.start(problem.dim)

@@ -1,7 +1,6 @@
 """Chu, Li, Reyzin and Schapire (2011)."""
 
 import math
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -36,16 +35,14 @@ class SupLinUCB(Policy):
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
-    proven_settings: ClassVar = {"scale": 1}
-    paper_scope: ClassVar = scope.Scope(
+    proven_settings = {"scale": 1}
+    paper_scope = scope.Scope(
         "Chu, Li, Reyzin and Schapire (2011)",
         "(K·d² + d³)·ln T",
         arms=scope.LISTED,
         proven_families=scope.LINEAR_BOUNDED,
     )
-
-    def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem)
+    check = check_bounds
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Regression:
         return jax.vmap(lambda _: Regression.empty(problem.dim))(_levels(problem))

@@ -1,7 +1,7 @@
 """The adaptive, optimistic policy of Faury, Abeille, Jun and Calauzènes (2022)."""
 
 import warnings
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 from glbjax.policies.online.ecolog import PAPER, CodeState, nu
 from glbjax.protocol import Decision, Ellipsoid, Estimate, Feedback, Gram, Observation, Policy, Problem, fields, scope
 from glbjax.protocol.constants import Constants, check_bounds
-from glbjax.solvers.online import implicit_step
+from glbjax.protocol.matrices import implicit_step
 
 
 class State(NamedTuple):
@@ -43,11 +43,11 @@ class AdaOFUECOLog(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
     variant: str = fields.choice("variant", ("code", "paper"))
-    proven_settings: ClassVar = {"scale": 1, "variant": "paper"}
-    paper_scope: ClassVar = scope.Scope(PAPER, "K·d² + d³", scope.BERNOULLI, scope.FINITE)
+    proven_settings = {"scale": 1, "variant": "paper"}
+    paper_scope = scope.Scope(PAPER, "K·d² + d³", scope.BERNOULLI, scope.FINITE)
 
     def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem)
+        check_bounds(self, problem)
         if self.variant == "paper" and float(jnp.asarray(problem.norm_bound * problem.arm_bound)) > 3:
             text = "at this norm bound, AdaOFUECOLog's rule may skip nearly every reward and stop learning"
             warnings.warn(f'{text}; variant="code" does not', scope.GuaranteeWarning, stacklevel=1)

@@ -1,11 +1,9 @@
 """Zhang, Xu, Zhao and Sugiyama (2025)."""
 
-from typing import ClassVar
-
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax.policies.parts.online import OnlineNewton
+from glbjax.policies.online.steps import OnlineNewton
 from glbjax.protocol import Decision, Ellipsoid, Feedback, Observation, Policy, Problem, fields, scope
 from glbjax.protocol.constants import Constants, check_bounds
 
@@ -30,13 +28,9 @@ class GLBOMD(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
     variant: str = fields.variant()
-    proven_settings: ClassVar = {"scale": 1, "variant": "paper"}
-    paper_scope: ClassVar = scope.Scope(
-        "Zhang, Xu, Zhao and Sugiyama (2025)", "K·d² + d³", scope.WHOLE_LINE, scope.FINITE
-    )
-
-    def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem)
+    proven_settings = {"scale": 1, "variant": "paper"}
+    paper_scope = scope.Scope("Zhang, Xu, Zhao and Sugiyama (2025)", "K·d² + d³", scope.WHOLE_LINE, scope.FINITE)
+    check = check_bounds
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> OnlineNewton:
         return OnlineNewton.start(problem.dim)

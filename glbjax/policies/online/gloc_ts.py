@@ -1,13 +1,11 @@
 """Jun, Bhargava, Nowak and Willett (2017)."""
 
-from typing import ClassVar
-
 import jax
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax.policies.online.conversion import PAPER, Conversion
+from glbjax.policies.online.steps import PAPER, Conversion
 from glbjax.protocol import Decision, Ellipsoid, Feedback, Observation, Policy, Problem, fields, scope
-from glbjax.protocol.constants import check_bounds
+from glbjax.protocol.constants import check_kappa
 
 
 class GLOCTS(Policy):
@@ -25,11 +23,9 @@ class GLOCTS(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
     variant: str = fields.variant()
-    proven_settings: ClassVar = {"scale": 1, "variant": "paper"}
-    paper_scope: ClassVar = scope.Scope(PAPER, "K·d + d³", scope.WHOLE_LINE, proven_families=scope.SUBGAUSSIAN)
-
-    def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem, uses_kappa=True)
+    proven_settings = {"scale": 1, "variant": "paper"}
+    paper_scope = scope.Scope(PAPER, "K·d + d³", scope.WHOLE_LINE, proven_families=scope.SUBGAUSSIAN)
+    check = check_kappa
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Conversion:
         return Conversion.start(problem.dim)

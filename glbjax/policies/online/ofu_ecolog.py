@@ -1,13 +1,10 @@
 """The optimistic policy with a warm-up of Faury, Abeille, Jun and Calauzènes (2022)."""
 
-from typing import ClassVar
-
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax.policies.online.ecolog import PAPER
-from glbjax.policies.online.ecolog_warmup import Sizes, Warmed
+from glbjax.policies.online.ecolog import PAPER, Sizes, Warmed
 from glbjax.protocol import Arm, Decision, Ellipsoid, Feedback, Observation, Policy, Problem, fields, scope
-from glbjax.protocol.constants import check_bounds
+from glbjax.protocol.constants import check_kappa
 
 
 class OFUECOLog(Policy):
@@ -28,11 +25,9 @@ class OFUECOLog(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
     warmup: int | None = fields.whole("warmup", None, minimum=0)
-    proven_settings: ClassVar = {"scale": 1}
-    paper_scope: ClassVar = scope.Scope(PAPER, "K·d² + d³", scope.BERNOULLI, scope.FINITE, proven_arms=scope.CONSTANT)
-
-    def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem, uses_kappa=True)
+    proven_settings = {"scale": 1}
+    paper_scope = scope.Scope(PAPER, "K·d² + d³", scope.BERNOULLI, scope.FINITE, proven_arms=scope.CONSTANT)
+    check = check_kappa
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Warmed:
         return Warmed.start(problem, Sizes.of(problem, self.warmup, self.delta))

@@ -1,14 +1,12 @@
 """Zhang, Yang, Jin, Xiao and Zhou (2016)."""
 
-from typing import ClassVar
-
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax.policies.parts.online import OnlineNewton
+from glbjax.policies.online.steps import OnlineNewton
 from glbjax.protocol import Decision, Ellipsoid, Feedback, Observation, Policy, Problem, fields, scope
-from glbjax.protocol.constants import Constants, check_bounds
-from glbjax.solvers.online import projected_step
+from glbjax.protocol.constants import Constants, check_kappa
+from glbjax.protocol.matrices import projected_step
 
 
 class OL2M(Policy):
@@ -25,11 +23,9 @@ class OL2M(Policy):
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
-    proven_settings: ClassVar = {"scale": 1}
-    paper_scope: ClassVar = scope.Scope("Zhang et al. (2016)", "K·d² + d³", scope.BERNOULLI, scope.FINITE)
-
-    def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem, uses_kappa=True)
+    proven_settings = {"scale": 1}
+    paper_scope = scope.Scope("Zhang et al. (2016)", "K·d² + d³", scope.BERNOULLI, scope.FINITE)
+    check = check_kappa
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> OnlineNewton:
         return OnlineNewton.start(problem.dim)

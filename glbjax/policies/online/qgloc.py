@@ -1,14 +1,12 @@
 """The quadratic form of Jun, Bhargava, Nowak and Willett (2017)."""
 
-from typing import ClassVar
-
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax.policies.online.conversion import PAPER, Conversion
+from glbjax.policies.online.steps import PAPER, Conversion
 from glbjax.protocol import Decision, Ellipsoid, Feedback, Observation, Policy, Problem, fields, scope, widths
-from glbjax.protocol.constants import Constants, check_bounds, noise_scale
-from glbjax.solvers.kernels.spectrum import eigenvalues
+from glbjax.protocol.constants import Constants, check_kappa, noise_scale
+from glbjax.protocol.matrices import eigenvalues
 
 
 class QGLOC(Policy):
@@ -32,11 +30,9 @@ class QGLOC(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
     variant: str = fields.variant()
-    proven_settings: ClassVar = {"scale": 1, "variant": "paper"}
-    paper_scope: ClassVar = scope.Scope(PAPER, "K·d² + d³", scope.WHOLE_LINE, scope.FINITE, scope.SUBGAUSSIAN)
-
-    def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem, uses_kappa=True)
+    proven_settings = {"scale": 1, "variant": "paper"}
+    paper_scope = scope.Scope(PAPER, "K·d² + d³", scope.WHOLE_LINE, scope.FINITE, scope.SUBGAUSSIAN)
+    check = check_kappa
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Conversion:
         return Conversion.start(problem.dim)

@@ -1,28 +1,16 @@
 """The Thompson sampler of Faury, Abeille, Jun and Calauzènes (2022)."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax.policies.online.ecolog import PAPER, CodeState
-from glbjax.policies.online.ecolog_warmup import Sizes, Warmed
-from glbjax.protocol import (
-    Arm,
-    ArmSet,
-    Decision,
-    Ellipsoid,
-    Feedback,
-    InputError,
-    Observation,
-    Policy,
-    Problem,
-    fields,
-    scope,
-)
-from glbjax.protocol.constants import check_bounds
+from glbjax.policies.online.ecolog import PAPER, CodeState, Sizes, Warmed
+from glbjax.protocol import Arm, ArmSet, Decision, Feedback, InputError, Observation, Policy, Problem, fields, scope
+from glbjax.protocol.constants import check_kappa
+from glbjax.protocol.sets import Ellipsoid
 
 _DRAWS = 100
 
@@ -58,15 +46,14 @@ class TSECOLog(Policy):
     ridge: float | None = fields.positive("ridge", None)
     variant: str = fields.variant()
     warmup: int | None = fields.whole("warmup", None, minimum=0)
-    proven_settings: ClassVar = {"scale": 1, "variant": "paper"}
-    paper_scope: ClassVar = scope.Scope(PAPER, "K·d + d³", scope.BERNOULLI, proven_arms=scope.CONSTANT)
+    proven_settings = {"scale": 1, "variant": "paper"}
+    paper_scope = scope.Scope(PAPER, "K·d + d³", scope.BERNOULLI, proven_arms=scope.CONSTANT)
 
     def __check_init__(self) -> None:
         if self.warmup and self.variant == "code":
             raise InputError('variant="code" has no warm-up')
 
-    def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem, uses_kappa=True)
+    check = check_kappa
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Warmed | CodeState:
         if self.variant == "code":

@@ -1,15 +1,15 @@
 """Emmenegger, Mutný and Krause (2023)."""
 
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from glbjax._backend.summation import RunningSum
-from glbjax.protocol import Decision, Estimate, Feedback, Gram, History, Observation, Policy, Problem, fields, scope
-from glbjax.protocol.constants import Constants, check_bounds
+from glbjax.protocol import Decision, Estimate, Feedback, Observation, Policy, Problem, RunningSum, fields, scope
+from glbjax.protocol.constants import Constants, check_kappa
+from glbjax.protocol.history import History
+from glbjax.protocol.matrices import Gram, squared_widths
 from glbjax.protocol.sets import SublevelSet
-from glbjax.solvers.kernels.linalg import squared_widths
 
 
 class State(NamedTuple):
@@ -42,14 +42,10 @@ class EMK(Policy):
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
-    proven_settings: ClassVar = {"scale": 1}
-    paper_scope: ClassVar = scope.Scope(
-        "Emmenegger, Mutný and Krause (2023)", "2 fits + search", scope.WHOLE_LINE, scope.FINITE
-    )
-    uneven_work: ClassVar[bool] = True
-
-    def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem, uses_kappa=True)
+    proven_settings = {"scale": 1}
+    paper_scope = scope.Scope("Emmenegger, Mutný and Krause (2023)", "2 fits + search", scope.WHOLE_LINE, scope.FINITE)
+    uneven_work = True
+    check = check_kappa
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> State:
         blank = Estimate.zeros(problem.dim)

@@ -1,13 +1,11 @@
 """Filippi, Cappé, Garivier and Szepesvári (2010)."""
 
-from typing import ClassVar
-
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from glbjax.policies.parts.widened import Widened, most_promising
 from glbjax.protocol import Decision, Ellipsoid, Feedback, Observation, Policy, Problem, fields, scope
-from glbjax.protocol.constants import Constants, check_bounds, noise_scale
+from glbjax.protocol.constants import Constants, check_kappa, noise_scale
 
 
 class GLMUCB(Policy):
@@ -29,13 +27,9 @@ class GLMUCB(Policy):
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
-    proven_settings: ClassVar = {"scale": 1}
-    paper_scope: ClassVar = scope.Scope(
-        "Filippi et al. (2010)", "fit", scope.WHOLE_LINE, scope.FINITE, scope.SUBGAUSSIAN
-    )
-
-    def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem, uses_kappa=True)
+    proven_settings = {"scale": 1}
+    paper_scope = scope.Scope("Filippi et al. (2010)", "fit", scope.WHOLE_LINE, scope.FINITE, scope.SUBGAUSSIAN)
+    check = check_kappa
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Widened:
         return Widened.start(problem)

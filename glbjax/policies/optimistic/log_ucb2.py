@@ -1,13 +1,10 @@
 """The second policy of Faury et al. (2020)."""
 
-from typing import ClassVar
-
 from jaxtyping import PRNGKeyArray
 
-from glbjax.policies.parts.faury import ridge_and_radius
-from glbjax.policies.parts.widened import Widened
+from glbjax.policies.parts.widened import Widened, ridge_and_radius
 from glbjax.protocol import Decision, Ellipsoid, Feedback, Observation, Policy, Problem, fields, scope, widths
-from glbjax.protocol.constants import Constants, check_bounds
+from glbjax.protocol.constants import Constants, check_kappa
 
 
 class LogUCB2(Policy):
@@ -29,10 +26,8 @@ class LogUCB2(Policy):
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
-    paper_scope: ClassVar = scope.Scope("Faury et al. (2020)", "fit", scope.BERNOULLI, scope.FINITE)
-
-    def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem, uses_kappa=True)
+    paper_scope = scope.Scope("Faury et al. (2020)", "fit", scope.BERNOULLI, scope.FINITE)
+    check = check_kappa
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Widened:
         return Widened.start(problem)

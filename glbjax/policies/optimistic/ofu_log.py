@@ -1,26 +1,26 @@
 """Abeille, Faury and Calauzènes (2021)."""
 
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax._backend.summation import RunningSum
-from glbjax.policies.parts.faury import ridge_and_radius
+from glbjax.policies.parts.widened import ridge_and_radius
 from glbjax.protocol import (
     Decision,
     Feedback,
-    History,
     InputError,
     Observation,
     Policy,
     Problem,
     Refusal,
+    RunningSum,
     fields,
     scope,
 )
 from glbjax.protocol.constants import Constants, check_bounds
+from glbjax.protocol.history import History
 from glbjax.protocol.sets import within_ball
 
 
@@ -85,19 +85,19 @@ class OFULog(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
     resolution: int = fields.whole("resolution", 16, minimum=1, maximum=512)
-    proven_settings: ClassVar = {"scale": 1}
-    paper_scope: ClassVar = scope.Scope(
+    proven_settings = {"scale": 1}
+    paper_scope = scope.Scope(
         "Abeille, Faury and Calauzènes (2021)",
         "K·resolution²",
         scope.BERNOULLI,
         scope.FINITE._replace(name="finite, d ≤ 2"),
     )
-    uneven_work: ClassVar[bool] = True
+    uneven_work = True
 
     def check(self, problem: Problem) -> None:
         if problem.dim > 2:
             raise InputError(f"OFULog searches a grid, so it takes 1 or 2 features, not {problem.dim}")
-        check_bounds(type(self).__name__, problem)
+        check_bounds(self, problem)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> State:
         history = problem.history() if problem.sets_tested else None

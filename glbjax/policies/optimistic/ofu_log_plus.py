@@ -1,7 +1,6 @@
 """Lee, Yun and Jun (AISTATS 2024)."""
 
 import math
-from typing import ClassVar
 
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
@@ -24,11 +23,9 @@ class OFULogPlus(Policy):
 
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.positive("scale", 1.0)
-    proven_settings: ClassVar = {"scale": 1}
-    paper_scope: ClassVar = scope.Scope(
-        "Lee, Yun and Jun (AISTATS 2024)", "fit + search", scope.BERNOULLI, scope.FINITE
-    )
-    uneven_work: ClassVar[bool] = True
+    proven_settings = {"scale": 1}
+    paper_scope = scope.Scope("Lee, Yun and Jun (AISTATS 2024)", "fit + search", scope.BERNOULLI, scope.FINITE)
+    uneven_work = True
 
     def check(self, problem: Problem) -> None:
         check_centered(type(self).__name__, problem)

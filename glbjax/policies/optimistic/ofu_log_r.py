@@ -1,11 +1,11 @@
 """The convex relaxation of Abeille, Faury and Calauzènes (2021)."""
 
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax.policies.parts.faury import observed_volume, ridge_and_radius
+from glbjax.policies.parts.widened import observed_volume, ridge_and_radius
 from glbjax.protocol import Decision, Estimate, Feedback, History, Observation, Policy, Problem, fields, scope
 from glbjax.protocol.constants import Constants, check_bounds
 from glbjax.protocol.sets import SublevelSet
@@ -43,14 +43,10 @@ class OFULogR(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
     variant: str = fields.variant()
-    proven_settings: ClassVar = {"scale": 1, "variant": "paper"}
-    paper_scope: ClassVar = scope.Scope(
-        "Abeille, Faury and Calauzènes (2021)", "2 fits + search", scope.BERNOULLI, scope.FINITE
-    )
-    uneven_work: ClassVar[bool] = True
-
-    def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem)
+    proven_settings = {"scale": 1, "variant": "paper"}
+    paper_scope = scope.Scope("Abeille, Faury and Calauzènes (2021)", "2 fits + search", scope.BERNOULLI, scope.FINITE)
+    uneven_work = True
+    check = check_bounds
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> State:
         blank = Estimate.zeros(problem.dim)

@@ -1,7 +1,5 @@
 """Lee, Yun and Jun (2024), Theorems 3.1 and 4.1."""
 
-from typing import ClassVar
-
 from jaxtyping import Array, PRNGKeyArray
 
 from glbjax.confidence import radii
@@ -25,9 +23,9 @@ class OFUGLB(Policy):
     delta: float = fields.probability("delta", 0.05)
     radius: str = fields.choice("radius", radii.RADII)
     scale: float = fields.positive("scale", 1.0)
-    proven_settings: ClassVar = {"scale": 1}
-    paper_scope: ClassVar = scope.Scope("Lee, Yun and Jun (2024)", "fit + search", scope.WHOLE_LINE, scope.FINITE)
-    uneven_work: ClassVar[bool] = True
+    proven_settings = {"scale": 1}
+    paper_scope = scope.Scope("Lee, Yun and Jun (2024)", "fit + search", scope.WHOLE_LINE, scope.FINITE)
+    uneven_work = True
 
     def check(self, problem: Problem) -> None:
         check_centered(type(self).__name__, problem, self.radius)

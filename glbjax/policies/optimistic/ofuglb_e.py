@@ -1,7 +1,5 @@
 """The ellipsoidal form of Lee, Yun and Jun (2024)."""
 
-from typing import ClassVar
-
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
@@ -25,8 +23,8 @@ class OFUGLBe(Policy):
     delta: float = fields.probability("delta", 0.05)
     radius: str = fields.choice("radius", radii.RADII)
     scale: float = fields.positive("scale", 1.0)
-    proven_settings: ClassVar = {"scale": 1}
-    paper_scope: ClassVar = scope.Scope("Lee, Yun and Jun (2024)", "fit", scope.WHOLE_LINE, scope.FINITE)
+    proven_settings = {"scale": 1}
+    paper_scope = scope.Scope("Lee, Yun and Jun (2024)", "fit", scope.WHOLE_LINE, scope.FINITE)
 
     def check(self, problem: Problem) -> None:
         check_centered(type(self).__name__, problem, self.radius)

@@ -1,28 +1,16 @@
 """Sawarni, Das, Barman and Sinha (2024)."""
 
 import math
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax.protocol import (
-    Decision,
-    Ellipsoid,
-    Estimate,
-    Feedback,
-    Gram,
-    History,
-    Observation,
-    Policy,
-    Problem,
-    fields,
-    scope,
-    when,
-)
-from glbjax.protocol.constants import Constants, check_bounds
-from glbjax.solvers.kernels.linalg import squared_widths
+from glbjax.protocol import Decision, Estimate, Feedback, History, Observation, Policy, Problem, fields, scope, when
+from glbjax.protocol.constants import Constants, check_bounds, check_kappa
+from glbjax.protocol.matrices import Gram, squared_widths
+from glbjax.protocol.sets import Ellipsoid
 
 
 class State(NamedTuple):
@@ -81,11 +69,12 @@ class RSGLinCB(Policy):
     ridge: float | None = fields.positive("ridge", None)
     variant: str = fields.variant()
     kappa: float | None = fields.positive("kappa", None)
-    proven_settings: ClassVar = {"scale": 1, "variant": "paper"}
-    paper_scope: ClassVar = scope.Scope("Sawarni et al. (2024)", "K·d² + d³; rarely a fit", scope.BOUNDED, scope.FINITE)
+    proven_settings = {"scale": 1, "variant": "paper"}
+    paper_scope = scope.Scope("Sawarni et al. (2024)", "K·d² + d³; rarely a fit", scope.BOUNDED, scope.FINITE)
 
     def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem, uses_kappa=self.kappa is None)
+        check = check_kappa if self.kappa is None else check_bounds
+        check(self, problem)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> State:
         blank = Estimate.zeros(problem.dim)

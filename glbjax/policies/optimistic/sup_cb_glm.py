@@ -1,17 +1,15 @@
 """Li, Lu and Zhou (2017), with levels."""
 
 import math
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax.policies.optimistic.li import PAPER, noise_times_kappa, small_ridge
 from glbjax.policies.parts import levels
-from glbjax.policies.parts.widened import Widened
+from glbjax.policies.parts.widened import PAPER, Widened, noise_times_kappa, small_ridge
 from glbjax.protocol import Decision, Estimate, Feedback, Observation, Policy, Problem, fields, scope, when, widths
-from glbjax.protocol.constants import check_bounds
+from glbjax.protocol.constants import check_kappa
 
 _EVERY_LEVEL = -1
 """The memo of a round of the warm-up."""
@@ -43,11 +41,9 @@ class SupCBGLM(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
     warmup: int | None = fields.whole("warmup", None, minimum=0)
-    proven_settings: ClassVar = {"scale": 1}
-    paper_scope: ClassVar = scope.Scope(PAPER, "fit·ln T", scope.WHOLE_LINE, scope.LISTED, scope.SUBGAUSSIAN)
-
-    def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem, uses_kappa=True)
+    proven_settings = {"scale": 1}
+    paper_scope = scope.Scope(PAPER, "fit·ln T", scope.WHOLE_LINE, scope.LISTED, scope.SUBGAUSSIAN)
+    check = check_kappa
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Widened:
         return jax.vmap(lambda _: Widened.start(problem))(_levels(problem))

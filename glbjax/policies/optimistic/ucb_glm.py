@@ -1,15 +1,13 @@
 """Li, Lu and Zhou (2017)."""
 
 import math
-from typing import ClassVar
 
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from glbjax.policies.optimistic.li import PAPER, noise_times_kappa, small_ridge
-from glbjax.policies.parts.widened import Widened
+from glbjax.policies.parts.widened import PAPER, Widened, noise_times_kappa, small_ridge
 from glbjax.protocol import Decision, Ellipsoid, Feedback, Observation, Policy, Problem, fields, scope, when
-from glbjax.protocol.constants import check_bounds
+from glbjax.protocol.constants import check_kappa
 
 
 class UCBGLM(Policy):
@@ -32,11 +30,9 @@ class UCBGLM(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
     warmup: int | None = fields.whole("warmup", None, minimum=0)
-    proven_settings: ClassVar = {"scale": 1}
-    paper_scope: ClassVar = scope.Scope(PAPER, "fit", scope.WHOLE_LINE, scope.FINITE, scope.SUBGAUSSIAN)
-
-    def check(self, problem: Problem) -> None:
-        check_bounds(type(self).__name__, problem, uses_kappa=True)
+    proven_settings = {"scale": 1}
+    paper_scope = scope.Scope(PAPER, "fit", scope.WHOLE_LINE, scope.FINITE, scope.SUBGAUSSIAN)
+    check = check_kappa
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Widened:
         return Widened.start(problem)

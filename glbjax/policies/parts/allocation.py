@@ -6,7 +6,7 @@ from jaxtyping import Array
 
 from glbjax.protocol import Problem
 from glbjax.protocol.constants import Constants
-from glbjax.solvers.kernels.linalg import raised, whitened
+from glbjax.protocol.matrices import raised, whitened
 
 _STEPS_FOR_A_FEATURE = 5
 """With this many, Frank-Wolfe's design is within a factor of 2 of the best."""

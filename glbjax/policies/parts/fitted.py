@@ -7,19 +7,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax._backend import keys
-from glbjax.protocol import (
-    Arm,
-    Decision,
-    Estimate,
-    Feedback,
-    History,
-    InputError,
-    Observation,
-    Problem,
-    Warmup,
-    draw_normal,
-)
+from glbjax.protocol import Arm, Decision, Estimate, Feedback, InputError, Observation, Problem, draw_normal, keys
+from glbjax.protocol.history import History
+from glbjax.protocol.warmup import Warmup
 from glbjax.validation import is_traced
 
 Fits = tuple[Estimate, ...]

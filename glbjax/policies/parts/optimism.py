@@ -6,10 +6,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from glbjax._backend.summation import RunningSum
-from glbjax.confidence import mixing, radii
-from glbjax.families.poisson import Poisson
-from glbjax.protocol import Estimate, Feedback, History, InputError, Problem
+from glbjax.confidence import radii
+from glbjax.families import Poisson
+from glbjax.protocol import Estimate, Feedback, History, InputError, Problem, RunningSum
 
 # The radii multiply exp(S·X) by the number of rounds, and float32 ends at exp(88).
 _POISSON_LIMIT = 50.0
@@ -23,13 +22,13 @@ class Centered(NamedTuple):
     pulls: RunningSum
     lipschitz: RunningSum
     """L_t of Lee, Yun and Jun (2024). It depends on each reward, so it cannot be rebuilt from the history's sums."""
-    forecaster: mixing.Forecaster | None
+    forecaster: radii.Forecaster | None
     """Only the radius "mixing" has one."""
 
     @staticmethod
     def start(problem: Problem, radius: str | None = None) -> "Centered":
         nothing = RunningSum.zeros()
-        forecaster = mixing.Forecaster.start(problem.dim) if radius == "mixing" else None
+        forecaster = radii.Forecaster.start(problem.dim) if radius == "mixing" else None
         return Centered(Estimate.zeros(problem.dim), problem.history(), jnp.ones(()), nothing, nothing, forecaster)
 
     def refitted(self, problem: Problem) -> "Centered":
@@ -37,7 +36,7 @@ class Centered(NamedTuple):
         center = self.history.fit(problem.for_sets(), self.center, norm_bound=problem.norm_bound)
         if self.forecaster is None:
             return self._replace(center=center)
-        term = functools.partial(mixing.saving_term, problem.family.dominating_family, self.center.theta, center.theta)
+        term = functools.partial(radii.saving_term, problem.family.dominating_family, self.center.theta, center.theta)
         return self._replace(center=center, forecaster=self.forecaster.recentred(self.history.sum(problem, term)))
 
     def valid_threshold(self, problem: Problem, radius: str, delta: float) -> Array:

@@ -1,14 +1,11 @@
 """A softmax over the estimated means."""
 
-from typing import ClassVar
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from glbjax._backend import keys
 from glbjax.policies.parts.fitted import Fits, Fitted, check_first_fit
-from glbjax.protocol import Arm, Decision, Feedback, Observation, Policy, Problem, Warmup, fields, scope
+from glbjax.protocol import Arm, Decision, Feedback, Observation, Policy, Problem, Warmup, fields, keys, scope
 from glbjax.protocol.warmup import DESIGNS
 
 
@@ -30,7 +27,7 @@ class Boltzmann(Policy):
     ridge: float = fields.nonnegative("ridge", 1.0)
     warmup: int | None = fields.whole("warmup", None, minimum=0)
     warmup_design: str = fields.choice("warmup_design", DESIGNS)
-    paper_scope: ClassVar = scope.Scope(cost="fit", arms=scope.LISTED)
+    paper_scope = scope.Scope(cost="fit", arms=scope.LISTED)
 
     def check(self, problem: Problem) -> None:
         check_first_fit(type(self).__name__, problem, self.ridge, self.warmup or 0)

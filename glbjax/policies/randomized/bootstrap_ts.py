@@ -1,29 +1,28 @@
 """Eckles and Kaptein (2014)."""
 
 import math
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, PRNGKeyArray
 
-from glbjax._backend import keys
-from glbjax.families import samplers
 from glbjax.protocol import (
     Decision,
     Estimate,
     Feedback,
-    History,
     Observation,
     Policy,
     Problem,
     Rows,
     fields,
+    keys,
+    samplers,
     scope,
     when,
 )
-from glbjax.protocol.history import AnyProblem
+from glbjax.protocol.history import History
 
 _AT_LEAST = 1 - np.cumsum([math.exp(-1) / math.factorial(count) for count in range(12)])
 """The chances that a Poisson count of mean 1 is at least 1, 2 and so on. The next is below 1e-10."""
@@ -40,7 +39,7 @@ class _Resample(History):
     def add(self, feedback: Feedback, weight: ArrayLike = 1.0) -> History:
         raise TypeError("a resample is only fitted")
 
-    def rows(self, problem: AnyProblem) -> Rows:
+    def rows(self, problem: Problem) -> Rows:
         return self.given
 
 
@@ -65,7 +64,7 @@ class BootstrapTS(Policy):
 
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float = fields.positive("ridge", 1.0)
-    paper_scope: ClassVar = scope.Scope("Eckles and Kaptein (2014)", "fit, to every reward")
+    paper_scope = scope.Scope("Eckles and Kaptein (2014)", "fit, to every reward")
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> State:
         history = problem.history() if _has_counts(problem) else problem.history(rows=problem.capacity)

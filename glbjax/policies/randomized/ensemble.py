@@ -1,16 +1,15 @@
 """Lu and Van Roy (2017)."""
 
 import math
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from glbjax._backend import keys
-from glbjax.families.gaussian import Gaussian
+from glbjax.families import Gaussian
 from glbjax.policies.parts.regression import Regression
-from glbjax.protocol import Decision, Estimate, Feedback, History, Observation, Policy, Problem, fields, scope
+from glbjax.protocol import Decision, Estimate, Feedback, History, Observation, Policy, Problem, fields, keys, scope
 from glbjax.protocol.constants import Constants
 
 
@@ -48,7 +47,7 @@ class EnsembleSampling(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float = fields.positive("ridge", 1.0)
     members: int | None = fields.whole("members", None, minimum=1)
-    paper_scope: ClassVar = scope.Scope(
+    paper_scope = scope.Scope(
         "Lu and Van Roy (2017)", "members·d + fit; no fit if Gaussian", scope.WHOLE_LINE, proven_families=scope.GAUSSIAN
     )
 

@@ -1,15 +1,12 @@
 """Random arms, now and then."""
 
-from typing import ClassVar
-
 import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import PRNGKeyArray
 
-from glbjax.families import samplers
 from glbjax.policies.parts.fitted import Fits, Fitted, check_first_fit
-from glbjax.protocol import Arm, Decision, Feedback, Observation, Policy, Problem, Warmup, fields, scope
+from glbjax.protocol import Arm, Decision, Feedback, Observation, Policy, Problem, Warmup, fields, samplers, scope
 from glbjax.protocol.warmup import DESIGNS
 
 
@@ -29,7 +26,7 @@ class EpsilonGreedy(Policy):
     ridge: float = fields.nonnegative("ridge", 1.0)
     warmup: int | None = fields.whole("warmup", None, minimum=0)
     warmup_design: str = fields.choice("warmup_design", DESIGNS)
-    paper_scope: ClassVar = scope.Scope(cost="fit")
+    paper_scope = scope.Scope(cost="fit")
 
     def check(self, problem: Problem) -> None:
         check_first_fit(type(self).__name__, problem, self.ridge, self.warmup or 0)

@@ -1,7 +1,5 @@
 """Janz, Liu, Ayoub and Szepesvári (2024)."""
 
-from typing import ClassVar
-
 from jaxtyping import PRNGKeyArray
 
 from glbjax.policies.parts.fitted import Fits, Fitted, check_first_fit, laplace_noise
@@ -27,7 +25,7 @@ class EVILL(Policy):
     ridge: float = fields.nonnegative("ridge", 1.0)
     warmup: int | None = fields.whole("warmup", None, minimum=0)
     warmup_design: str = fields.choice("warmup_design", DESIGNS)
-    paper_scope: ClassVar = scope.Scope("Janz, Liu, Ayoub and Szepesvári (2024)", "2 fits", proven_arms=scope.CONSTANT)
+    paper_scope = scope.Scope("Janz, Liu, Ayoub and Szepesvári (2024)", "2 fits", proven_arms=scope.CONSTANT)
 
     def check(self, problem: Problem) -> None:
         check_first_fit(type(self).__name__, problem, self.ridge, self.warmup or 0)

@@ -1,7 +1,5 @@
 """Kveton et al. (2020); Algorithm 4 in Liu (2023)."""
 
-from typing import ClassVar
-
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
@@ -27,7 +25,7 @@ class GLMFPL(Policy):
     ridge: float = fields.nonnegative("ridge", 1.0)
     warmup: int | None = fields.whole("warmup", None, minimum=0)
     warmup_design: str = fields.choice("warmup_design", DESIGNS)
-    paper_scope: ClassVar = scope.Scope(
+    paper_scope = scope.Scope(
         "Kveton et al. (2020)", "fit", proven_families=scope.SUBGAUSSIAN, proven_arms=scope.CONSTANT
     )
 

@@ -1,7 +1,5 @@
 """Kveton et al. (2020)."""
 
-from typing import ClassVar
-
 from jaxtyping import PRNGKeyArray
 
 from glbjax.policies.parts.fitted import Fits, Fitted, check_first_fit, laplace_noise
@@ -26,7 +24,7 @@ class GLMTSL(Policy):
     ridge: float = fields.nonnegative("ridge", 1.0)
     warmup: int | None = fields.whole("warmup", None, minimum=0)
     warmup_design: str = fields.choice("warmup_design", DESIGNS)
-    paper_scope: ClassVar = scope.Scope(
+    paper_scope = scope.Scope(
         "Kveton et al. (2020)", "fit", proven_families=scope.SUBGAUSSIAN, proven_arms=scope.CONSTANT
     )
 

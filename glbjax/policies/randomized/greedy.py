@@ -1,7 +1,5 @@
 """No exploration."""
 
-from typing import ClassVar
-
 from jaxtyping import PRNGKeyArray
 
 from glbjax.policies.parts.fitted import Fits, Fitted, check_first_fit
@@ -21,7 +19,7 @@ class Greedy(Policy):
     ridge: float = fields.nonnegative("ridge", 1.0)
     warmup: int | None = fields.whole("warmup", None, minimum=0)
     warmup_design: str = fields.choice("warmup_design", DESIGNS)
-    paper_scope: ClassVar = scope.Scope(cost="fit")
+    paper_scope = scope.Scope(cost="fit")
 
     def check(self, problem: Problem) -> None:
         check_first_fit(type(self).__name__, problem, self.ridge, self.warmup or 0)

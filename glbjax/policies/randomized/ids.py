@@ -1,18 +1,14 @@
 """The variance form of information-directed sampling (Russo and Van Roy 2018)."""
 
-from typing import ClassVar
-
 import jax
 import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax._backend import keys
-from glbjax.families import samplers
 from glbjax.policies.parts.fitted import Fits, Fitted
-from glbjax.protocol import Arm, ArmSet, Decision, Feedback, Observation, Policy, Problem, Warmup, fields, scope
-from glbjax.protocol.warmup import DESIGNS
-from glbjax.solvers.kernels.linalg import raised, whitened
+from glbjax.protocol import Arm, ArmSet, Decision, Feedback, Observation, Policy, Problem, fields, keys, samplers, scope
+from glbjax.protocol.matrices import raised, whitened
+from glbjax.protocol.warmup import DESIGNS, Warmup
 
 
 def regret_and_variance(means: Array, is_best: Array) -> tuple[Array, Array]:
@@ -60,9 +56,7 @@ class IDS(Policy):
     draws: int = fields.whole("draws", 256, minimum=2, maximum=100_000)
     warmup: int | None = fields.whole("warmup", None, minimum=0)
     warmup_design: str = fields.choice("warmup_design", DESIGNS)
-    paper_scope: ClassVar = scope.Scope(
-        "Russo and Van Roy (2018)", "fit + draws·K·(d + K)", scope.WHOLE_LINE, scope.LISTED
-    )
+    paper_scope = scope.Scope("Russo and Van Roy (2018)", "fit + draws·K·(d + K)", scope.WHOLE_LINE, scope.LISTED)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Fitted:
         warmup = Warmup.start(problem, self.warmup or 0, key, self.warmup_design)

@@ -1,16 +1,13 @@
 """Langevin Monte Carlo for Thompson sampling (Russo et al. 2018; Xu et al. 2022)."""
 
-from typing import ClassVar
-
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax._backend import keys
 from glbjax.policies.parts.fitted import Fits, Fitted
-from glbjax.protocol import Arm, Decision, Feedback, History, Observation, Policy, Problem, Warmup, fields, scope
+from glbjax.protocol import Arm, Decision, Feedback, History, Observation, Policy, Problem, Warmup, fields, keys, scope
+from glbjax.protocol.matrices import raised, whitened
 from glbjax.protocol.warmup import DESIGNS
-from glbjax.solvers.kernels.linalg import raised, whitened
 
 
 class LangevinTS(Policy):
@@ -39,9 +36,7 @@ class LangevinTS(Policy):
     step_size: float = fields.probability("step_size", 0.05)
     warmup: int | None = fields.whole("warmup", None, minimum=0)
     warmup_design: str = fields.choice("warmup_design", DESIGNS)
-    paper_scope: ClassVar = scope.Scope(
-        "Russo et al. (2018); Xu et al. (2022)", "fit + steps·gradient", scope.WHOLE_LINE
-    )
+    paper_scope = scope.Scope("Russo et al. (2018); Xu et al. (2022)", "fit + steps·gradient", scope.WHOLE_LINE)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Fitted:
         warmup = Warmup.start(problem, self.warmup or 0, key, self.warmup_design)

@@ -1,29 +1,29 @@
 """Dumitrascu, Feng and Engelhardt (2018)."""
 
 import math
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax._backend import keys
-from glbjax.families import samplers
 from glbjax.protocol import (
     Decision,
-    Ellipsoid,
     Estimate,
     Feedback,
-    History,
     Observation,
     Policy,
     Problem,
     fields,
+    keys,
+    samplers,
     scope,
-    solve,
     when,
 )
+from glbjax.protocol.history import History
+from glbjax.protocol.matrices import solve
+from glbjax.protocol.sets import Ellipsoid
 
 _TERMS = 20
 
@@ -64,9 +64,7 @@ class PolyaGammaTS(Policy):
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float = fields.positive("ridge", 1.0)
     sweeps: int = fields.whole("sweeps", 10, minimum=1, maximum=100_000)
-    paper_scope: ClassVar = scope.Scope(
-        "Dumitrascu, Feng and Engelhardt (2018)", "fit + sweeps·(rows·d² + d³)", scope.BERNOULLI
-    )
+    paper_scope = scope.Scope("Dumitrascu, Feng and Engelhardt (2018)", "fit + sweeps·(rows·d² + d³)", scope.BERNOULLI)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> State:
         return State(Estimate.zeros(problem.dim), jnp.zeros(problem.dim), problem.history())

@@ -1,7 +1,5 @@
 """Liu (2023), Algorithm 6."""
 
-from typing import ClassVar
-
 from jaxtyping import PRNGKeyArray
 
 from glbjax.policies.parts.fitted import Fits, Fitted, check_first_fit, usual_warmup
@@ -27,7 +25,7 @@ class SGLMPHE(Policy):
     ridge: float = fields.nonnegative("ridge", 1.0)
     warmup: int | None = fields.whole("warmup", None, minimum=0)
     warmup_design: str = fields.choice("warmup_design", DESIGNS)
-    paper_scope: ClassVar = scope.Scope(
+    paper_scope = scope.Scope(
         "Liu (2023), Algorithm 6", "2 fits", proven_families=scope.SUBGAUSSIAN, proven_arms=scope.CONSTANT
     )
 

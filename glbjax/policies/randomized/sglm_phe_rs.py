@@ -2,32 +2,31 @@
 
 import dataclasses
 import warnings
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax._backend.summation import RunningSum
 from glbjax.policies.parts.fitted import Fits, check_first_fit, usual_warmup
-from glbjax.policies.parts.switching import by_the_clock, has_grown, kept_arm, most_switches, pulls_until_grown
+from glbjax.policies.parts.regression import by_the_clock, has_grown, kept_arm, most_switches, pulls_until_grown
 from glbjax.protocol import (
-    Arm,
     Decision,
     Estimate,
     Feedback,
-    History,
     Observation,
     Policy,
     Problem,
-    Warmup,
+    RunningSum,
+    Status,
     fields,
     scope,
     when,
 )
-from glbjax.protocol.warmup import DESIGNS
-from glbjax.solvers.estimate import Status
-from glbjax.solvers.kernels.linalg import whitened
+from glbjax.protocol.arms import Arm
+from glbjax.protocol.history import History
+from glbjax.protocol.matrices import whitened
+from glbjax.protocol.warmup import DESIGNS, Warmup
 from glbjax.validation import is_traced
 
 DEFAULT_SCALE = 5.0
@@ -84,7 +83,7 @@ class SGLMPHERS(Policy):
     warmup: int | None = fields.whole("warmup", None, minimum=0)
     warmup_design: str = fields.choice("warmup_design", DESIGNS)
     growth: float = fields.positive("growth", 0.5)
-    paper_scope: ClassVar = scope.Scope(
+    paper_scope = scope.Scope(
         "Liu (2023), Algorithm 8", "d²; rarely 2 fits", proven_families=scope.SUBGAUSSIAN, proven_arms=scope.CONSTANT
     )
 

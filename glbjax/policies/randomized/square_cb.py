@@ -1,13 +1,10 @@
 """Foster and Rakhlin (2020)."""
 
-from typing import ClassVar
-
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from glbjax._backend import keys
 from glbjax.policies.parts.fitted import Fits, Fitted
-from glbjax.protocol import Arm, Decision, Feedback, Observation, Policy, Problem, Warmup, fields, scope
+from glbjax.protocol import Arm, Decision, Feedback, Observation, Policy, Problem, Warmup, fields, keys, scope
 from glbjax.protocol.warmup import DESIGNS
 
 
@@ -29,7 +26,7 @@ class SquareCB(Policy):
     ridge: float = fields.positive("ridge", 1.0)
     warmup: int | None = fields.whole("warmup", None, minimum=0)
     warmup_design: str = fields.choice("warmup_design", DESIGNS)
-    paper_scope: ClassVar = scope.Scope("Foster and Rakhlin (2020)", "fit", scope.WHOLE_LINE, scope.LISTED)
+    paper_scope = scope.Scope("Foster and Rakhlin (2020)", "fit", scope.WHOLE_LINE, scope.LISTED)
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Fitted:
         warmup = Warmup.start(problem, self.warmup or 0, key, self.warmup_design)

@@ -7,13 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from glbjax._backend import keys
-from glbjax._backend.barriers import materialize
-from glbjax._backend.batching import over_seeds, seed_count
+from glbjax._backend.batching import materialize, over_seeds, seed_count
 from glbjax.families.base import Family
-from glbjax.solvers.kernels.chunks import Chunk
-from glbjax.solvers.kernels.layout import Matrices, Vectors
-from glbjax.solvers.kernels.linalg import cholesky
-from glbjax.solvers.kernels.rows import ArmRows, Rows, combined
+from glbjax.solvers.kernels.linalg import Matrices, Vectors, cholesky
+from glbjax.solvers.kernels.rows import ArmRows, Chunk, Rows, combined
 
 _LONG_TABLE = 256
 

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from glbjax._backend.barriers import materialize
-from glbjax._backend.batching import over_seeds
+from glbjax._backend.batching import materialize, over_seeds
 from glbjax.solvers.kernels.linalg import UNROLL_LIMIT
 
 

@@ -6,8 +6,8 @@ The seeds are on the first axis of each tensor, and the pairs on the last.
 import numpy as np
 from jaxtyping import Array, Float
 
-from glbjax._backend.barriers import materialize
-from glbjax.solvers.kernels.layout import Matrices
+from glbjax._backend.batching import materialize
+from glbjax.solvers.kernels.linalg import Matrices
 from glbjax.solvers.kernels.rows import places
 
 Tensor = Float[Array, "seeds features pairs"]

@@ -1,0 +1,13 @@
+from .contextual import Classification as Classification
+from .contextual import Contextual as Contextual
+from .feedback import Delayed as Delayed
+from .feedback import Dueling as Dueling
+from .fixed import ArmSequence as ArmSequence
+from .fixed import FixedArms as FixedArms
+from .given_means import GivenMeans as GivenMeans
+from .moving import Drifting as Drifting
+from .moving import Piecewise as Piecewise
+from .moving import Rotating as Rotating
+from .sampled import ChangingArms as ChangingArms
+from .sampled import RandomArms as RandomArms
+from .sampled import UnitBall as UnitBall

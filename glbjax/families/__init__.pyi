@@ -1,0 +1,11 @@
+from .half_line import Exponential as Exponential
+from .half_line import Gamma as Gamma
+from .half_line import Geometric as Geometric
+from .half_line import InverseGaussian as InverseGaussian
+from .logistic import Bernoulli as Bernoulli
+from .logistic import Beta as Beta
+from .logistic import Binomial as Binomial
+from .whole_line import ContinuousBernoulli as ContinuousBernoulli
+from .whole_line import Gaussian as Gaussian
+from .whole_line import Poisson as Poisson
+from .whole_line import Probit as Probit

@@ -1,0 +1,42 @@
+"""Lets several public functions take the same keywords, which are declared and documented in one place."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _entries(function: Any) -> dict[str, str]:
+    """Those under "Args:" in a docstring, by name."""
+    section = (inspect.getdoc(function) or "").partition("Args:")[2].partition("\n\n")[0]
+    return {entry[1]: entry[0] for entry in re.finditer(r"\n    (\w+):.*(?:\n     .*)*", section)}
+
+
+def with_keywords_of(source: Any, *names: str) -> Callable[[F], F]:
+    """Spells out a function's `**` argument, in its signature and its docstring, as keywords of `source`.
+
+    They are those that are named, or by default all that the function lacks. It then accepts no others.
+    """
+
+    def decorate(function: F) -> F:
+        signature = inspect.signature(function)
+        *own, _ = signature.parameters.values()
+        offered = inspect.signature(source).parameters
+        lacking = [name for name, one in offered.items() if one.kind is one.KEYWORD_ONLY]
+        shared = [name for name in names or lacking if name not in signature.parameters]
+        signature = signature.replace(parameters=[*own, *(offered[name] for name in shared)])
+        entries = "".join(_entries(source)[name] for name in shared if name not in _entries(function))
+
+        @functools.wraps(function)
+        def checked(*arguments: Any, **keywords: Any) -> Any:
+            signature.bind(*arguments, **keywords)
+            return function(*arguments, **keywords)
+
+        checked.__signature__ = signature  # type: ignore[attr-defined]
+        checked.__doc__ = (inspect.getdoc(function) or "").replace("\n\nReturns:", f"{entries}\n\nReturns:")
+        return cast(F, checked)
+
+    return decorate

@@ -1,0 +1,248 @@
+"""What a Dataset holds: its layout, the record of how it was made, and how stored portions are put together into it."""
+
+import dataclasses
+import functools
+import hashlib
+import inspect
+import itertools
+import json
+import math
+import platform
+from collections.abc import Iterator, Mapping
+from importlib import metadata
+from typing import Any, NamedTuple, NotRequired, TypedDict
+
+import jax
+import numpy as np
+import xarray as xr
+
+from glbjax._backend import keys
+from glbjax.metrics.standard import CURVE, MARKS, RUN, VARIABLES
+from glbjax.protocol import Failure
+from glbjax.results.store import Store, seeds_in
+
+_LIBRARIES = ("glbjax", "jax", "jaxlib", "equinox", "optax", "numpy", "xarray")
+_INLINE_ENTRIES = 10_000
+
+
+class PairingLayout(TypedDict):
+    inputs: dict[str, str]
+    """Digests of all that its results depend on."""
+    key: str | None
+    """Where its portions are stored; None until it has been tuned."""
+    width: int
+    """The seeds in each portion."""
+    seeds: NotRequired[int]
+    """How many it plays, where a study's focus decides that."""
+    tuning: NotRequired[dict[str, Any]]
+    """How it is tuned, so that a refused rerun can say what changed."""
+
+
+class MetricLayout(TypedDict):
+    over_rounds: bool
+    sizes: dict[str, int]
+    """The dimensions of one value, in order."""
+    best: str | None
+
+
+class Layout(TypedDict):
+    """All that the Dataset holds apart from the portions, as JSON data."""
+
+    environments: list[str]
+    policies: list[str]
+    pairings: list[list[PairingLayout | None]]
+    """None for one that is skipped."""
+    first_seed: int
+    seeds: int
+    rounds: list[int]
+    variables: list[str]
+    metrics: dict[str, MetricLayout]
+    """The user's."""
+    coordinates: dict[str, Any]
+    """For each name, its dimensions and values. A missing number is None."""
+    attributes: dict[str, Any]
+
+
+def pairings_of(layout: Layout) -> dict[tuple[str, str], PairingLayout]:
+    """Those that are not skipped, by the labels of the environment and the policy."""
+    labels = itertools.product(layout["environments"], layout["policies"])
+    every = zip(labels, itertools.chain.from_iterable(layout["pairings"]), strict=True)
+    return {pair: pairing for pair, pairing in every if pairing is not None}
+
+
+def dimensions_of(variable: str) -> tuple[str, ...]:
+    """Those that a variable has before any selection. One that a user added is taken to be a curve."""
+    return VARIABLES[variable].dimensions if variable in VARIABLES else MARKS.get(variable, CURVE)
+
+
+def size(runs: int, rounds: int, variables: list[str], metrics: dict[str, MetricLayout]) -> int:
+    """The bytes of a Dataset with this many runs, over all its pairings, and this many recorded rounds."""
+    entries = sum(rounds if "t" in dimensions_of(name) else 1 for name in variables)
+    for metric in metrics.values():
+        entries += math.prod(metric["sizes"].values()) * (rounds if metric["over_rounds"] else 1)
+    return 8 * runs * entries
+
+
+class Place(NamedTuple):
+    """Where a portion belongs in the Dataset, and where it is stored."""
+
+    pairing: tuple[int, int]
+    seeds: slice
+    key: str | None
+    number: int
+
+
+def _seeds_of(pairing: PairingLayout | None, layout: Layout) -> int:
+    return layout["seeds"] if pairing is None else pairing.get("seeds", layout["seeds"])
+
+
+def places(layout: Layout) -> Iterator[Place]:
+    """Those of all the portions."""
+    for i, row in enumerate(layout["pairings"]):
+        for j, pairing in enumerate(row):
+            if pairing is None:
+                continue
+            count = _seeds_of(pairing, layout)
+            for number, first in enumerate(range(0, count, pairing["width"])):
+                seeds = slice(first, min(first + pairing["width"], count))
+                yield Place((i, j), seeds, pairing["key"], number)
+
+
+def _coordinate(values: list[Any]) -> np.ndarray:
+    array = np.array(values)
+    return array.astype(float) if array.dtype == object else array
+
+
+def _blank(layout: Layout) -> xr.Dataset:
+    """The Dataset before any portion is put into it."""
+    coordinates: dict[str, Any] = {
+        "environment": layout["environments"],
+        "policy": layout["policies"],
+        "seed": layout["first_seed"] + np.arange(layout["seeds"]),
+        "t": np.array(layout["rounds"], np.int64),
+    }
+    sizes = {name: len(values) for name, values in coordinates.items()}
+    kinds = {name: VARIABLES[name][:2] for name in layout["variables"]}
+    for name, metric in layout["metrics"].items():
+        leading = CURVE if metric["over_rounds"] else RUN
+        kinds[name] = ((*leading, *metric["sizes"]), np.nan)
+        sizes |= metric["sizes"]
+    variables = {
+        name: (dimensions, np.full([sizes[dimension] for dimension in dimensions], absent))
+        for name, (dimensions, absent) in kinds.items()
+    }
+    for name, (dimensions, values) in layout["coordinates"].items():
+        coordinates[name] = (dimensions, _coordinate(values))
+    runs = xr.Dataset(variables, coordinates, layout["attributes"])
+    runs.regret.attrs["long_name"] = "cumulative pseudo-regret"
+    for name, metric in layout["metrics"].items():
+        if best := metric["best"]:
+            runs[name].attrs["best"] = best
+    if "failure_cause" in runs:
+        runs.failure_cause.attrs["meanings"] = ", ".join(f"{cause.value} {cause.name.lower()}" for cause in Failure)
+    return runs
+
+
+def assemble(layout: Layout, store: Store) -> xr.Dataset:
+    """The Dataset. If portions are absent or damaged, the variable `missing` marks their seeds.
+
+    The variable `spared` marks the seeds that a study's focus did not ask for.
+    """
+    runs = _blank(layout)
+    whole = {name: variable.values for name, variable in runs.data_vars.items()}
+    skipped = np.array([[pairing is None for pairing in row] for row in layout["pairings"]])
+    counts = [[_seeds_of(pairing, layout) for pairing in row] for row in layout["pairings"]]
+    spared = np.arange(layout["seeds"]) >= np.array(counts)[..., None]
+    missing = ~spared & ~skipped[..., None]
+    for pairing, seeds, key, number in places(layout):
+        portion = None if key is None else store.read(key, number)
+        if portion is None:
+            continue
+        wanted = min(seeds.stop - seeds.start, seeds_in(portion))
+        seeds = slice(seeds.start, seeds.start + wanted)
+        missing[(*pairing, seeds)] = False
+        whole["seconds"][pairing] += portion["seconds"] * wanted / seeds_in(portion)
+        whole["compile_seconds"][pairing] = max(whole["compile_seconds"][pairing], portion["compile_seconds"])
+        for name, values in portion.items():
+            if values.ndim > 0:
+                # A metric's value may be shorter for this pairing than for another.
+                filled = [slice(length) for length in values.shape[1:]]
+                whole[name][pairing][(seeds, *filled)] = values[:wanted]
+
+    for name, marked in {"skipped": skipped, "spared": spared, "missing": missing}.items():
+        if marked.any():
+            runs[name] = (MARKS[name], marked)
+    return runs
+
+
+def what_is_missing(runs: xr.Dataset) -> str:
+    """A sentence on the seeds that a partial Dataset lacks."""
+    counts = runs.missing.sum("seed").to_series()
+    short = counts[counts > 0]
+    parts = [f"{count:,} of {policy!r} on {env!r}" for (env, policy), count in short.iloc[:8].items()]
+    more = f", and some of {len(short) - 8:,} more pairings" if len(short) > 8 else ""
+    return f"of {runs.sizes['seed']:,} seeds, these are missing: {'; '.join(parts)}{more}"
+
+
+def describe(value: Any, public_only: bool = False) -> Any:
+    """A configuration object as plain JSON data, in the form of a study file.
+
+    With `public_only` it has only the fields whose names lack a leading underscore, as saved agents of format 1 do.
+    """
+    again = functools.partial(describe, public_only=public_only)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {"kind": _name(type(value))} | {
+            name: again(getattr(value, name)) for name in _deciding(value, public_only)
+        }
+    if isinstance(value, np.ndarray | np.generic | jax.Array):
+        array = keys.to_numpy(value)
+        if array.size <= _INLINE_ENTRIES:
+            return again(array.tolist())
+        return {"shape": array.shape, "dtype": str(array.dtype), "sha256": hashlib.sha256(array.tobytes()).hexdigest()}
+    if isinstance(value, Mapping):
+        return {str(key): again(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [again(entry) for entry in value]
+    if value is None or isinstance(value, str | int) or (isinstance(value, float) and np.isfinite(value)):
+        return value
+    return _name(value) if hasattr(value, "__qualname__") else repr(value)
+
+
+def _deciding(value: Any, public_only: bool) -> list[str]:
+    """The attributes that decide what an object does."""
+    fields = [field.name for field in dataclasses.fields(value)]
+    public = [name for name in fields if not name.startswith("_")]
+    if public_only:
+        return public
+    if not type(value).__module__.startswith("glbjax."):
+        return fields
+    # A built-in class works out its private fields from its keywords, each of which can be read back.
+    keywords = [name for name in inspect.signature(type(value).__init__).parameters if hasattr(value, name)]
+    return list(dict.fromkeys(public + keywords))
+
+
+def _name(definition: Any) -> str:
+    module = getattr(definition, "__module__", None) or ""
+    return definition.__qualname__ if module.startswith("glbjax.") else f"{module}.{definition.__qualname__}"
+
+
+@functools.cache
+def version(library: str) -> str:
+    try:
+        return metadata.version(library)
+    except metadata.PackageNotFoundError:
+        return "unknown"
+
+
+def provenance(
+    envs: Mapping[str, Any], policies: Mapping[str, Any], settings: dict[str, Any], device: str
+) -> dict[str, Any]:
+    """The Dataset's attributes. Nested ones are JSON text, since netCDF attributes are flat."""
+    configuration = {**settings, "environments": describe(envs), "policies": describe(policies)}
+    versions = {"python": platform.python_version(), **{library: version(library) for library in _LIBRARIES}}
+    return {
+        "seed": settings["seed"],
+        "device": device,
+        "configuration": json.dumps(configuration),
+        "versions": json.dumps(versions),
+    }
