@@ -1,9 +1,12 @@
 """The errors that a user can correct, and warnings. It imports no library, so `glbjax --help` answers at once."""
 
+import difflib
 import inspect
 import os
 import traceback
 import warnings
+from collections.abc import Collection
+from typing import Any
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
 
@@ -14,6 +17,14 @@ class InputError(ValueError):
 
 class Refusal(InputError):
     """A sound policy and a sound environment that cannot run together."""
+
+
+def suggestion(word: Any, options: Collection[str]) -> str:
+    """A sentence that offers the option nearest to `word`, then lists them all."""
+    by_lower_case = {option.lower(): option for option in options}
+    nearest = difflib.get_close_matches(str(word).strip().lower(), by_lower_case, n=1, cutoff=0.5)
+    guess = f"Did you mean {by_lower_case[nearest[0]]!r}? " if nearest else ""
+    return f"{guess}Choose from: {', '.join(options)}" if options else "None is accepted here"
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from glbjax.errors import InputError, suggestion
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -32,6 +34,8 @@ def with_keywords_of(source: Any, *names: str) -> Callable[[F], F]:
 
         @functools.wraps(function)
         def checked(*arguments: Any, **keywords: Any) -> Any:
+            for name in keywords.keys() - signature.parameters.keys():
+                raise InputError(f"unknown keyword {name!r}. {suggestion(name, signature.parameters)}")
             signature.bind(*arguments, **keywords)
             return function(*arguments, **keywords)
 

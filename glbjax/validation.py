@@ -1,6 +1,5 @@
 """Checks of users' input. They run on the host, and each message names the argument and its value."""
 
-import difflib
 import math
 import reprlib
 import sys
@@ -11,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from glbjax.errors import InputError
+from glbjax.errors import InputError, suggestion
 
 _HUGE = sys.float_info.max
 
@@ -86,14 +85,6 @@ def flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise InputError(f"{name} must be true or false, got {reprlib.repr(value)}")
     return bool(value)
-
-
-def suggestion(word: Any, options: Collection[str]) -> str:
-    """A sentence that offers the option nearest to `word`, then lists them all."""
-    by_lower_case = {option.lower(): option for option in options}
-    nearest = difflib.get_close_matches(str(word).strip().lower(), by_lower_case, n=1, cutoff=0.5)
-    guess = f"Did you mean {by_lower_case[nearest[0]]!r}? " if nearest else ""
-    return f"{guess}Choose from: {', '.join(options)}" if options else "None is accepted here"
 
 
 def choice(name: str, value: Any, options: Collection[str]) -> str:

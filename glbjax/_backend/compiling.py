@@ -169,8 +169,8 @@ def call(fn: Callable[..., T], *arguments: Any, optimised: bool = False, has_own
     is_direct = not is_staged() and not is_traced(arguments)
     with for_compiler() if is_direct else contextlib.nullcontext():
         code, occasion = traced(fn, *arguments, has_own_family=has_own_family)
-    # A user's function may hold a value that is being traced.
-    if not is_direct or is_traced(code.jaxpr.consts):
+    # A user's function may hold a value that is being traced, which the code then takes as one more argument.
+    if not is_direct or len(code.jaxpr.in_avals) > len(jax.tree.leaves(arguments)) or is_traced(code.jaxpr.consts):
         is_foreign = digests.is_foreign(arguments)
         if is_foreign and machine.platform() == machine.CPU and not faulty_sums.ARE_RIGHT:
             raise InputError(faulty_sums.ADVICE)

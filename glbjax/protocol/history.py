@@ -6,7 +6,7 @@ import abc
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import equinox as eqx
 import jax
@@ -444,7 +444,7 @@ class RowBuffer(History):
 
         return lax.fori_loop(0, rows.size, add_row, RowBuffer.empty(len(self._x), self.capacity, family))
 
-    def rows(self, problem: Any) -> Rows:
+    def rows(self, problem: Problem) -> Rows:
         return Rows(self._x, self._count, self._total, self.size)
 
     def discounted(self, factor: ArrayLike) -> "RowBuffer":

@@ -9,9 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from glbjax import validation
 from glbjax._backend.batching import when
-from glbjax.errors import InputError, Refusal
+from glbjax.errors import InputError, Refusal, suggestion
 from glbjax.metrics import standard
 from glbjax.protocol import Failure, History, Metric, Step
 from glbjax.protocol.metric import measures
@@ -72,7 +71,7 @@ def _asks_for_what_is_absent(name: str, metric: Metric, example: Step) -> bool:
 def _refuse_misspelling(name: str, error: Exception) -> None:
     if isinstance(error, AttributeError) and isinstance(error.obj, Step):
         known = [part for part in dir(error.obj) if not part.startswith("_")]
-        advice = validation.suggestion(error.name, known)
+        advice = suggestion(error.name, known)
         raise InputError(f"metric {name!r} reads step.{error.name}, which does not exist. {advice}") from None
 
 

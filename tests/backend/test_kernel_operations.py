@@ -20,7 +20,7 @@ from glbjax._backend.kernel.translation import Arenas, Translation
 from glbjax._backend.split import Split
 from glbjax._backend.tracing import numerics
 
-pytestmark = [pytest.mark.gpu, pytest.mark.unoptimised]
+pytestmark = pytest.mark.gpu
 
 EXAMPLES = 35
 """Each is a seed of the kernel, so there is more than one warp."""

@@ -21,7 +21,7 @@ PROTOCOLS = [getattr(gb.protocol, name) for name in ("Policy", "Instance", "Envi
 
 
 def test_no_import_cycle():
-    graph = grimp.build_graph("glbjax", cache_dir=None)
+    graph = grimp.build_graph("glbjax", cache_dir=None, exclude_type_checking_imports=True)
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     assert len(list(graphlib.TopologicalSorter(imports).static_order())) > 100
 

@@ -12,6 +12,7 @@ from helpers import FOR_ARMS, Leaning, final, forget_code, slow
 from scipy.special import expit
 
 import glbjax as gb
+from glbjax._backend import arithmetic
 from glbjax.cli import main
 from glbjax.experiments.simulate import Experiment
 from glbjax.experiments.study import reader
@@ -191,8 +192,8 @@ def test_the_vectorised_functions_have_all_their_digits(name):
     sizes = np.geomspace(1e-300, 1e300, 4001)
     x = np.concatenate([sizes, -sizes, np.linspace(-1, 3, 4001), -1 + sizes[1850:2000], [0, np.inf, -np.inf, np.nan]])
     with jax.enable_x64(True), np.errstate(all="ignore"):
-        np.testing.assert_allclose(jax.jit(getattr(elementary, name))(x), getattr(np, name)(x), rtol=1e-15)
-        assert jax.grad(getattr(elementary, name))(0.5) == pytest.approx(jax.grad(getattr(jnp, name))(0.5))
+        np.testing.assert_allclose(jax.jit(getattr(arithmetic, name))(x), getattr(np, name)(x), rtol=1e-15)
+        assert jax.grad(getattr(arithmetic, name))(0.5) == pytest.approx(jax.grad(getattr(jnp, name))(0.5))
 
 
 NEARLY_COLLINEAR = np.c_[U, U + 1e-4 * Q, np.ones(8)]

@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from glbjax import validation
 from glbjax.applied.options import TableOptions
 from glbjax.applied.tables import numbers
-from glbjax.errors import InputError
+from glbjax.errors import InputError, suggestion
 
 _SAMPLE = 1000
 """The distinct values that are searched for evidence of the decimal mark."""
@@ -96,7 +95,7 @@ class UserTable:
         if all(part and part in self.names for part in parts):
             raise InputError(f"{self.name} has no column {name!r}. Give several columns as a list: {parts}")
         listed = [repr(own)[1:-1] for own in self.names if own]
-        advice = validation.suggestion(name, listed)
+        advice = suggestion(name, listed)
         if numbers.look_numeric(pd.Series(self.names, dtype=object)).any():
             advice += ". If that is a row of data, the file has no header: put the columns' names above it"
         raise InputError(f"{self.name} has no column {name!r}. {advice}")

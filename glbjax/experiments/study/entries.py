@@ -12,7 +12,7 @@ from typing import Any
 
 from glbjax import envs, families, metrics, policies, validation
 from glbjax.envs import GivenMeans
-from glbjax.errors import InputError
+from glbjax.errors import InputError, suggestion
 from glbjax.experiments.study import schema
 from glbjax.experiments.sweeps import keywords, name_of, points, takes_whole_numbers
 from glbjax.experiments.tuning import Candidates
@@ -84,7 +84,7 @@ def _kind_of(role: str, table: dict[str, Any], folder: Path) -> type:
         if any(schema.names_kind(value) for key, value in table.items() if key not in ("family", "env", "policy")):
             advice = 'A label that holds a dot needs quotes, as in "a0.5"'
         else:
-            advice = validation.suggestion("", KINDS[role])
+            advice = suggestion("", KINDS[role])
         raise InputError(f"kind is missing from the keys {list(table)}. {advice}")
     if schema.grid_kind(table["kind"]):
         raise InputError(f"kind cannot be swept or tuned; give each {role} a table of its own")

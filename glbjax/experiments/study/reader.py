@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from glbjax import validation
-from glbjax.errors import InputError
+from glbjax.errors import InputError, suggestion
 from glbjax.experiments.grid import check_pairings
 from glbjax.experiments.study import schema
 from glbjax.experiments.study.entries import Entry, bundled_studies, policy_entries
@@ -25,7 +25,7 @@ def find(study: str) -> Path:
         return path
     bundled = bundled_studies()
     if study not in bundled:
-        raise InputError(f"{study!r} is neither a file nor a bundled study. {validation.suggestion(study, bundled)}")
+        raise InputError(f"{study!r} is neither a file nor a bundled study. {suggestion(study, bundled)}")
     return bundled[study]
 
 
