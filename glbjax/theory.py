@@ -46,7 +46,7 @@ def worst_kappa(family: Family, reach: float) -> float:
 
 
 @dataclasses.dataclass(frozen=True)
-class Constants:
+class Curvatures:
     """Each but `kappa` has the shape of the horizon.
 
     Attributes:
@@ -111,7 +111,7 @@ class Seed:
         curvature = self.family.curvature
         return jnp.stack([curvature(z.max()), curvature(z).min(), self.family.gap(z.max(), z.min()), misfit])
 
-    def constants(self) -> Constants:
+    def constants(self) -> Curvatures:
         needed = np.ones_like(self.rounds, int) if self.constant else self.rounds.astype(int)
         if needed.max() > _ROUND_LIMIT:
             raise InputError(f"where the problem changes, the constants are computed for up to {_ROUND_LIMIT:,} rounds")
@@ -126,7 +126,7 @@ class Seed:
                 f"one: an arm's regret is {misfit.max():.3g} away from what theta gives"
             )
         with np.errstate(divide="ignore"):
-            return Constants(
+            return Curvatures(
                 kappa=worst_kappa(self.family, self.reach),
                 kappa_star=needed / best.cumsum()[needed - 1],
                 kappa_x=1 / np.minimum.accumulate(least)[needed - 1],
@@ -134,7 +134,7 @@ class Seed:
             )
 
 
-def constants(env: Environment, *, horizon: Any = 1, seed: int = 0, index: int = 0) -> Constants:
+def constants(env: Environment, *, horizon: Any = 1, seed: int = 0, index: int = 0) -> Curvatures:
     """The `kappa`, `kappa_star`, `kappa_x` and `largest_gap` of the problem that one run meets.
 
     Args:

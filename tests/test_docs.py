@@ -43,6 +43,7 @@ def public_names():
             yield name, value
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("default:Overdispersion", "default:Poor fit")
 @pytest.mark.parametrize("page", [page if page in QUICK else slow(page) for page in EXAMPLES])
 @pytest.mark.optimised
@@ -104,6 +105,7 @@ def test_the_policy_in_the_docs_is_the_built_in_one():
     assert names["first"] == 31
 
 
+@pytest.mark.slow
 def test_the_adversary_in_the_docs_reacts():
     names = pages.execute(CHECKED_BELOW[1])
     run, pulls = names["run"], np.zeros(3)

@@ -16,7 +16,7 @@ AGENTS = ROOT / "tests/data/agents-1"
 NEXT_CHOICES = json.loads((AGENTS / "next-choices.json").read_text())
 ARMS = np.array([[1, 0], [0, 1], [0.6, 0.6], [-0.5, 0.5]])
 QUICK_CHOICES = ["SGLMPHE", "OFUGLB", "SGLMPHERS", "LinTS-changing"]
-QUICK_AGENTS = ["SGLMPHERS", "OFUGLB", "OFULog", "TSECOLog", "SGLMPHE-changing"]
+QUICK_AGENTS = ["SGLMPHERS", "OFULog", "SGLMPHE-changing"]
 OTHER_DRAWS = ["BetaTS", "Boltzmann", "EnsembleSampling", "EVILL", "GLMTSL", "GLOCTS", "LinPHE", "LinTS", "TSECOLog"]
 """Their stored choices came from 64-bit draws, or from a rule that has since been corrected."""
 

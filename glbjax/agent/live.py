@@ -20,7 +20,7 @@ from glbjax._backend.compiling import program
 from glbjax._backend.digests import digest
 from glbjax._backend.tracing import TOLERANCE, numerics, solving_to
 from glbjax.agent import saving, steps
-from glbjax.agent.settings import Settings
+from glbjax.agent.settings import AgentSettings
 from glbjax.errors import InputError, warn
 from glbjax.experiments.grid import labelled
 from glbjax.experiments.warnings import FailedFitWarning
@@ -119,7 +119,7 @@ class Agent:
         minimize: bool = False,
         tolerance: float = TOLERANCE,
     ) -> None:
-        settings = Settings.checked(locals())
+        settings = AgentSettings.checked(locals())
         labelled("policy", {"policy": policy}, Policy)
         with numerics("float64"):
             problem = settings.problem(family)

@@ -29,7 +29,7 @@ from glbjax._backend.arithmetic import RunningSum
 from glbjax._backend.compiling import program
 from glbjax._backend.digests import digest
 from glbjax._backend.tracing import numerics
-from glbjax.agent.settings import Settings
+from glbjax.agent.settings import AgentSettings
 from glbjax.errors import InputError
 from glbjax.families.base import Family
 from glbjax.protocol import Feedback, Gram, Policy
@@ -100,13 +100,13 @@ class SavedAgent(NamedTuple):
         return other.stamp in self.lineage or (is_blank and other.header["identity"] == self.header["identity"])
 
     @property
-    def stored_settings(self) -> Settings | None:
+    def stored_settings(self) -> AgentSettings | None:
         """None for a file of a version that did not store them whole."""
         if self.header["format_version"] < 4:
             return None
-        return Settings(**self.header["settings"], arms=self.arrays.get("arms"))
+        return AgentSettings(**self.header["settings"], arms=self.arrays.get("arms"))
 
-    def settings(self, own: Settings) -> Settings:
+    def settings(self, own: AgentSettings) -> AgentSettings:
         """Those of the saved agent. What an earlier version did not store is taken from `own`."""
         if (stored := self.stored_settings) is not None:
             return stored

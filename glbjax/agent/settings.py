@@ -20,7 +20,7 @@ _MUST_STAY = ("on_ball", "norm_bound", "seed", "index", "dueling", "minimize", "
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
-class Settings:
+class AgentSettings:
     """The arguments of `gb.Agent`. `arms` is None if they change or are the ball, and `dim` is always known."""
 
     arms: np.ndarray | None
@@ -37,7 +37,7 @@ class Settings:
     tolerance: float
 
     @staticmethod
-    def checked(given: dict[str, Any]) -> "Settings":
+    def checked(given: dict[str, Any]) -> "AgentSettings":
         """From the arguments of `gb.Agent`, by name."""
         arms, dim, capacity = given["arms"], given["dim"], given["capacity"]
         if (arms is None) == (dim is None):
@@ -55,7 +55,7 @@ class Settings:
         def bound(name: str, minimum: float) -> float | None:
             return None if given[name] is None else validation.real(name, given[name], minimum=minimum)
 
-        return Settings(
+        return AgentSettings(
             arms=rows,
             dim=validation.integer("dim", dim, minimum=1),
             on_ball=isinstance(arms, Ball),
@@ -110,7 +110,7 @@ class Settings:
         """The numbers that may grow when an agent is restored."""
         return self.horizon, self.capacity, self.arm_bound, self.dim, 0 if self.arms is None else len(self.arms)
 
-    def check_extends(self, saved: "Settings", path: Path) -> None:
+    def check_extends(self, saved: "AgentSettings", path: Path) -> None:
         """Refuses settings that are not the saved ones, or those with more rounds or more arms."""
         for name in _MUST_STAY:
             own, other = getattr(self, name), getattr(saved, name)
@@ -130,7 +130,7 @@ class Settings:
                 "be 0 for those"
             )
 
-    def _starts_with_arms_of(self, saved: "Settings") -> bool:
+    def _starts_with_arms_of(self, saved: "AgentSettings") -> bool:
         if self.arms is None or saved.arms is None:
             return self.arms is saved.arms and self.dim == saved.dim
         if len(self.arms) < len(saved.arms) or self.dim < saved.dim:

@@ -61,7 +61,7 @@ def _play(portions: list[tuple[bytes, int]], varying: tuple[bool, ...]) -> list[
 
 
 class Cluster:
-    """A connection to a scheduler. It has the methods of `Local`."""
+    """A connection to a scheduler. It has the methods of `Threads`."""
 
     def __init__(self, address: str) -> None:
         try:

@@ -74,7 +74,7 @@ def run_tasks(tasks: Iterable[Task], devices: list[Any], bar: tqdm, stage: str |
         pool.shutdown(wait=False)
 
 
-class Local:
+class Threads:
     """`workers` is the number of threads; by default there is one for each core or GPU."""
 
     def __init__(self, workers: int | None = None) -> None:
@@ -122,7 +122,7 @@ class Local:
         pass
 
 
-Executor = Local | Cluster
+Executor = Threads | Cluster
 
 
 def on_executor(settings: Settings, executor: Executor) -> Settings:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import threading
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from glbjax.rounds.spec import RunSpec, check_rows, row_buffers, survey
 from glbjax.settings import Settings
 
 _OUTLINES: MutableMapping[Any, "Outline"] = cachetools.LRUCache(128)
+_TRACING = threading.RLock()
 
 
 class Program(NamedTuple):
@@ -139,9 +141,10 @@ def outline_of(spec: RunSpec, settings: Settings) -> Outline:
     """A user's code is traced anew in each call of `gb.simulate`, and the package's own only once."""
     leaves, structure = jax.tree.flatten(shapes_of(spec))
     key = (structure, *leaves, settings.hardware.platform, settings.occasion if digests.is_foreign(spec) else None)
-    outline = _OUTLINES.get(key) or Outline(spec, settings)
-    _OUTLINES[key] = outline
-    return outline
+    with _TRACING:
+        if key not in _OUTLINES:
+            _OUTLINES[key] = Outline(spec, settings)
+        return _OUTLINES[key]
 
 
 def for_xla(outline: Outline, varying: Sequence[bool], seeds: int, device: Any, optimised: bool) -> Program:

@@ -10,7 +10,7 @@ from glbjax._backend import machine
 from glbjax._backend.compiling import KEPT
 from glbjax._backend.tracing import TOLERANCE
 from glbjax.engine.dask import Cluster
-from glbjax.engine.executor import Local, missing, on_executor, run
+from glbjax.engine.executor import Threads, missing, on_executor, run
 from glbjax.errors import InputError
 from glbjax.experiments import warnings
 from glbjax.experiments.grid import Grid
@@ -148,7 +148,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         self.workspace = None if settings.out is None else Workspace(settings.out, settings.supersede)
         self.store: Store = MemoryStore() if self.workspace is None else self.workspace.store
         self.played = 0
-        self.executor = Local(settings.workers) if settings.scheduler is None else Cluster(settings.scheduler)
+        self.executor = Threads(settings.workers) if settings.scheduler is None else Cluster(settings.scheduler)
         try:
             self.grid = Grid(env, policy, metrics, on_executor(settings, self.executor))
             self._check(self.grid)

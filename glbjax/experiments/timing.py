@@ -15,7 +15,7 @@ from glbjax import validation
 from glbjax._backend import machine
 from glbjax._backend.compiling import without_disk_cache
 from glbjax.engine.block import Block, Portion, by_signature, pack, portions_of
-from glbjax.engine.executor import Local, missing, on_executor, progress_bar, run_tasks
+from glbjax.engine.executor import Threads, missing, on_executor, progress_bar, run_tasks
 from glbjax.engine.job import Job, job_of
 from glbjax.experiments.grid import Grid
 from glbjax.experiments.simulate import Experiment, simulate
@@ -66,7 +66,7 @@ def timing(
     repeats = validation.integer("repeats", repeats, minimum=1, maximum=1000)
     if seeds is not None:
         seeds = validation.integer("seeds", seeds, minimum=1)
-    grid = Grid(env, policies, None, on_executor(Settings(block_size=block_size, **settings), Local()))
+    grid = Grid(env, policies, None, on_executor(Settings(block_size=block_size, **settings), Threads()))
     width = min(job.block_size for job in grid.jobs.values())
     if block_size is None and seeds is not None:
         width = min(width, seeds)

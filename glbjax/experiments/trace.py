@@ -13,7 +13,7 @@ from glbjax import validation
 from glbjax._backend import compiling, keys, machine
 from glbjax._backend.tracing import numerics
 from glbjax.engine.block import Block
-from glbjax.engine.executor import Local, on_executor, progress_bar
+from glbjax.engine.executor import Threads, on_executor, progress_bar
 from glbjax.engine.job import Job
 from glbjax.errors import InputError
 from glbjax.experiments.grid import Grid, labelled
@@ -66,7 +66,7 @@ def trace(
     if len(labelled("environment", env, Environment)) > 1 or len(labelled("policy", policy, Policy)) > 1:
         raise InputError("trace takes one environment and one policy")
     index = validation.seed("index", index)
-    grid = Grid(env, policy, metrics, on_executor(Settings(coverage=coverage, **settings), Local()))
+    grid = Grid(env, policy, metrics, on_executor(Settings(coverage=coverage, **settings), Threads()))
     warn_of_precision(grid.too_fine)
     warn_of_absent_metrics(grid.jobs)
     (job,) = grid.jobs.values()

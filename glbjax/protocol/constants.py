@@ -7,9 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
+from glbjax._backend import tracing
 from glbjax.errors import InputError
 from glbjax.protocol.policy import Policy
 from glbjax.protocol.problem import Problem
+
+tolerance = tracing.tolerance
 
 # The widths hold kappa², and float32 ends at 3e38.
 _KAPPA_LIMIT = 1e13

@@ -290,7 +290,8 @@ class Workspace:
         """Records the winners of the tuning, so that a partial folder can be read."""
         with self._turn():
             manifest = folder.read_manifest(self.path)
-            if folder.NEXT not in manifest and manifest["layout"]["pairings"] != layout["pairings"]:
+            is_partial = folder.NEXT not in manifest and manifest["sha256"] is None
+            if is_partial and manifest["layout"]["pairings"] != layout["pairings"]:
                 folder.write_manifest(self.path, layout["attributes"], None, layout)
 
     def finish(self, layout: Layout) -> xr.Dataset | None:

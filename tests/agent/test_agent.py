@@ -240,6 +240,7 @@ def test_a_past_log_fades(policy, tmp_path):
     np.testing.assert_allclose(sums[:, :2].T, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["BetaTS", "Greedy"])
 def test_an_agent_with_one_more_item_is_one_that_had_it_all_along(kind, tmp_path):
     policy = gb.policies.Greedy(warmup=3) if kind == "Greedy" else gb.policies.BetaTS()
@@ -262,6 +263,7 @@ def test_an_agent_with_one_more_item_is_one_that_had_it_all_along(kind, tmp_path
     assert 3 in choices[0]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:the agent now has room")
 def test_changing_arms_go_on_past_their_horizon(tmp_path):
     rng = np.random.default_rng(0)

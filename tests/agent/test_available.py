@@ -107,6 +107,7 @@ def test_a_policy_that_ignores_the_mask_is_refused_by_name():
     assert agent.t == 0
 
 
+@pytest.mark.slow
 def test_items_with_a_context():
     contexts = np.array([[1.0, 1.0], [1.0, -1.0]])
     coefficients = np.array([[0.0, 1.0], [0.5, 0.0], [0.0, -1.0]])

@@ -179,6 +179,7 @@ def test_clustered_and_weighted_errors_are_those_of_statsmodels(keyword, family)
     assert np.log(model.chance) == pytest.approx(np.log(theirs.t_test([1, -1]).pvalue), rel=0.15)
 
 
+@pytest.mark.slow
 def test_units_count_in_a_context_and_in_a_wide_table():
     logs = [made_up.returning(rng(seed)) for seed in range(12)]
     chances = [ContextModel(checked(log, context="device", unit="user")).chance for log in logs]

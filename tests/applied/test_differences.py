@@ -49,6 +49,7 @@ def test_amounts_get_welchs_answer_in_any_unit(unit, offset):
 QUICK = ["amounts, split 90/10, spreads 1 and 3", "clicks, changing split"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name if name in QUICK else slow(name) for name in made_up.EQUAL_ITEMS])
 def test_equal_items_differ_at_about_the_stated_level(name):
     rng = np.random.default_rng(1)
@@ -133,6 +134,7 @@ def test_a_large_log_gives_the_maximum_likelihood_fit_and_the_contexts_worth():
     assert best.mean.low < rates.mean(axis=0)[best.item] < best.mean.high
 
 
+@pytest.mark.slow
 def test_a_logger_that_follows_the_user_makes_no_difference_and_a_rare_item_stays_sane():
     rng = np.random.default_rng(0)
     log, _ = made_up.user_log(rng, 20_000)

@@ -89,6 +89,7 @@ def test_a_rounded_total_is_found_and_a_real_item_can_be_kept(load):
     assert len(load("name,views,clicks\nTotal Recall,1000,8\ncontrol,2000,20\nc,1000,12\n", CLICKS).reward) == 3
 
 
+@pytest.mark.slow
 def test_small_counts_that_add_up_are_no_totals():
     rng = np.random.default_rng(0)
     for rows in [6, 20, 300] * 30:

@@ -122,6 +122,7 @@ def test_a_few_rare_propensities_do_not_starve_the_policies():
     assert found.estimates.value["first"] == pytest.approx(np.average(own.click, weights=1 / own.p))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("context", [None, slow("age")])
 def test_an_item_is_not_on_offer_while_it_is_gone(context):
     rng = np.random.default_rng(0)
@@ -192,6 +193,7 @@ def test_columns_in_one_string_get_the_advice_to_use_a_list():
         gb.replay(log, gb.policies.Uniform(), **USERS | {"context": "age,income"})
 
 
+@pytest.mark.slow
 def test_an_item_is_on_offer_only_in_the_segments_that_the_log_shows_it_to():
     rng = np.random.default_rng(0)
     member = rng.random(9000) < 0.25

@@ -185,6 +185,7 @@ def test_a_poor_fit_is_warned_of_and_its_posterior_is_calibrated():
     assert errors[0] == min(errors)
 
 
+@pytest.mark.slow
 def test_identical_items_seldom_seem_to_differ():
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"views": 500, "size": rng.normal(size=40)})
@@ -195,6 +196,7 @@ def test_identical_items_seldom_seem_to_differ():
     assert np.mean(np.less(chances, LEVEL)) <= 0.025 and np.mean(np.less(chances, 0.5)) > 0.25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["bernoulli", "poisson", "gaussian"])
 def test_noisy_days_and_rare_purchases_are_not_differences(family):
     rng = np.random.default_rng(1)

@@ -65,6 +65,7 @@ def test_the_written_out_hash_is_jaxs():
     np.testing.assert_array_equal(ours, jax.random.key_data(jax.vmap(jax.random.split)(many_keys(50))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["SGLMPHE", "OFUGLB"])
 def test_the_program_for_a_gpu_stays_on_it_and_keeps_full_precision(kind):
     env, policy = example_environments(40)["FixedArms/Bernoulli"], getattr(gb.policies, kind)()

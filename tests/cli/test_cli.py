@@ -171,6 +171,7 @@ unit = 0.5
 """
 
 
+@pytest.mark.slow
 def test_the_metrics_of_a_study_are_read(study):
     assert "metrics" not in reader.read(study)
     (study.parent / "own_study_code.py").write_text(OWN_CODE)
@@ -182,6 +183,7 @@ def test_the_metrics_of_a_study_are_read(study):
         reader.read(study)
 
 
+@pytest.mark.slow
 def test_the_metrics_of_a_study_are_recorded_and_drawn(study):
     (study.parent / "own_study_code.py").write_text(OWN_CODE)
     study.write_text(STUDY + METRICS)

@@ -53,6 +53,7 @@ def test_the_curvature_radius_has_less_regret_at_every_norm_bound(tmp_path):
     assert (saved.mean("seed") > 3 * saved.std("seed") / np.sqrt(saved.sizes["seed"])).all()
 
 
+@pytest.mark.slow
 def test_the_wheel_works_outside_the_checkout(tmp_path):
     def run(*arguments, **keywords):
         return subprocess.run([sys.executable, *arguments], check=True, capture_output=True, text=True, **keywords)

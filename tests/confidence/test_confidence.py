@@ -22,6 +22,7 @@ def assert_matches_cvxpy(name, x, y, bound):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [0, 1, 7, 200, 2000])
 @pytest.mark.parametrize("bound", [0.4, 5.0])
 @pytest.mark.parametrize("name", MODELS)

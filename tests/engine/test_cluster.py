@@ -41,6 +41,7 @@ def worker(address):
             process.kill()
 
 
+@pytest.mark.slow
 def test_workers_give_the_local_results_though_they_die(tmp_path, monkeypatch):
     local, write, written, doomed = gb.simulate(ENV, POLICIES, **SIZE), DiskStore.write, [], {}
 

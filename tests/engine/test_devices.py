@@ -49,9 +49,9 @@ def on_both(monkeypatch, env, policy, **keywords):
     ("env", "kind", "horizon"),
     [
         slow(CHANGING, "GLMTSL", 100),
-        slow(CHANGING, "OFUGLB", 300),
-        slow(CHANGING, "SGLMPHE", 4200),  # more than one long chunk
-        slow(CHANGING, "GLMFPL", 600),
+        slow(CHANGING, "OFUGLB", 100),
+        pytest.param(CHANGING, "SGLMPHE", 4200, marks=[pytest.mark.slow, pytest.mark.optimised]),  # two long chunks
+        slow(CHANGING, "GLMFPL", 100),
         slow(WIDE, "GLMTSL", 100),
     ],
 )

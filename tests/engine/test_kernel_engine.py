@@ -185,6 +185,7 @@ def test_a_sweep_shares_a_batch_and_a_folder_resumes(tmp_path):
         gb.simulate(TWO_ARMS, policies, seeds=20, tolerance=1e-5, engine="xla", out=tmp_path, **size)
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 def test_trace_tune_timing_and_the_command_take_the_engine(tmp_path):
     size = {"horizon": 50, "engine": "kernel", "precision": "float32"}
@@ -308,11 +309,13 @@ def cubin_of(pairing):
     return targets.compile_for_card(source, "90")
 
 
+@pytest.mark.slow
 @needs_nvrtc
 def test_nvrtc_compiles_a_users_linear_algebra_for_an_h100():
     assert cubin_of(pairing_of(FIXED, OwnThompson())).startswith(b"\x7fELF")
 
 
+@pytest.mark.slow
 @needs_nvrtc
 def test_a_card_is_given_a_thread_for_each_seed_and_the_arrays_in_order(monkeypatch):
     """The driver is a mock, which runs the card's layout of the source on the host."""

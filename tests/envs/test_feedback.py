@@ -99,6 +99,7 @@ def test_drift_has_the_stated_memory():
     assert (theta[10:] * theta[:-10]).sum(axis=1).mean() == pytest.approx(np.exp(-1), abs=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keywords", "factor"),
     [

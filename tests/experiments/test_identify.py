@@ -93,7 +93,7 @@ def test_tied_arms_never_stop_unless_a_tolerance_allows_it():
 def test_a_test_that_fails_is_counted():
     env = gb.envs.FixedArms(ARMS, [1.2, -0.5], gb.families.Poisson(), norm_bound=100)
     with pytest.warns(gb.FailedFitWarning):
-        assert gb.identify(env, gb.policies.Uniform(), horizon=50, seeds=4).failed_fits.all()
+        assert gb.identify(env, gb.policies.Uniform(), horizon=50, seeds=4, precision="float32").failed_fits.all()
 
 
 def test_the_rules_own_keywords_cannot_be_swept():

@@ -117,6 +117,7 @@ def test_regret_does_not_drift_over_a_million_rounds():
     assert final(gb.simulate(env, Only(1), horizon=10**6, seeds=1, block_size=1)) == pytest.approx(10_000, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_identical_arms_are_played_equally():
     env = gb.envs.FixedArms(np.ones((4, 2)), [1.0, 0.3], BERNOULLI)
     rounds = [1, 6, 7, 20]  # the ends of the warm-up, the first fit, and a later one
@@ -146,6 +147,7 @@ def test_three_arms_in_five_dimensions_with_a_duplicated_column_in_float64():
     assert (runs.regret.astype("float32") != runs.regret).any() and not jax.config.jax_enable_x64
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", [PHE, gb.policies.GLMTSL(warmup=6)])
 @pytest.mark.optimised
 def test_fits_past_the_reach_of_float32_are_counted_and_keep_the_last_estimate(policy):
@@ -325,6 +327,7 @@ def test_batched_lapack_on_every_worker_does_not_hang():
     assert output == "2048\n32\n"
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_long_run_and_its_workers():
     output = run_python("""
         import signal, threading, glbjax as gb

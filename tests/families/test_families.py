@@ -29,6 +29,7 @@ def test_derivatives_match_the_formulas(name):
     assert (np.abs(third) <= family.self_concordance * model.slope(z) * (1 + 1e-6)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.optimised
 def test_sample_moments(name):
@@ -39,6 +40,7 @@ def test_sample_moments(name):
     np.testing.assert_allclose(draws.var(0), variance, rtol=0.04)
 
 
+@pytest.mark.slow
 @pytest.mark.optimised
 def test_poisson_is_exact_at_large_rates():
     z = jnp.log(jnp.array([900.0, 1100.0, 1e5, 1e6, 1e8, 7e10]))
@@ -96,6 +98,7 @@ def test_a_family_whose_mean_is_another_familys_is_refused():
         gb.envs.FixedArms([[1.0]], [1.0], Doubled())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Gaussian", "Gamma", "InverseGaussian", "Beta"])
 def test_a_real_field_may_be_traced(name):
     def summary(value):

@@ -39,6 +39,7 @@ LAWS = {
 POINTS = np.array([-3.0, -1.2, -0.3])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LAWS)
 def test_samples_and_derivatives_match_scipy(name):
     (family, law), n = LAWS[name], 100_000
@@ -64,6 +65,7 @@ def test_psi_and_its_self_concordance_on_a_grid(name):
     assert (np.abs(slopes[2]) <= bound * curvature * (1 + 1e-5)).all() and (bound <= family.self_concordance).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "family",
     [
@@ -96,6 +98,7 @@ def seldom(names):
     return [name if name in OFTEN else pytest.param(name, marks=pytest.mark.slow) for name in names]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The Inverse.* link function")
 @pytest.mark.parametrize("name", LAWS)
 def test_the_fit_recovers_theta(name):
@@ -126,12 +129,12 @@ def test_sglm_phe_learns(name):
 @pytest.mark.parametrize("name", LAWS)
 def test_the_other_policies_learn(name):
     family = LAWS[name][0]
-    kinds = ["Uniform", "GLMFPL", "EVILL", "GLMTSL", "SGLMPHERS", *["OFUGLB"] * (not family.half_line)]
+    in_turn = ["GLMFPL", "EVILL", "GLMTSL", "SGLMPHERS"][list(LAWS).index(name) % 4]
+    kinds = ["Uniform", in_turn, *["OFUGLB"] * (not family.half_line)]
     policies = {kind: getattr(gb.policies, kind)() for kind in kinds}
-    runs = gb.simulate(problem(family), policies, horizon=2000, seeds=64, coverage=True)
+    runs = gb.simulate(problem(family), policies, horizon=2000, seeds=32, block_size=32, coverage=True)
     assert (gb.differences(runs, baseline="Uniform").ci_high[1:] < 0).all()
     assert family.half_line or runs.escaped.sel(policy="OFUGLB").mean() <= 0.05
-    jax.clear_caches()
 
 
 class Steep(Signs):

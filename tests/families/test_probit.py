@@ -16,6 +16,7 @@ def psi(z):
     return z * NORMAL.cdf(z) + NORMAL.pdf(z)
 
 
+@pytest.mark.slow
 def test_the_formulas_and_the_draws():
     z = np.linspace(-7, 7, 57)
     with jax.enable_x64(True):

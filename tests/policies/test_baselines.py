@@ -113,12 +113,12 @@ CASES = [
     ("OFULRS", more_rivals.rarely_switching, "Gaussian", 0.7, {}),
     ("LinTSRS", functools.partial(more_rivals.rarely_switching, sampling=True), "Gaussian", 0.7, {}),
 ]
-LONG = ["OFULogR", "EMK", "RSGLinCB", "UCBGLM", "SupCBGLM", "LogUCB1", "LogUCB2", "OFUECOLog"]
+QUICK = ["UCB", "OFUL", "LinTS", "GLMUCB", "GLOC"]
 
 
 @pytest.mark.parametrize(
     ("kind", "literal", "name", "scale", "keywords"),
-    [slow(*one) if one[0] in LONG else one for one in CASES],
+    [one if one[0] in QUICK else slow(*one) for one in CASES],
     ids=[f"{one[0]}-{one[2]}-{one[4]}" for one in CASES],
 )
 def test_the_scores_follow_the_formulas(kind, literal, name, scale, keywords):
@@ -191,6 +191,7 @@ def test_beta_ts_draws_from_the_posteriors():
     assert same_distribution(1 / (1 + np.exp(-arm.valid)), literal)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variant", ["paper", "code"])
 def test_lin_phe_adds_coin_flips(variant):
     arm, pulls, clicks, *_ = drawn(gb.policies.LinPHE(scale=0.25, variant=variant), "Bernoulli")
@@ -213,6 +214,7 @@ def test_coin_flips_are_binomial(flips):
     assert abs((heads[:, None] <= edges).mean(axis=0) - stats.binom.cdf(edges, flips, 0.5)).max() < 0.006
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["EpsilonGreedy", "Boltzmann"])
 def test_dithering_has_the_stated_chances(kind):
     policy = getattr(gb.policies, kind)(scale=1.5, decay=0.5, ridge=2.0)
@@ -226,6 +228,7 @@ def test_dithering_has_the_stated_chances(kind):
     np.testing.assert_allclose(shares, odds / odds.sum(), atol=0.008)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Gaussian", "Bernoulli"])
 def test_a_member_of_the_ensemble_fits_its_own_noisy_rewards(name):
     model, rng, n = MODELS[name], np.random.default_rng(0), 8000
@@ -247,6 +250,7 @@ def test_a_member_of_the_ensemble_fits_its_own_noisy_rewards(name):
     assert len(np.unique(scores[0], axis=0)) == 3  # the noise is kept
 
 
+@pytest.mark.slow
 def test_the_published_values():
     """Bernoulli rewards, d = 2, S = 4, delta = 0.05 and t = 1001."""
     with jax.enable_x64(True):

@@ -30,6 +30,7 @@ def pairs_in(run):
     return np.divmod(run.choice.values, 5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("regret", ["average", "weak"])
 def test_the_labels_and_the_regret_follow_the_model(regret):
     run = gb.trace(gb.envs.Dueling(CHANGING, regret=regret), gb.policies.Uniform(), horizon=4000, block_size=1)
@@ -103,6 +104,7 @@ def dueling_ofuglb(rows, past, scale):
     return scores
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("policy", "literal"),
     [
@@ -142,7 +144,10 @@ def literal_pairs(kind, past, t, rng, count):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["CoLSTIM", "DoubleTS", "DuelingPHE"])
 def test_a_random_pair_has_the_literal_chances(kind):
-    rng, policy = np.random.default_rng(0), getattr(gb.policies, kind)(scale=8.0 if kind == "CoLSTIM" else 2.0)
+    rng = np.random.default_rng(0)
+    policy = (
+        gb.policies.CoLSTIM(scale=8.0, variant="code") if kind == "CoLSTIM" else getattr(gb.policies, kind)(scale=2.0)
+    )
     differences = ITEMS[rng.integers(5, size=12)] - ITEMS[rng.integers(5, size=12)]
     past = [(z, float(rng.random() < expit(z @ THETA / 4)), 1) for z in differences]
     problem = Problem(family=BERNOULLI, dim=2, horizon=T, norm_bound=1.5, arm_bound=1.0, arms=FiniteArms(ITEMS))

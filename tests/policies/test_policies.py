@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference
-from helpers import feed, final, many_keys, problem_of, z_score
+from helpers import feed, final, many_keys, problem_of, slow, z_score
 from reference import MODELS
 from scipy import stats
 
@@ -34,7 +34,7 @@ def least_p_value(a, b):
     return stats.ks_2samp(a @ directions, b @ directions).pvalue.min()
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name if name == "Poisson" else slow(name) for name in MODELS])
 @pytest.mark.parametrize("kind", RANDOMIZED)
 def test_one_round_has_the_literal_distribution(kind, name):
     model, rng, n = MODELS[name], np.random.default_rng(0), 20_000
@@ -68,6 +68,7 @@ def whole_run_cases():
                 yield pytest.param(kind, name, fixed, marks=[] if usual else pytest.mark.slow)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "name", "fixed"), list(whole_run_cases()))
 @pytest.mark.optimised
 def test_whole_runs_have_the_literal_regret(kind, name, fixed):
@@ -106,6 +107,7 @@ def warm_up(problem, arms_of_round, rounds, seeds):
     return jax.device_get(jax.jit(jax.vmap(one_seed))(many_keys(seeds)))
 
 
+@pytest.mark.slow
 def test_the_warm_up_plays_the_rounded_design():
     arms = np.random.default_rng(2).normal(size=(15, 3))
     problem = problem_of(BERNOULLI, arms, 40, fixed=True)

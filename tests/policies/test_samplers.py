@@ -34,6 +34,7 @@ def test_phe_adds_coin_flips():
     assert same_atoms(arm.valid, (clicks + np.random.default_rng(0).binomial(flips, 0.5, (N, 5))) / (pulls + flips))
 
 
+@pytest.mark.slow
 def test_giro_resamples_the_padded_rewards():
     policy, rng = gb.policies.Giro(scale=0.625), np.random.default_rng(0)
     problem, state, played, rewards = after_a_history(policy, "Bernoulli", jax.random.key(0))
@@ -62,6 +63,7 @@ def test_giro_stores_a_coin_flip_with_the_rewards_mean():
     assert set(totals) == {0, 1} and totals.mean() == pytest.approx(0.75, abs=0.01)
 
 
+@pytest.mark.slow
 def test_binomial_draws_keep_their_law_at_any_size():
     cases = [(0, 0.3), (1, 0.5), (7, 0), (7, 1), (19, 0.5), (20, 0.5), (50, 0.9), (10**6, 9e-6), (10**6, 2e-5)]
     cases += [(1001, 0.37), (10**7, 0.75)]

@@ -37,6 +37,7 @@ def test_jumps_rounds_and_the_literal_algorithm_agree(name):
             assert z_score(one, other) < 3.5 and stats.ks_2samp(one.round(2), other.round(2)).pvalue > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FAMILIES)
 @pytest.mark.parametrize("jump", [True, False])
 def test_epochs_end_where_the_determinant_says(name, jump):

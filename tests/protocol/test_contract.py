@@ -30,7 +30,7 @@ def suits(kind, label):
     return all(has[need] for need, kinds in NEEDS.items() if kind in kinds.split())
 
 
-QUICK = {"SGLMPHE", "UCB", "Uniform"}
+QUICK = {"UCB", "Uniform"}
 SLOW = pytest.mark.slow
 
 
@@ -220,6 +220,7 @@ def test_the_contract_catches(policy, message):
         gb.testing.check_policy(policy, EXAMPLES["FixedArms/Bernoulli"])
 
 
+@pytest.mark.slow
 def test_a_policy_may_refuse_a_delay_or_have_a_falling_rate():
     class Prompt(Forgetful):
         def check(self, problem):
@@ -241,6 +242,7 @@ def test_a_whole_number_in_a_real_field_shares_the_trace():
     assert not compiled
 
 
+@pytest.mark.slow
 def test_a_policy_that_needs_rows_is_refused_on_the_ball_only():
     refused = gb.testing.check_policy(Scored())
     assert {label.split("/")[0] for label in refused} == {"UnitBall"}

@@ -38,6 +38,7 @@ def test_both_histories_match_the_raw_data(fixed, dim):
         np.testing.assert_allclose(sums["xy"][i], y @ x, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fixed", [True, False])
 def test_noise_has_the_covariance_of_perturbing_every_reward(fixed):
     model, rng = MODELS["Gaussian"], np.random.default_rng(1)
@@ -58,6 +59,7 @@ def test_a_million_rewards_sum_without_drift():
     assert history.sum(problem, lambda x, count, total: total) == pytest.approx(10_000, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_a_buffer_that_overflows_fails_its_fits():
     problem = problem_of(gb.families.Gaussian(), np.eye(1), 1024, False)
 

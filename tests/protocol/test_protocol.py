@@ -144,6 +144,7 @@ def traced(env, policy, horizon=150, **keywords):
     return gb.trace(env, policy, horizon=horizon, index=1, block_size=2, tolerance=1e-5, **keywords)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "copy", "built_in"),
     [
@@ -174,6 +175,7 @@ def test_a_copy_of_delayed_and_a_wrapper_of_it_keep_the_delay():
         traced(gb.envs.Delayed(HandsOn(delayed), delay=1), MyTSL())
 
 
+@pytest.mark.slow
 def test_a_change_that_would_have_no_effect_is_refused():
     class Flipped(protocol.Wrapper):
         def theta(self, state, t):
@@ -210,6 +212,7 @@ class SummedCoins(Coins):
         return problem.family.sample_sum(key, arm.features @ self.theta(state, 1), count)
 
 
+@pytest.mark.slow
 def test_an_environment_of_ones_own_can_be_jumped():
     policy = gb.policies.SGLMPHERS(scale=3)
     np.testing.assert_array_equal(traced(SummedCoins(), policy, 10**9).reward, traced(FIXED, policy, 10**9).reward)
@@ -243,6 +246,7 @@ class Stays(Leaning):
         return jnp.inf
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keywords", "variance"),
     [({"family": BERNOULLI}, 0.3 * 0.7), ({"family": gb.families.Poisson(), "overdispersion": 4.0}, 4 * 0.3)],

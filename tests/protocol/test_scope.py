@@ -28,6 +28,7 @@ def coverage_cases():
         yield pytest.param(kind, family, marks=pytest.mark.slow, id=f"{kind}-{type(family).__name__}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "family"), list(coverage_cases()))
 def test_each_set_covers_theta_and_a_shrunken_one_does_not(kind, family):
     env = gb.envs.RandomArms(dim=2, n_arms=6, theta_norm=2.0, norm_bound=2.5, family=family)

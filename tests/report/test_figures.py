@@ -72,6 +72,7 @@ QUICK = {(1, 12, 3.25), (4, 5, 6.75), (9, 12, 3.25)}
 SIZES = [size if size in QUICK else slow(*size) for size in itertools.product([1, 4, 9], [2, 5, 8, 12], [3.25, 6.75])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("panels", "policies", "width"), SIZES)
 def test_regret_is_legible_at_its_printed_size(panels, policies, width):
     axes = np.ravel(gb.plot.regret(study(panels, policies), width=width))
@@ -100,6 +101,7 @@ def test_sweeps_and_heatmaps_are_legible(width):
     assert [ax.get_title() for ax in axes] == NAMES[:4] and not any(ax.patches for ax in axes)
 
 
+@pytest.mark.slow
 def test_what_cannot_fit_is_refused_and_can_still_be_drawn_large():
     runs = study(9, 3)
     with pytest.raises(ValueError, match=r"does not fit a width of 3\.25 inches.*Give a larger width"):

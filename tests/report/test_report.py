@@ -173,6 +173,7 @@ def report(runs, tmp_path_factory):
     return folder / "report"
 
 
+@pytest.mark.slow
 def test_the_report_is_whole_and_labels_stay_text(report, runs):
     text = (report / "index.html").read_text(encoding="utf-8")
     assert "<b>" not in text and all(html.escape(label) in text for label in LABELS) and "1 fits failed" in text

@@ -95,6 +95,7 @@ def test_a_small_ridge_gives_the_ridge_regression():
     np.testing.assert_allclose(run.estimate[-1], np.linalg.solve(x.T @ x + 1e-7 * np.eye(5), x.T @ y), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_rollout_is_in_float64_unless_a_jit_forbids_that_and_then_it_is_refused():
     def regret(index):
         return gb.rollout(LATER_LARGE, UNIFORM, horizon=100, index=index).regret[-1]
@@ -118,6 +119,7 @@ def test_a_rollout_is_in_float64_unless_a_jit_forbids_that_and_then_it_is_refuse
     assert np.isnan(at_level(3e8))
 
 
+@pytest.mark.slow
 def test_every_product_keeps_its_precision_under_a_later_vmap():
     env = gb.envs.RandomArms(dim=14, n_arms=30, theta_norm=1.0, family=BERNOULLI)
     x = np.random.default_rng(0).normal(size=(40, 14)).astype(np.float32)
@@ -132,6 +134,7 @@ def test_every_product_keeps_its_precision_under_a_later_vmap():
         assert not [line for line in products if "HIGHEST" not in line]
 
 
+@pytest.mark.slow
 def test_the_draws_follow_neither_the_precision_nor_the_users_settings():
     env = gb.envs.ChangingArms(dim=2, n_arms=3, theta_norm=1.0, family=GAUSSIAN)
 
@@ -150,6 +153,7 @@ def test_the_draws_follow_neither_the_precision_nor_the_users_settings():
         jax.config.update("jax_random_seed_offset", 0)
 
 
+@pytest.mark.slow
 def test_a_fit_is_within_the_tolerance_that_was_asked_for():
     env = with_column(0, 1)
     errors = {}

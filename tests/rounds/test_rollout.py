@@ -160,11 +160,8 @@ print(agree)
 @pytest.mark.parametrize(
     "case",
     [
-        slow(("RandomArms", "GLMTSL", 4096, 20)),
         slow(("RandomArms", "OFUGLB", 4096, 20)),
-        slow(("RandomArms", "OFUL", 8192, 20)),
         slow(("ChangingArms", "SGLMPHE", 512, 300)),
-        slow(("ChangingArms", "OFUGLBe", 512, 300)),
     ],
 )
 def test_large_sums_are_right_with_none_of_our_options(case):

@@ -19,6 +19,7 @@ ARMS = np.array([[1.0, 0.0], [0.0, 1.0], [0.6, 0.6]])
 ENV = gb.envs.FixedArms(ARMS, [2.0, 1.0], BERNOULLI, norm_bound=4.0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["Bernoulli", slow("Poisson"), slow("Gaussian")])
 def test_pruning_in_float32_keeps_the_best_arm_and_no_worse_one(name):
     """Random histories from empty to lopsided, against every arm solved in float64, which cvxpy vouches for."""
@@ -53,6 +54,7 @@ def lee_threshold(n, dim, reach, delta):
     return 10 * dim * np.log(np.e + reach * n / (2 * dim)) + 2 * (np.e - 2 + reach) * np.log(1 / delta)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "name", "radius", "fixed"),
     [
@@ -112,6 +114,7 @@ def test_the_published_values_of_the_radii():
         assert policy.confidence_set(problem, state).radius ** 2 == pytest.approx(expected, rel=3e-5)
 
 
+@pytest.mark.slow
 def test_arms_that_tie_at_the_norm_bound_are_played_equally():
     angles = np.array([0.1, 1.0, 2.5, 4.0, 4.0, 5.0])
     arms = np.c_[np.cos(angles), np.sin(angles)] * np.array([1, 1, 1, 1, 1, 0.99])[:, None]
@@ -157,6 +160,7 @@ def test_coverage_catches_a_shrunken_radius():
         assert run.escaped[-1] == runs.escaped.sel(policy="shrunken", seed=index)
 
 
+@pytest.mark.slow
 def test_theta_on_and_past_the_norm_bound():
     on = gb.envs.FixedArms(ARMS, [2.3, 1.1], BERNOULLI)
     with pytest.warns(UserWarning, match="below the norm"):
@@ -192,6 +196,7 @@ def test_bad_keywords(keywords):
         gb.policies.OFUGLB(**keywords)
 
 
+@pytest.mark.slow
 @pytest.mark.optimised
 @pytest.mark.filterwarnings("ignore::glbjax.FailedFitWarning")
 def test_a_ridge_lost_to_rounding_and_a_curvature_that_underflows():

@@ -71,6 +71,7 @@ def test_a_negative_weight_or_one_very_long_arm_sends_the_fits_to_the_rows():
     assert reads_rows(problem, filled(problem, x, y, np.ones(4000)), shift=(10.0, -10.0))
 
 
+@pytest.mark.slow
 def test_a_summary_answers_only_for_the_family_that_it_was_made_for():
     problem, history, *_ = history_of("Gaussian")
     assert not reads_rows(problem, history, shift=(1e4, 1e4))

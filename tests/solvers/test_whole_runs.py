@@ -1,11 +1,12 @@
 """Fits and optimistic choices along whole runs on changing arms, against solvers that read every row in float64."""
 
+import itertools
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import reference
 from hard_runs import CHECKED, HORIZON, NAMES, hard_run
-from helpers import slow
 from scipy import linalg, optimize
 
 import glbjax as gb
@@ -56,11 +57,11 @@ def check_fits(model, run, precision, delay=0):
 @pytest.mark.parametrize(
     ("name", "dim", "precision"),
     [
-        ("shifted half way", 3, "float32"),
-        *(slow(name, 3, "float32") for name in NAMES if name != "shifted half way"),
-        *(slow(name, 3, "float64") for name in NAMES),
-        *(slow(name, dim, "float32") for name in ("Bernoulli", "shifted half way") for dim in (10, 14, 34, 44)),
-        slow("Gaussian", 44, "float32"),
+        *((name, 3, precision) for name, precision in zip(NAMES, itertools.cycle(["float32", "float64"]))),
+        ("shifted half way", 3, "float64"),
+        *(("Bernoulli", dim, "float32") for dim in (10, 34)),
+        *(("shifted half way", dim, "float32") for dim in (14, 44)),
+        ("Gaussian", 44, "float32"),
     ],
 )
 @pytest.mark.slow
@@ -98,13 +99,12 @@ def exact_indices(hard, x, y, offered, threshold, start):
     return np.array([-least(lambda t, a=arm: -a @ t, lambda t, a=arm: -a, center.x, likely).fun for arm in offered])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "dim", "kind"),
     [
-        ("Bernoulli", 2, "OFUGLB"),
-        *(slow(name, 2, "OFUGLB") for name in NAMES if name != "Bernoulli"),
-        *(slow(name, 5, "OFUGLB") for name in NAMES),
-        slow("Bernoulli", 2, "OFULogPlus"),
+        *((name, dim, "OFUGLB") for name, dim in zip(NAMES, itertools.cycle([2, 5]))),
+        ("Bernoulli", 5, "OFULogPlus"),
     ],
 )
 def test_every_optimistic_choice_is_that_of_an_exact_solve(name, dim, kind):

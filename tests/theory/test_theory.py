@@ -109,6 +109,7 @@ def test_the_thesis_set_is_the_printed_one():
     np.testing.assert_array_equal(found.contains(points), inside)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sigma", [0.01, 0.1, 1.0, 10.0, 100.0])
 def test_the_thesis_set_covers_gaussian_rewards(sigma):
     family, rng, misses, tight = gb.families.Gaussian(sigma), np.random.default_rng(0), 0, 0

@@ -79,7 +79,7 @@ def loosely(texts: pd.Series) -> np.ndarray:
     return np.where(np.isnan(values), truths(texts), values)
 
 
-class Doubt(Exception):
+class Ambiguity(Exception):
     """An entry leaves the decimal mark in doubt. The arguments are its place among the texts, and the reason."""
 
 
@@ -105,14 +105,14 @@ def decimal_mark(texts: pd.Series, usual: str | None, are_whole: bool) -> str:
         if is_certain or outnumbers or not makes_thousands(evident):
             return evident
         reading = readings[evident][first]
-        raise Doubt(int(witnesses.argmax()), f"has a decimal mark under which {texts.iloc[first]!r} is {reading:g}")
+        raise Ambiguity(int(witnesses.argmax()), f"has a decimal mark under which {texts.iloc[first]!r} is {reading:g}")
 
     if usual is not None and not makes_thousands(usual):
         return usual
     fitting = [mark for mark in MARKS if usual in (None, mark) and (readings[mark][unclear] % 1 == 0).all()]
     if are_whole and len(fitting) == 1:
         return fitting[0]
-    raise Doubt(first, both)
+    raise Ambiguity(first, both)
 
 
 def advice(text: str) -> str:

@@ -181,8 +181,8 @@ class UserTable:
             try:
                 mark = numbers.decimal_mark(texts, self._usual, are_whole)
                 if mark == "," and stored.any():
-                    raise numbers.Doubt(int(texts.str.contains(",").argmax()), "is text, in a column of numbers")
-            except numbers.Doubt as doubt:
+                    raise numbers.Ambiguity(int(texts.str.contains(",").argmax()), "is text, in a column of numbers")
+            except numbers.Ambiguity as doubt:
                 row = int((codes == doubt.args[0]).argmax())
                 raise InputError(
                     f"{self.place(row, position)}: {self.shown(row, position)} {doubt.args[1]}. Correct that, or give "

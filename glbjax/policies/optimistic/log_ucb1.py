@@ -7,10 +7,9 @@ import optax
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax._backend.tracing import tolerance
 from glbjax.policies.parts.widened import Widened, most_promising, observed_volume, ridge_and_radius
 from glbjax.protocol import Decision, Estimate, Feedback, Observation, Policy, Problem, Status, fields, scope, when
-from glbjax.protocol.constants import Constants, check_kappa
+from glbjax.protocol.constants import Constants, check_kappa, tolerance
 from glbjax.protocol.history import History
 from glbjax.protocol.matrices import projected_step, solve
 from glbjax.protocol.sets import Ellipsoid, within_ball
