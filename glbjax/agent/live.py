@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import operator
 import os
 import re
 import threading
@@ -15,7 +14,7 @@ import jax
 import numpy as np
 
 from glbjax import validation
-from glbjax._backend import keys, machine
+from glbjax._backend import machine
 from glbjax._backend.compiling import program
 from glbjax._backend.digests import digest
 from glbjax._backend.tracing import TOLERANCE, numerics, solving_to
@@ -347,24 +346,9 @@ class Agent:
         Args:
             path: The file to write, such as "agent.npz".
         """
-        settings = dataclasses.asdict(self._settings)
-        arms = settings.pop("arms")
-        header = {
-            "identity": saving.described(self._policy, self._family),
-            "settings": settings,
-            "t": self.t,
-            "learned": self._learned,
-            "failed_fits": self.failed_fits,
-            "owed": list(self._owed),
-            "ancestors": self._lineage,
-        }
-        arrays = saving.named("state", self._state)
-        if arms is not None:
-            arrays["arms"] = arms
-        if self._owed:
-            owed = jax.tree.map(keys.to_numpy, list(self._owed.values()))
-            arrays |= saving.named("owed", jax.tree.map(lambda *leaves: np.stack(leaves), *owed))
-        saved = saving.SavedAgent(Path(path).expanduser(), header, arrays)
+        counts = {"t": self.t, "learned": self._learned, "failed_fits": self.failed_fits}
+        header = {"identity": saving.described(self._policy, self._family), **counts, "ancestors": self._lineage}
+        saved = saving.packed(Path(path).expanduser(), header, self._settings, self._state, self._owed)
         kept = saving.write(saved)
         self._lineage = saved.lineage
         self._unsaved = 0
@@ -416,13 +400,8 @@ class Agent:
         has_grown = self._settings.sizes != settings.sizes
         before = Agent(self._policy, family=self._family, **settings.keywords()) if has_grown else self
 
-        header = saved.header
         state = saved.filled("state", before._state)
-        owed = {}
-        if header["owed"]:
-            stacked = saved.filled("owed", before._blank_feedback, len(header["owed"]))
-            for place, t in enumerate(header["owed"]):
-                owed[t] = jax.tree.map(operator.itemgetter(place), stacked)
+        owed = saved.owed(before._blank_feedback) if saved.header["owed"] else {}
         if has_grown:
             growth = saving.Growth(before._learner, self._learner)
             state = growth.state(state, before._state, self._run(Learner.start))
@@ -432,9 +411,9 @@ class Agent:
             warn(f"restoring drops {self._unsaved:,} rewards that this agent has not saved")
         self._state = state
         self._owed = owed
-        self.t = header["t"]
-        self._learned = header.get("learned", 0)
-        self.failed_fits = header["failed_fits"]
+        self.t = saved.header["t"]
+        self._learned = saved.learned
+        self.failed_fits = saved.header["failed_fits"]
         self._lineage = file.lineage
         self._unsaved = 0
         return self

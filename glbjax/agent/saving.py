@@ -11,6 +11,7 @@ import inspect
 import io
 import itertools
 import json
+import operator
 import os
 import zipfile
 import zlib
@@ -84,9 +85,14 @@ class SavedAgent(NamedTuple):
     arrays: dict[str, np.ndarray]
 
     @property
+    def learned(self) -> int:
+        """The observations that it took in from a log. The first version had none."""
+        return self.header.get("learned", 0)
+
+    @property
     def stamp(self) -> str:
         """A digest of what the agent knew."""
-        counts = [self.header["identity"], self.header["t"], self.header.get("learned", 0), self.header["owed"]]
+        counts = [self.header["identity"], self.header["t"], self.learned, self.header["owed"]]
         return digest([*counts, *(self.arrays[name] for name in sorted(self.arrays))])
 
     @property
@@ -96,7 +102,7 @@ class SavedAgent(NamedTuple):
 
     def continues(self, other: "SavedAgent") -> bool:
         """Whether this agent knows all that the other does."""
-        is_blank = other.header["t"] == 0 and other.header.get("learned", 0) == 0
+        is_blank = other.header["t"] == 0 and other.learned == 0
         return other.stamp in self.lineage or (is_blank and other.header["identity"] == self.header["identity"])
 
     @property
@@ -184,6 +190,12 @@ class SavedAgent(NamedTuple):
 
         return jax.tree_util.tree_map_with_path(one, like, is_leaf=lambda node: is_old and isinstance(node, RowBuffer))
 
+    def owed(self, like: Feedback) -> dict[int, Feedback]:
+        """The choices that await a reward, by their rounds."""
+        rounds = self.header["owed"]
+        stacked = self.filled("owed", like, len(rounds))
+        return {t: jax.tree.map(operator.itemgetter(place), stacked) for place, t in enumerate(rounds)}
+
     def _rebuilt(self, name: str, like: RowBuffer) -> RowBuffer:
         """A row buffer of version 1, with the summary that its rows give."""
         names = [f"{name}.{field}" for field in Rows._fields]
@@ -200,6 +212,21 @@ class SavedAgent(NamedTuple):
 
     def _other_kind(self) -> InputError:
         return InputError(f"{self.path} holds another kind of state than this policy keeps")
+
+
+def packed(
+    path: Path, header: dict[str, Any], settings: AgentSettings, state: Any, owed: dict[int, Feedback]
+) -> SavedAgent:
+    """An agent as a file holds it."""
+    fields = dataclasses.asdict(settings)
+    arms = fields.pop("arms")
+    arrays = named("state", state)
+    if arms is not None:
+        arrays["arms"] = arms
+    if owed:
+        feedbacks = jax.tree.map(keys.to_numpy, list(owed.values()))
+        arrays |= named("owed", jax.tree.map(lambda *leaves: np.stack(leaves), *feedbacks))
+    return SavedAgent(path, header | {"settings": fields, "owed": list(owed)}, arrays)
 
 
 def _innermost(policy: dict[str, Any]) -> dict[str, Any]:

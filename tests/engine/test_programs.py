@@ -58,7 +58,8 @@ def test_an_edited_environment_gives_its_new_problem():
 def test_an_instance_is_drawn_once_and_what_the_seeds_share_is_held_once():
     def shapes_of_own(env):
         outline = job_of(env, Leaning(), 6).outline
-        own = outline.split.own(outline.varying(), seeds=4)
+        with outline.tracing():
+            own = outline.split.own(outline.varying(), seeds=4)
         return [value.shape for value, is_own in zip(outline.split.drawn, own, strict=True) if is_own]
 
     assert (7, 3) in shapes_of_own(gb.envs.RandomArms(dim=3, n_arms=7, theta_norm=1.0, family=gb.families.Gaussian()))

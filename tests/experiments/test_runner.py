@@ -56,6 +56,7 @@ def test_other_seeds_policies_workers_and_segments_change_nothing(monkeypatch):
     xr.testing.assert_equal(sparse[EXACT], alone.sel(t=sparse.t))
 
 
+@pytest.mark.filterwarnings("ignore:this run is mostly padding")
 def test_fifty_scales_and_new_arms_compile_nothing():
     simulate()
     scales = [1, np.float64(2), np.float32(3), *np.linspace(0.1, 0.9, 47)]
