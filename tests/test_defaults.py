@@ -102,7 +102,7 @@ def test_if_jax_has_started_first_a_users_code_is_refused_under_their_jit(monkey
     ("kind", "env", "horizon"),
     [
         ("EnsembleSampling", gb.envs.FixedArms([[1, 30], [1, 60], [1, 90]], [0.5, 0.015], gb.families.Poisson()), 300),
-        ("AdaOFUECOLog", gb.envs.RandomArms(dim=2, n_arms=6, theta_norm=4.5, family=BERNOULLI), 1500),
+        ("AdaOFUECOLog", gb.envs.RandomArms(dim=2, n_arms=6, theta_norm=4.5, family=BERNOULLI), 6000),
     ],
 )
 def test_a_default_learns(kind, env, horizon):

@@ -29,8 +29,11 @@ def _is_low_enough(region: Region, theta: Array) -> Array:
 
 
 def within_ball(theta: Array, norm_bound: ArrayLike) -> Array:
-    """Whether ‖theta‖ <= norm_bound. That is often the norm of theta* itself, so rounding must not put it outside."""
-    return jnp.linalg.norm(theta) <= norm_bound * (1 + 16 * jnp.finfo(theta.dtype).eps)
+    """Whether ‖theta‖ <= norm_bound. That is often the norm of theta* itself, so rounding must not put it outside.
+
+    The rounding is that of float32 in either precision, since theta* is drawn in it, and a bound may have six digits.
+    """
+    return jnp.linalg.norm(theta) <= norm_bound * (1 + 16 * float(jnp.finfo(jnp.float32).eps))
 
 
 class SublevelSet(NamedTuple):

@@ -211,7 +211,7 @@ class Miscounting(Fickle):
         (Impatient(), "under a delay, some scores were NaN, first in round 2"),
         (Fickle(), "repeats promises more rounds"),
         (Miscounting(), "ignores feedback.count"),
-        (Growing(), r"update changed state from float32\[\] to float32\[2\]"),
+        (Growing(), r"update changed state from float64\[\] to float64\[2\]"),
     ],
 )
 @pytest.mark.slow

@@ -92,3 +92,15 @@ def test_the_docs_and_the_command_show_the_table(capsys):
 def test_a_rule_that_would_not_learn_warns():
     with pytest.warns(gb.GuaranteeWarning, match="stop learning"):
         gb.Agent(gb.policies.AdaOFUECOLog(variant="paper"), family=BERNOULLI, arms=ARMS, horizon=9, norm_bound=6)
+
+
+def test_theta_on_the_edge_of_the_ball_has_not_escaped_before_any_reward():
+    family = gb.families.Binomial(7)
+    envs = {
+        "drawn": gb.envs.RandomArms(dim=2, n_arms=6, theta_norm=1.2, intercept=-1.5, family=family),
+        "rounded": gb.envs.RandomArms(
+            dim=2, n_arms=6, theta_norm=1.2, intercept=-1.5, norm_bound=1.920937, family=family
+        ),
+    }
+    runs = gb.simulate(envs, gb.policies.OFUGLB(), horizon=1, seeds=128, block_size=32, coverage=True)
+    assert (runs.escaped == 0).all()

@@ -14,6 +14,7 @@ from jax import lax
 from reference import MODELS
 
 import glbjax as gb
+from glbjax._backend.tracing import solving_to
 from glbjax.protocol import Arm, Family, Feedback, FiniteArms
 from glbjax.solvers.summary import Taylor
 
@@ -118,11 +119,12 @@ def test_the_search_reads_the_rows_only_for_a_close_call():
         return history.sublevel_set(problem, theta, 4.0).best(arms, jax.random.key(0))
 
     assert (index > 0).all()
-    for lead in (-0.05, 0.05):
-        arm = best(without_rows(history), lead)
-        assert arm.solved and arm.index == (lead > 0)
-    for lead in (-1e-4, 1e-4):
-        assert best(history, lead).index == (lead > 0) and not best(without_rows(history), lead).solved
+    with solving_to(0.003):  # at the default, a lead of 1e-4 is a tie
+        for lead in (-0.05, 0.05):
+            arm = best(without_rows(history), lead)
+            assert arm.solved and arm.index == (lead > 0)
+        for lead in (-1e-4, 1e-4):
+            assert best(history, lead).index == (lead > 0) and not best(without_rows(history), lead).solved
 
 
 @pytest.mark.parametrize("kind", ["fitted", "constant"])
