@@ -75,7 +75,7 @@ def h100():
 
 def compiled(pairing, device):
     """The pairing's two programs, as a run would build them."""
-    sharding = jax.sharding.SingleDeviceSharding(device)
+    sharding = jax.sharding.make_single_device_sharding(device)
 
     def on_device(leaf):
         kind = jax.typeof(leaf)

@@ -52,7 +52,7 @@ def arenas_of(outline: Outline, varying: Sequence[bool], seeds: int, lanes: int 
 def for_kernel(outline: Outline, varying: Sequence[bool], seeds: int, device: Any) -> Program:
     """The programs of a block of that many seeds. All that it needs lies in its arenas, which are its carry."""
     target = target_of(device)
-    sharding = jax.sharding.SingleDeviceSharding(device)
+    sharding = jax.sharding.make_single_device_sharding(device)
     arenas = arenas_of(outline, varying, seeds, target.lanes)
     source = arenas.source()
     with ThreadPoolExecutor(1) as pool, outline.tracing():

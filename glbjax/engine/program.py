@@ -149,7 +149,7 @@ def outline_of(spec: RunSpec, settings: Settings) -> Outline:
 
 def for_xla(outline: Outline, varying: Sequence[bool], seeds: int, device: Any, optimised: bool) -> Program:
     """The programs of XLA's engine, for a block of that many seeds."""
-    start_code, advance_code = outline.block_code(varying, seeds, jax.sharding.SingleDeviceSharding(device))
+    start_code, advance_code = outline.block_code(varying, seeds, jax.sharding.make_single_device_sharding(device))
     with ThreadPoolExecutor(1) as pool:
         with outline.tracing():
             # XLA compiles the one while Python lowers the other.
