@@ -56,6 +56,12 @@ def test_other_seeds_policies_workers_and_segments_change_nothing(monkeypatch):
     xr.testing.assert_equal(sparse[EXACT], alone.sel(t=sparse.t))
 
 
+def test_a_seed_is_the_same_run_in_whichever_block_it_falls():
+    narrow, wide = (simulate(policy=UNIFORM, seeds=12, block_size=size).regret for size in (4, 12))
+    np.testing.assert_allclose(narrow, wide)
+    assert len(np.unique(wide.isel(t=-1))) == 12
+
+
 @pytest.mark.filterwarnings("ignore:this run is mostly padding")
 def test_fifty_scales_and_new_arms_compile_nothing():
     simulate()
