@@ -64,3 +64,10 @@ def test_an_instance_is_drawn_once_and_what_the_seeds_share_is_held_once():
 
     assert (7, 3) in shapes_of_own(gb.envs.RandomArms(dim=3, n_arms=7, theta_norm=1.0, family=gb.families.Gaussian()))
     assert (7, 3) not in shapes_of_own(gb.envs.FixedArms(np.ones((7, 3)), [1.0, 0.0, 0.0], gb.families.Gaussian()))
+
+    class Computed(gb.protocol.Environment):
+        def instance(self, key):
+            return gb.envs.FixedArms(jax.numpy.ones((7, 3)) / 2, [1.0, 0.0, 0.0], gb.families.Gaussian()).instance(key)
+
+    assert (7, 3) in [value.shape for value in job_of(Computed(), Leaning(), 6).outline.split.drawn]
+    assert (7, 3) not in shapes_of_own(Computed())
