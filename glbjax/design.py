@@ -4,7 +4,7 @@ The design is found by Frank-Wolfe with away steps, and its support is reduced a
 rounding is Pukelsheim's.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from glbjax import validation
+from glbjax._backend.batching import repeat_while
 from glbjax._backend.compiling import program
 from glbjax._backend.tracing import on_host
 from glbjax.errors import InputError
@@ -57,14 +58,6 @@ def g_optimal(arms: Any, *, tolerance: float = TOLERANCE) -> Any:
     return np.array(weights)
 
 
-class _Passes(NamedTuple):
-    """The state of the outer loop. One pass runs Frank-Wolfe and then reduces the support."""
-
-    passes: Array
-    weights: Weights
-    converged: Array
-
-
 @jax.jit
 def solve_design(arms: Arms, tolerance: ArrayLike) -> tuple[Weights, Array]:
     """The weights, and whether they meet the tolerance and the bound on the support."""
@@ -80,23 +73,15 @@ def solve_design(arms: Arms, tolerance: ArrayLike) -> tuple[Weights, Array]:
             sparse = (weights > 0).sum() <= largest_support
             return tight & sparse
 
-        def unfinished(state: _Passes) -> Array:
-            return ~state.converged & (state.passes < _PASS_LIMIT)
-
-        def improve(state: _Passes) -> _Passes:
+        def improve(_: Array, state: tuple[Weights, Array]) -> tuple[Weights, Array]:
             # Half the tolerance leaves room for rounding in the reduction; a second pass is seldom needed.
-            weights = _frank_wolfe(points, live, state.weights, tolerance / 2)
+            weights = _frank_wolfe(points, live, state[0], tolerance / 2)
             weights = _reduce_support(points, weights, largest_support)
-            return _Passes(state.passes + 1, weights, good(weights))
+            return weights, ~good(weights)
 
-        first = _Passes(
-            passes=jnp.zeros((), jnp.int32),
-            weights=_spanning_start(points, rank),
-            converged=jnp.zeros((), bool),
-        )
-        last = lax.while_loop(unfinished, improve, first)
-        weights = jnp.zeros_like(last.weights).at[order].set(last.weights)
-        return weights, last.converged & jnp.isfinite(arms).all()
+        first = (_spanning_start(points, rank), jnp.ones((), bool))
+        _, (weights, is_poor) = repeat_while(lambda state: state[1], improve, first, _PASS_LIMIT)
+        return jnp.zeros_like(weights).at[order].set(weights), ~is_poor & jnp.isfinite(arms).all()
 
 
 _compiled_design = program(solve_design)
@@ -114,28 +99,17 @@ def _whitened(arms: Arms) -> tuple[Arms, Array]:
     return jnp.where(live, left, 0), live
 
 
-class _Span(NamedTuple):
-    """The state of the search for independent arms."""
-
-    rest: Arms
-    """The part of each arm that is orthogonal to those chosen so far."""
-    chosen: Weights
-    """1 for each chosen arm, and 0 for the others."""
-
-
 def _spanning_start(points: Arms, rank: Array) -> Weights:
     """Equal weights on `rank` independent arms, each the farthest from the span of those before it."""
 
-    def pick(_: Array, span: _Span) -> _Span:
-        rest = span.rest
+    def pick(_: Array, state: tuple[Arms, Weights]) -> tuple[Arms, Weights]:
+        rest, chosen = state  # `rest` is the part of each arm that is orthogonal to those chosen
         squares = (rest**2).sum(axis=1)
         farthest = squares.argmax()
         projections = jnp.outer(rest @ rest[farthest], rest[farthest]) / squares[farthest]
-        return _Span(rest - projections, span.chosen.at[farthest].set(1))
+        return rest - projections, chosen.at[farthest].set(1)
 
-    n_picks = jnp.maximum(rank, 1)
-    first = _Span(rest=points, chosen=jnp.zeros(len(points), points.dtype))
-    chosen = lax.fori_loop(0, n_picks, pick, first).chosen
+    _, chosen = lax.fori_loop(0, jnp.maximum(rank, 1), pick, (points, jnp.zeros(len(points), points.dtype)))
     return chosen / chosen.sum()
 
 
@@ -145,23 +119,15 @@ def _widths(points: Arms, live: Array, weights: Weights) -> Widths:
     return ((points @ jnp.linalg.inv(gram)) * points).sum(axis=1)
 
 
-class _Ascent(NamedTuple):
-    """The state of the Frank-Wolfe iteration."""
-
-    iteration: Array
-    weights: Weights
-    widths: Widths
-
-
 def _frank_wolfe(points: Arms, live: Array, weights: Weights, tolerance: ArrayLike) -> Weights:
     """Raises log det V by moving weight to the widest arm, or away from the narrowest of the support."""
     rank = live.sum()
 
-    def unfinished(state: _Ascent) -> Array:
-        return (state.widths.max() > rank * (1 + tolerance)) & (state.iteration < _ITERATION_LIMIT)
+    def is_too_wide(state: tuple[Weights, Widths]) -> Array:
+        return state[1].max() > rank * (1 + tolerance)
 
-    def step(state: _Ascent) -> _Ascent:
-        iteration, weights, widths = state
+    def step(_: Array, state: tuple[Weights, Widths]) -> tuple[Weights, Widths]:
+        weights, widths = state
         widest = widths.argmax()
         narrowest = jnp.where(weights > 0, widths, jnp.inf).argmin()
         away = rank - widths[narrowest] > widths[widest] - rank
@@ -174,18 +140,10 @@ def _frank_wolfe(points: Arms, live: Array, weights: Weights, tolerance: ArrayLi
         weights = (1 - length) * weights
         weights = weights.at[arm].set(jnp.where(dropped, 0, jnp.maximum(weights[arm] + length, 0)))
         weights = weights / weights.sum()
-        return _Ascent(iteration + 1, weights, _widths(points, live, weights))
+        return weights, _widths(points, live, weights)
 
-    first = _Ascent(iteration=jnp.zeros((), jnp.int32), weights=weights, widths=_widths(points, live, weights))
-    return lax.while_loop(unfinished, step, first).weights
-
-
-class _Reduction(NamedTuple):
-    """The state of the reduction of the support."""
-
-    dropped: Array
-    """The number of arms dropped so far."""
-    weights: Weights
+    _, (weights, _) = repeat_while(is_too_wide, step, (weights, _widths(points, live, weights)), _ITERATION_LIMIT)
+    return weights
 
 
 def _reduce_support(points: Arms, weights: Weights, largest_support: Array) -> Weights:
@@ -194,12 +152,9 @@ def _reduce_support(points: Arms, weights: Weights, largest_support: Array) -> W
     slots = min(dim * (dim + 1) // 2 + 1, n_arms)
     used = jnp.arange(slots) <= largest_support
 
-    def too_many(state: _Reduction) -> Array:
-        return ((state.weights > 0).sum() > largest_support) & (state.dropped < n_arms)
-
-    def drop_one(state: _Reduction) -> _Reduction:
+    def drop_one(_: Array, weights: Weights) -> Weights:
         # Find a change in the heaviest arms' weights that leaves V as it is.
-        held, arms = lax.top_k(state.weights, slots)
+        held, arms = lax.top_k(weights, slots)
         kernel = jnp.where(used[:, None] & used, (points[arms] @ points[arms].T) ** 2, 0)
         kernel = kernel + jnp.diag(~used) * (1 + jnp.trace(kernel))
         null = jnp.where(used, jnp.linalg.eigh(kernel).eigenvectors[:, 0], 0)
@@ -209,11 +164,10 @@ def _reduce_support(points: Arms, weights: Weights, largest_support: Array) -> W
         ratios = jnp.where(null > 0, held / null, jnp.inf)
         moved = jnp.maximum(held - ratios.min() * null, 0)
         moved = moved.at[ratios.argmin()].set(0)
-        weights = state.weights.at[arms].set(moved)
-        return _Reduction(state.dropped + 1, weights / weights.sum())
+        weights = weights.at[arms].set(moved)
+        return weights / weights.sum()
 
-    first = _Reduction(dropped=jnp.zeros((), jnp.int32), weights=weights)
-    return lax.while_loop(too_many, drop_one, first).weights
+    return repeat_while(lambda weights: (weights > 0).sum() > largest_support, drop_one, weights, n_arms)[1]
 
 
 def allocate(weights: Any, n: Any) -> Any:

@@ -60,6 +60,14 @@ def when(flag: ArrayLike, fn: Callable[[], T], old: T) -> T:
     return lax.cond(block_max(flag), lambda: jax.tree.map(masked, fn(), old), lambda: old)
 
 
+def repeat_while(
+    is_open: Callable[[T], Array], step: Callable[[Array, T], T], first: T, limit: int = 2**31 - 1
+) -> tuple[Array, T]:
+    """Repeats `step(steps so far, state)` while the state is open, up to a limit. It gives the steps and the state."""
+    start = (jnp.zeros((), jnp.int32), first)
+    return lax.while_loop(lambda now: is_open(now[1]) & (now[0] < limit), lambda now: (now[0] + 1, step(*now)), start)
+
+
 def until_all_done(is_running: Callable[[T], Array], step: Callable[[T], T], first: T) -> T:
     """Repeats a solver's `step` on a block, whose seeds are on the last axis, while any of them is running.
 

@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from glbjax._backend import keys
-from glbjax._backend.batching import when
+from glbjax._backend.batching import repeat_while, when
 
 # jax.random.poisson subtracts terms of size rate·log(rate) in float32, which skews its variance at large rates.
 _LARGE_RATE = 1000.0
@@ -30,29 +30,15 @@ def uniform(key: PRNGKeyArray, shape: tuple[int, ...], mirrored: ArrayLike = Fal
     return (jnp.where(mirrored, ~bits, bits).astype(float) + 0.5) * 2.0**-32
 
 
-class _Rejection(NamedTuple):
-    """The state of rejection sampling."""
-
-    tries: Array
-    draw: Array
-    """Each entry's accepted proposal, or NaN while it has none."""
-
-
 def _by_rejection(key: PRNGKeyArray, propose: Callable[[PRNGKeyArray], tuple[Array, Array]], like: Array) -> Array:
     """For each entry of `like`, the first proposal that is accepted. `propose` gives proposals, and which to accept."""
 
-    def unfinished(state: _Rejection) -> Array:
-        return jnp.isnan(state.draw).any()
+    def attempt(tries: Array, draw: Array) -> Array:
+        """An entry of `draw` is NaN until one of its proposals has been accepted."""
+        proposal, accept = propose(jax.random.fold_in(key, tries))
+        return jnp.where(jnp.isnan(draw) & accept, proposal, draw)
 
-    def attempt(state: _Rejection) -> _Rejection:
-        proposal, accept = propose(jax.random.fold_in(key, state.tries))
-        return _Rejection(
-            tries=state.tries + 1,
-            draw=jnp.where(jnp.isnan(state.draw) & accept, proposal, state.draw),
-        )
-
-    first = _Rejection(tries=jnp.zeros((), jnp.int32), draw=jnp.full_like(like, jnp.nan))
-    return lax.while_loop(unfinished, attempt, first).draw
+    return repeat_while(lambda draw: jnp.isnan(draw).any(), attempt, jnp.full_like(like, jnp.nan))[1]
 
 
 def poisson(key: PRNGKeyArray, rate: Array) -> Array:
@@ -170,28 +156,16 @@ def _large_binomial(key: PRNGKeyArray, trials: Array, chance: Array) -> Array:
     return jnp.where(valid, _by_rejection(key, propose, mean), jnp.nan)
 
 
-class _PartialSum(NamedTuple):
-    """The state of a binomial draw that is made in parts of at most `_MOST_TRIALS` trials."""
-
-    parts: Array
-    successes: Array
-
-
 def long_binomial(key: PRNGKeyArray, trials: Array, rarer: Array, mirrored: Array) -> Array:
-    """`binomial` for any number of trials, in float64."""
+    """`binomial` for any number of trials, in float64. It is drawn in parts of at most `_MOST_TRIALS`."""
 
-    def unfinished(state: _PartialSum) -> Array:
-        return jnp.any(state.parts * _MOST_TRIALS < trials)
+    def add_part(number: Array, successes: Array) -> Array:
+        part_trials = jnp.clip(trials - number * _MOST_TRIALS, 0, _MOST_TRIALS)
+        return successes + binomial(jax.random.fold_in(key, number), part_trials, rarer, mirrored)
 
-    def add_part(state: _PartialSum) -> _PartialSum:
-        part_trials = jnp.clip(trials - state.parts * _MOST_TRIALS, 0, _MOST_TRIALS)
-        parts = state.parts + 1
-        part_key = jax.random.fold_in(key, state.parts)
-        return _PartialSum(parts, state.successes + binomial(part_key, part_trials, rarer, mirrored))
-
+    parts = jnp.ceil(jnp.nanmax(trials) / _MOST_TRIALS).astype(jnp.int32)
     shape = jnp.broadcast_shapes(jnp.shape(trials), rarer.shape)
-    first = _PartialSum(parts=jnp.zeros((), jnp.int32), successes=jnp.zeros(shape, rarer.dtype))
-    return lax.while_loop(unfinished, add_part, first).successes
+    return lax.fori_loop(jnp.int32(0), parts, add_part, jnp.zeros(shape, rarer.dtype))
 
 
 def heads_over_half(key: PRNGKeyArray, flips: Array) -> Array:

@@ -17,14 +17,14 @@ from glbjax.solvers.optimistic import Region, all_indices, best_indices, loss_of
 @over_seeds
 def _excess(region: Region, theta: Array) -> Array:
     seeds = seed_count((region, theta))
-    center, theta, _ = seeds_last(region.center, theta, jnp.zeros(seeds))
+    center, theta = seeds_last(region.center, theta, seeds=seeds)
     return loss_of(region, seeds).change(center, theta - center)
 
 
 @over_seeds
 def _is_low_enough(region: Region, theta: Array) -> Array:
     seeds = seed_count((region, theta))
-    center, theta, _ = seeds_last(region.center, theta, jnp.zeros(seeds))
+    center, theta = seeds_last(region.center, theta, seeds=seeds)
     return loss_of(region, seeds).rises_at_most(center, theta - center, region.threshold)
 
 

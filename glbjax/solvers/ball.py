@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import optax
-from jax import lax
 from jaxtyping import Array
 
-from glbjax._backend.batching import over_seeds, until_all_done
+from glbjax._backend.batching import over_seeds, repeat_while, until_all_done
 from glbjax._backend.tracing import tolerance
 from glbjax.families.logistic import Bernoulli
 from glbjax.solvers.estimate import Estimate, Status
@@ -31,13 +30,6 @@ class BallStep(NamedTuple):
     """Whether nu was found, of shape (seeds,)."""
 
 
-class _Search(NamedTuple):
-    """The state of the search for nu."""
-
-    tries: Array
-    found: BallStep
-
-
 def ball_step(
     theta: Vectors, gradient: Vectors, hessian: Matrices, bound: Scalars, guess: Scalars, looseness: float = 1e-3
 ) -> BallStep:
@@ -59,11 +51,7 @@ def ball_step(
     damping = info.eps * (4 * len(theta) * diagonal(hessian) + pull / size) + info.eps**3
     hessian = add_diagonal(hessian, damping)
 
-    def unfinished(search: _Search) -> Array:
-        return ~search.found.solved.all() & (search.tries < _ITERATION_LIMIT)
-
-    def refine(search: _Search) -> _Search:
-        tries, old = search
+    def refine(tries: Array, old: BallStep) -> BallStep:
         nu = old.multiplier
         factor = cholesky(add_diagonal(hessian, nu))
         half = factor.forward(-(gradient + nu * theta))
@@ -84,9 +72,8 @@ def ball_step(
         change = change * 2.0 ** jnp.clip(tries - _PATIENCE, 0, _PATIENCE // 2)
         least = jnp.where(tries >= 2 * _PATIENCE, 2 * nu + info.eps**2, 0)
         next_nu = jnp.maximum(jnp.where(norm > 0, nu + change, 0), least)
-        tries = tries + 1
         new = BallStep(step, decrement, jnp.where(solved, nu, next_nu), solved)
-        return _Search(tries, optax.tree.where(old.solved, old, new))
+        return optax.tree.where(old.solved, old, new)
 
     largest = 2 * len(theta) ** 1.5  # no solution has a greater nu, once the model has unit size
     first = BallStep(
@@ -95,7 +82,7 @@ def ball_step(
         multiplier=jnp.minimum(guess / size, largest),
         solved=size < 0,  # false for every seed
     )
-    found = lax.while_loop(unfinished, refine, _Search(jnp.zeros((), jnp.int32), first)).found
+    _, found = repeat_while(lambda step: ~step.solved.all(), refine, first, _ITERATION_LIMIT)
     return found._replace(decrement=found.decrement * size, multiplier=found.multiplier * size)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from glbjax._backend import machine
+from glbjax._backend.batching import materialize
 from glbjax.families.base import Family
 from glbjax.solvers.kernels.linalg import Matrices, Scalars, Vectors
 from glbjax.solvers.kernels.rows import ArmRows, Buffer, Chunk, Rows
@@ -60,7 +61,7 @@ class Likelihood:
         """The gradient and the Hessian, in one pass."""
 
         def both(part: Part) -> tuple[Vectors, Matrices]:
-            residuals, weights = _slopes(part, theta)
+            residuals, weights = _slopes(part, _natural(part, theta))
             return part.combination(residuals), part.gram(weights)
 
         return self._sum(both)
@@ -71,14 +72,14 @@ class Likelihood:
         def terms(part: Part) -> tuple[Scalars, Vectors, Matrices]:
             z = _natural(part, base)
             shift = _move(part, move)
-            residuals, weights = part.slopes(z + shift)
-            return part.sum(part.loss_change(z, shift)), part.combination(residuals), part.gram(weights)
+            residuals, weights = _slopes(part, z + shift)
+            return part.sum(_changes(part, z, shift)), part.combination(residuals), part.gram(weights)
 
         return self._sum(terms)
 
     def change(self, base: Vectors, move: Vectors) -> Scalars:
         """The loss at base + move less that at base."""
-        return self._sum(lambda part: part.sum(_changes(part, base, move)))
+        return self._sum(lambda part: part.sum(_changes(part, _natural(part, base), _move(part, move))))
 
     def longest_row(self) -> Scalars:
         """The greatest norm of an arm that has been pulled."""
@@ -126,9 +127,7 @@ class Likelihood:
 
     def felt_reach(self, theta: Vectors, step: Vectors) -> Scalars:
         """`reach`, with less weight on rows that lie far out on a flat tail. It guarantees nothing."""
-        if self.family.self_concordance == 0:
-            return jnp.zeros_like(step[0])
-        if math.isinf(self.family.self_concordance):
+        if not 0 < self.family.self_concordance < math.inf:
             return self.reach(theta, step)
         low, high = self.family.curved_range
 
@@ -163,11 +162,11 @@ def _weights(part: Part, theta: Vectors) -> Array:
     return part.count * part.family.curvature(_natural(part, theta))
 
 
-def _slopes(part: Part, theta: Vectors) -> tuple[Array, Array]:
-    """`_residuals` and `_weights` together, which may share their work."""
-    return part.slopes(_natural(part, theta))
+def _slopes(part: Part, z: Array) -> tuple[Array, Array]:
+    """The residuals and the weights at these scores, which may share their work, ready to be summed."""
+    return part.ready(part.family.fused_slopes(z, part.count, part.total, materialize))
 
 
-def _changes(part: Part, base: Vectors, move: Vectors) -> Array:
-    """The change in count·psi(z) - total·z for each row, from base to base + move."""
-    return part.loss_change(_natural(part, base), _move(part, move))
+def _changes(part: Part, z: Array, move: Array) -> Array:
+    """The change in count·psi(z) - total·z for each row, as its score goes from z to z + move."""
+    return part.family.fused_loss_change(z, move, part.count, part.total, materialize)

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from glbjax._backend.batching import seed_count
+from glbjax._backend.batching import repeat_while, seed_count
 from glbjax.families.base import Family
 from glbjax.solvers import domain
 from glbjax.solvers.kernels.linalg import Matrices, Scalars, Vectors, add_diagonal, dot, norm
@@ -47,9 +46,8 @@ class Loss:
         has_gradient = has_hessian & (errors.gradient <= allowed)
         if len(theta) < _GRADIENT_PASS_FROM:
             has_hessian = has_gradient
-            read_gradient, read_hessian = self.likelihood.only(wanted & ~has_hessian).derivatives(theta)
-        else:
-            read_gradient, read_hessian = self.likelihood.only(wanted & ~has_hessian).derivatives(theta)
+        read_gradient, read_hessian = self.likelihood.only(wanted & ~has_hessian).derivatives(theta)
+        if len(theta) >= _GRADIENT_PASS_FROM:
             gradient_alone = self.likelihood.only(wanted & has_hessian & ~has_gradient).gradient(theta)
             read_gradient = jnp.where(has_hessian, gradient_alone, read_gradient)
         errors = Errors(
@@ -100,21 +98,14 @@ class Loss:
         """The greatest norm of an arm that has been pulled."""
         return self.likelihood.longest_row() if self.taylor is None else self.taylor.longest
 
-    def reach(self, theta: Vectors, step: Vectors, wanted: Array, enough: ArrayLike) -> Scalars:
-        """`Likelihood.reach`, or a bound on it that is at most `enough`."""
+    def reach(self, theta: Vectors, step: Vectors, wanted: Array, enough: ArrayLike, felt: bool = False) -> Scalars:
+        """`Likelihood.reach` or its `felt_reach`, or a bound on that which is at most `enough`."""
+        read = Likelihood.felt_reach if felt else Likelihood.reach
         if self.taylor is None:
-            return self.likelihood.only(wanted).reach(theta, step)
+            return read(self.likelihood.only(wanted), theta, step)
         bound = self.family.self_concordance * self.taylor.longest * norm(step)
         short = bound <= enough
-        return jnp.where(short, bound, self.likelihood.only(wanted & ~short).reach(theta, step))
-
-    def felt_reach(self, theta: Vectors, step: Vectors, wanted: Array, enough: ArrayLike) -> Scalars:
-        """`Likelihood.felt_reach`, or a bound on it that is at most `enough`."""
-        if self.taylor is None:
-            return self.likelihood.only(wanted).felt_reach(theta, step)
-        bound = self.family.self_concordance * self.taylor.longest * norm(step)
-        short = bound <= enough
-        return jnp.where(short, bound, self.likelihood.only(wanted & ~short).felt_reach(theta, step))
+        return jnp.where(short, bound, read(self.likelihood.only(wanted & ~short), theta, step))
 
 
 class Penalised(Loss):
@@ -164,7 +155,6 @@ class Task(NamedTuple):
 class _Bracket(NamedTuple):
     """The state of a line search: the loss is still falling at the length `low`, and no length exceeds `high`."""
 
-    tries: Array
     low: Scalars
     high: Scalars
     active: Array
@@ -226,19 +216,16 @@ class Objective:
         On a half-line the guaranteed length is Nesterov's 2/(2 + reach). Past the domain the slope is NaN.
         """
 
-        def unfinished(bracket: _Bracket) -> Array:
-            return bracket.active.any() & (bracket.tries < _SEARCH_LIMIT)
-
-        def narrow(bracket: _Bracket) -> _Bracket:
-            tries, low, high, active = bracket
+        def narrow(tries: Array, bracket: _Bracket) -> _Bracket:
+            low, high, active = bracket
             probe = jnp.where(tries == 0, high, jnp.sqrt(low) * jnp.sqrt(high))
             falling = self.slope(theta + probe * step, step, active) <= 0
             low = jnp.where(active & falling, probe, low)
             high = jnp.where(falling, high, probe)
-            return _Bracket(tries + 1, low, high, active & ((high - low) * reach > 1))
+            return _Bracket(low, high, active & ((high - low) * reach > 1))
 
         short = reach <= 1
         damped = 2 / (2 + reach) if self.half_line else jnp.log1p(reach) / reach
         safe = jnp.where(short, 1, damped)
-        first = _Bracket(tries=jnp.zeros((), jnp.int32), low=safe, high=longest, active=search)
-        return lax.while_loop(unfinished, narrow, first).low
+        first = _Bracket(low=safe, high=longest, active=search)
+        return repeat_while(lambda bracket: bracket.active.any(), narrow, first, _SEARCH_LIMIT)[1].low

@@ -114,9 +114,8 @@ class _Search:
         block_size = seed_count((region, arms))
         self.only_best = only_best
         self.loss = loss_of(region, block_size)
-        # The zeros bring the others to the block size, even if all the seeds share them.
-        arms, center, threshold, bound, _ = seeds_last(
-            arms, region.center, region.threshold, region.norm_bound, jnp.zeros(block_size)
+        arms, center, threshold, bound = seeds_last(
+            arms, region.center, region.threshold, region.norm_bound, seeds=block_size
         )
         self.arm_norms = norm(arms)
         self.longest_arm = self.arm_norms.max(axis=0)
@@ -269,7 +268,7 @@ class _Search:
     def _advance(self, point: Iterate, excess: Scalars, change: Iterate, length: Scalars, wanted: Array) -> Iterate:
         """point + length·change, damped where the loss's curvature would change much along the way."""
         theta = self.geometry.center + point.move
-        reach = length * self.loss.felt_reach(theta, change.move, wanted, enough=1 / length)
+        reach = length * self.loss.reach(theta, change.move, wanted, enough=1 / length, felt=True)
         length = length * damped_length(reach)
         move = point.move + length * change.move
         slack = point.slack + length * change.slack

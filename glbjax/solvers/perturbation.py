@@ -22,7 +22,7 @@ from glbjax.solvers.summary import Summary
 def fitted_buffer_noise(family: Family, rows: Rows, summary: Summary | None, theta: Array, key_data: Array) -> Array:
     """One seed's sum divided by g, where z has the variance that theta predicts. Its covariance is the Hessian."""
     block_size = seed_count((family, rows, summary, theta, key_data))
-    theta, key_data, _ = seeds_last(theta, key_data, jnp.zeros(block_size))
+    theta, key_data = seeds_last(theta, key_data, seeds=block_size)
     loss = Loss(family, rows, summary, 0.0, block_size)
 
     def part(chunk: Chunk) -> Array:
@@ -41,7 +41,7 @@ def fitted_buffer_noise(family: Family, rows: Rows, summary: Summary | None, the
 def unit_buffer_noise(rows: Rows, summary: Summary, key_data: Array) -> Array:
     """One seed's sum, where z has a variance of 1 for each pull. Its covariance is the Gram matrix."""
     block_size = seed_count((rows, summary, key_data))
-    gram, key_data, _ = seeds_last(summary.gram.value, key_data, jnp.zeros(block_size))
+    gram, key_data = seeds_last(summary.gram.value, key_data, seeds=block_size)
     error = rounding(gram).max(axis=0) / summary.gram_floor
     accurate = summary.sound & (error <= tolerance(gram.dtype))
     buffer = Likelihood(summary.family, rows, block_size).only(~accurate).data

@@ -6,17 +6,16 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
-from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from glbjax import validation
-from glbjax._backend.batching import over_seeds, seed_count, until_all_done, when
+from glbjax._backend.batching import over_seeds, repeat_while, seed_count, until_all_done, when
 from glbjax._backend.tracing import tolerance
 from glbjax.families.base import Family
 from glbjax.solvers import domain
 from glbjax.solvers.ball import ball_step, distance_to_sphere
 from glbjax.solvers.estimate import Estimate, Status
-from glbjax.solvers.kernels.linalg import Matrices, Scalars, Vectors, add_diagonal, cholesky, diagonal, dot
+from glbjax.solvers.kernels.linalg import Matrices, Scalars, Vectors, add_diagonal, cholesky, diagonal, dot, seeds_last
 from glbjax.solvers.kernels.rows import Rows
 from glbjax.solvers.objective import Loss, Objective, Task
 from glbjax.solvers.summary import Errors, Summary
@@ -190,7 +189,6 @@ _TIGHTER = 1e-2
 class _Descent(NamedTuple):
     """The state of a block's solves. The flags and `steps` have shape (seeds,)."""
 
-    iteration: Array
     theta: Vectors
     memory: Any
     """optax's record of the recent steps and gradients, with the seeds on the first axis."""
@@ -207,10 +205,7 @@ def descend(task: Task) -> Estimate:
     directions = optax.scale_by_lbfgs()
     target = _TIGHTER * tolerance(objective.start.dtype) ** 2
 
-    def unfinished(state: _Descent) -> Array:
-        return state.running.any() & (state.iteration < _LBFGS_LIMIT)
-
-    def iterate(state: _Descent) -> _Descent:
+    def iterate(_: Array, state: _Descent) -> _Descent:
         theta = state.theta
         gradient = objective.gradient(theta, state.running)
         certified = (objective.ridge > 0) & (dot(gradient, gradient) <= target * objective.ridge)
@@ -228,7 +223,6 @@ def descend(task: Task) -> Estimate:
         stalled = (moved == theta).all(axis=0)
         spent = stalled | ((objective.ridge == 0) & (-dot(gradient, step) <= target))
         return _Descent(
-            iteration=state.iteration + 1,
             theta=jnp.where(moving, kept, theta),
             memory=memory,
             running=moving & ~spent & (kept == moved).all(axis=0),
@@ -238,15 +232,9 @@ def descend(task: Task) -> Estimate:
 
     zeros = jnp.zeros(objective.start.shape[1], jnp.int32)
     nobody = zeros.astype(bool)
-    first = _Descent(
-        iteration=zeros[0],
-        theta=objective.start,
-        memory=jax.vmap(directions.init)(objective.start.T),
-        running=~nobody,
-        certified=nobody,
-        steps=zeros,
-    )
-    state = lax.while_loop(unfinished, iterate, first)
+    memory = jax.vmap(directions.init)(objective.start.T)
+    first = _Descent(objective.start, memory, running=~nobody, certified=nobody, steps=zeros)
+    _, state = repeat_while(lambda state: state.running.any(), iterate, first, _LBFGS_LIMIT)
     status = jnp.where(state.certified, Status.CONVERGED, Status.ITERATION_LIMIT).astype(jnp.int32)
     return Estimate(theta=state.theta.T, status=status, steps=state.steps, counted=nobody)
 
@@ -305,6 +293,6 @@ def solve(
 def hessian(family: Family, rows: Rows, summary: Summary | None, theta: Array, ridge: Array) -> Array:
     """ridge·I + Σ count·psi''(x·theta)·x xᵀ / g, for one seed, of shape (dim, dim)."""
     block_size = seed_count((family, rows, summary, theta, ridge))
-    theta = jnp.broadcast_to(theta.T, (theta.shape[1], block_size))
+    (theta,) = seeds_last(theta, seeds=block_size)
     loss = Loss(family, rows, summary, ridge, block_size)
     return add_diagonal(loss.hessian(theta, tolerance(theta.dtype)), ridge).transpose(2, 0, 1)

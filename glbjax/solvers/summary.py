@@ -265,8 +265,8 @@ class Taylor:
         self.summary = summary
         self.family = family
         self.dispersion = family.dispersion
-        arrays = (summary.anchor, summary.gradient.value, summary.hessian.value, summary.longest, jnp.zeros(seeds))
-        self.anchor, gradient, hessian, self.longest, _ = seeds_last(*arrays)
+        arrays = (summary.anchor, summary.gradient.value, summary.hessian.value, summary.longest)
+        self.anchor, gradient, hessian, self.longest = seeds_last(*arrays, seeds=seeds)
         self.gradient = gradient / self.dispersion
         self.hessian = hessian / self.dispersion
         self.floor = summary.floor / self.dispersion + ridge

@@ -211,9 +211,9 @@ UNROLL_LIMIT = 12
 LOOP_LIMIT = 32
 
 
-def seeds_last(*arrays: Array) -> list[Array]:
-    """A kernel's arguments, broadcast to the block size, with the seeds moved from the first axis to the last."""
-    block_size = seed_count(arrays)
+def seeds_last(*arrays: Array, seeds: int = 1) -> list[Array]:
+    """A kernel's arguments, broadcast to the block size or to `seeds`, with the seeds moved to the last axis."""
+    block_size = max(seeds, seed_count(arrays))
     return [jnp.moveaxis(jnp.broadcast_to(array, (block_size, *array.shape[1:])), 0, -1) for array in arrays]
 
 

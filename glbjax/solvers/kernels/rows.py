@@ -102,14 +102,6 @@ class ArmRows:
             return values
         return materialize(values)
 
-    def slopes(self, z: Array) -> tuple[Array, Array]:
-        """Each row's residual and weight, ready to be summed."""
-        return self.ready(self.family.fused_slopes(z, self.count, self.total, materialize))
-
-    def loss_change(self, z: Array, move: Array) -> Array:
-        """The change in each row's loss, times g, as its score goes from z to z + move."""
-        return self.family.fused_loss_change(z, move, self.count, self.total, materialize)
-
     def scores(self, theta: Vectors) -> Array:
         """x·theta for each row."""
         if len(theta) <= UNROLL_LIMIT:
@@ -267,13 +259,6 @@ class Chunk:
 
     def ready(self, values: T) -> T:
         return materialize(values)
-
-    def slopes(self, z: Array) -> tuple[Array, Array]:
-        """Each row's residual and weight, ready to be summed."""
-        return self.ready(self.family.fused_slopes(z, self.count, self.total, materialize))
-
-    def loss_change(self, z: Array, move: Array) -> Array:
-        return self.family.fused_loss_change(z, move, self.count, self.total, materialize)
 
     def scores(self, theta: Vectors) -> Array:
         theta = self.own(theta)
