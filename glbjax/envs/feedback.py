@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from glbjax import validation
 from glbjax.families import Bernoulli
 from glbjax.protocol import (
     Environment,
@@ -20,6 +19,7 @@ from glbjax.protocol import (
     Pairs,
     Problem,
     Wrapper,
+    fields,
     keys,
     samplers,
 )
@@ -59,16 +59,13 @@ class Delayed(Environment):
         batch: The known rewards are handed over only after every this many rounds.
     """
 
-    env: Environment
-    delay: int = eqx.field(static=True)
-    batch: int = eqx.field(static=True)
+    env: Environment = eqx.field(converter=checked_environment)
+    delay: int = fields.whole("delay", 0, minimum=0, maximum=10**9)
+    batch: int = fields.whole("batch", 1, minimum=1, maximum=10**9)
 
-    def __init__(self, env: Environment, *, delay: int = 0, batch: int = 1) -> None:
-        self.env = checked_environment(env)
-        if isinstance(env, Delayed) and not env._prompt:
+    def __check_init__(self) -> None:
+        if isinstance(self.env, Delayed) and not self.env._prompt:
             raise InputError(_TWICE)
-        self.delay = validation.integer("delay", delay, minimum=0, maximum=10**9)
-        self.batch = validation.integer("batch", batch, minimum=1, maximum=10**9)
 
     @property
     def _prompt(self) -> bool:
@@ -157,26 +154,11 @@ class Dueling(Environment):
         flip_chance: The chance that it flips each such label.
     """
 
-    env: Environment
-    regret: str = eqx.field(static=True)
-    flips: int
-    flip: str = eqx.field(static=True)
-    flip_chance: float
-
-    def __init__(
-        self,
-        env: Environment,
-        *,
-        regret: str = "average",
-        flips: int = 0,
-        flip: str = "favouring",
-        flip_chance: float = 1.0,
-    ) -> None:
-        self.env = checked_environment(env)
-        self.regret = validation.choice("regret", regret, ("average", "weak"))
-        self.flips = validation.integer("flips", flips, minimum=0)
-        self.flip = validation.choice("flip", flip, ("favouring", "any"))
-        self.flip_chance = validation.real("flip_chance", flip_chance, minimum=0, maximum=1)
+    env: Environment = eqx.field(converter=checked_environment)
+    regret: str = fields.choice("regret", ("average", "weak"))
+    flips: int = fields.count("flips", 0, minimum=0)
+    flip: str = fields.choice("flip", ("favouring", "any"))
+    flip_chance: float = fields.real("flip_chance", 1.0, minimum=0, maximum=1)
 
     def check(self, horizon: int) -> None:
         self.env.check(horizon)

@@ -9,7 +9,7 @@ from jax.tree_util import Partial
 from jaxtyping import Array, PRNGKeyArray
 
 from glbjax import validation
-from glbjax.envs.stationary import Stationary, check_natural, checked_norm_bound, constant_columns, norm_of
+from glbjax.envs.stationary import Stationary, check_natural, checked_norm_bound, norm_of
 from glbjax.families.base import checked_family
 from glbjax.protocol import Environment, Family, FiniteArms, InputError, Instance
 
@@ -52,15 +52,7 @@ class GivenArms(Environment):
         return ("norm_bound",) if self._true_bound else ()
 
     def _instance(self, source: Any) -> Stationary:
-        return Stationary(
-            truth=jnp.asarray(self.theta),
-            constant=constant_columns(jnp.asarray(self.arms)),
-            family=self.family,
-            source=source,
-            norm_bound=self.norm_bound,
-            arm_bound=jnp.linalg.norm(self.arms, axis=-1).max(),
-            rank=self._rank,
-        )
+        return Stationary.given(self.arms, self.theta, self.family, source, self.norm_bound, self._rank)
 
 
 class FixedArms(GivenArms):

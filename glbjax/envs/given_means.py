@@ -192,15 +192,7 @@ class GivenMeans(Environment):
 
     def instance(self, key: PRNGKeyArray) -> Instance:
         arms = FiniteArms(self.arms)
-        model = Stationary(
-            truth=jnp.asarray(self._theta),
-            constant=constant_columns(arms.rows),
-            family=self.family,
-            source=arms,
-            norm_bound=self.norm_bound,
-            arm_bound=jnp.linalg.norm(arms.rows, axis=1).max(),
-            rank=self._rank,
-        )
+        model = Stationary.given(self.arms, self._theta, self.family, arms, self.norm_bound, self._rank)
         source = self._source or self.family
         means = self._drawn_means(jax.random.fold_in(key, 0))
         return _Means(

@@ -14,17 +14,34 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 from glbjax import validation
 from glbjax.envs.stationary import check_natural
 from glbjax.errors import warn
-from glbjax.protocol import Arm, Environment, Feedback, InputError, Instance, Movable, Observation, Problem, keys
+from glbjax.protocol import (
+    Arm,
+    Environment,
+    Feedback,
+    InputError,
+    Instance,
+    Movable,
+    Observation,
+    Problem,
+    fields,
+    keys,
+)
 from glbjax.protocol.arms import ArmSet
 from glbjax.protocol.environment import checked_environment
 
 
-def movable(mover: Environment, env: Environment, source: Instance) -> Movable:
-    """The part of `env`'s instance whose theta* can be replaced."""
+def movable(mover: "Drifting | Rotating | Piecewise", source: Instance) -> Movable:
+    """The part of the wrapped environment's instance whose theta* can be replaced."""
     base = source.movable()
     if base is None:
-        raise InputError(f"{type(mover).__name__} cannot move the theta* of a {type(env).__name__}")
+        raise InputError(f"{type(mover).__name__} cannot move the theta* of a {type(mover.env).__name__}")
     return base
+
+
+def _check_highest(base: Movable, when: str) -> None:
+    family = base.problem(1).family
+    if family.half_line or family.largest_natural < math.inf:
+        check_natural(family, base.highest(), f"{when}, an arm could have")
 
 
 class Moving(Instance):
@@ -102,31 +119,23 @@ class Drifting(Environment):
         jump_every: theta* takes a new, uniformly random direction after every this many rounds.
     """
 
-    env: Environment
-    drift_rounds: float | None
-    jump_every: int | None
+    env: Environment = eqx.field(converter=checked_environment)
+    drift_rounds: float | None = fields.positive("drift_rounds", None)
+    jump_every: int | None = fields.count("jump_every", None, minimum=1)
 
-    def __init__(self, env: Environment, *, drift_rounds: float | None = None, jump_every: int | None = None) -> None:
-        self.env = checked_environment(env)
-        if drift_rounds is None and jump_every is None:
+    def __check_init__(self) -> None:
+        if self.drift_rounds is None and self.jump_every is None:
             raise InputError("give drift_rounds, jump_every or both")
-        if drift_rounds is not None:
-            drift_rounds = validation.real("drift_rounds", drift_rounds, minimum=0, strict=True)
-        self.drift_rounds = drift_rounds
-        self.jump_every = None if jump_every is None else validation.integer("jump_every", jump_every, minimum=1)
 
     def check(self, horizon: int) -> None:
         self.env.check(horizon)
-        base = movable(self, self.env, self.env.instance(jax.random.key(0)))
-        family = base.problem(horizon).family
-        if family.half_line or family.largest_natural < float("inf"):
-            check_natural(family, base.highest(), "as theta* turns, an arm could have")
+        _check_highest(movable(self, self.env.instance(jax.random.key(0))), "as theta* turns")
 
     def instance(self, key: PRNGKeyArray) -> Instance:
         source = self.env.instance(key)
         return _Wandering(
             source=source,
-            base=movable(self, self.env, source),
+            base=movable(self, source),
             key=jax.random.fold_in(key, 2),
             rate=0.0 if self.drift_rounds is None else 1 / self.drift_rounds,
             jump_every=_NEVER if self.jump_every is None else self.jump_every,
@@ -172,12 +181,8 @@ class Rotating(Environment):
         turns: The whole turns in the run. It may be a fraction.
     """
 
-    env: Environment
-    turns: float
-
-    def __init__(self, env: Environment, *, turns: float = 1.0) -> None:
-        self.env = checked_environment(env)
-        self.turns = validation.real("turns", turns)
+    env: Environment = eqx.field(converter=checked_environment)
+    turns: float = fields.real("turns", 1.0)
 
     def check(self, horizon: int) -> None:
         self.env.check(horizon)
@@ -186,13 +191,11 @@ class Rotating(Environment):
             raise InputError("Rotating needs two features that are not the same for every arm")
         if not (turning._plane() @ turning.base.truth).any():
             warn("theta* is 0 in the two features that Rotating turns, so it will not move")
-        family = turning.problem(horizon).family
-        if family.half_line or family.largest_natural < math.inf:
-            check_natural(family, turning.base.highest(), "as theta* turns, an arm could have")
+        _check_highest(turning.base, "as theta* turns")
 
     def instance(self, key: PRNGKeyArray) -> _Turning:
         source = self.env.instance(key)
-        return _Turning(source, movable(self, self.env, source), self.turns)
+        return _Turning(source, movable(self, source), self.turns)
 
 
 class _Jumping(Moving):
@@ -252,23 +255,17 @@ class Piecewise(Environment):
         changes: For each change, the first round in which it holds and the new theta*, of shape (dim,).
     """
 
-    env: Environment
-    changes: dict[int, np.ndarray]
-
-    def __init__(self, env: Environment, changes: Mapping[int, Any]) -> None:
-        self.env = checked_environment(env)
-        self.changes = _checked_changes(changes)
+    env: Environment = eqx.field(converter=checked_environment)
+    changes: Mapping[int, Any] = eqx.field(converter=_checked_changes)
 
     def check(self, horizon: int) -> None:
         self.env.check(horizon)
         jumping = self.instance(jax.random.key(0))
-        family = jumping.problem(horizon).family
-        if family.half_line or family.largest_natural < math.inf:
-            for first, theta in self.changes.items():
-                highest = jumping.base.moved(jnp.asarray(theta)).highest()
-                check_natural(family, highest, f"from round {first}, an arm could have")
+        jumping.problem(horizon)  # it refuses thetas of another length
+        for first, theta in self.changes.items():
+            _check_highest(jumping.base.moved(jnp.asarray(theta)), f"from round {first}")
 
     def instance(self, key: PRNGKeyArray) -> _Jumping:
         source = self.env.instance(key)
         thetas = jnp.stack([jnp.asarray(theta, float) for theta in self.changes.values()])
-        return _Jumping(source, movable(self, self.env, source), jnp.array(list(self.changes)), thetas)
+        return _Jumping(source, movable(self, source), jnp.array(list(self.changes)), thetas)

@@ -31,6 +31,13 @@ class Stationary(Movable):
     arm_bound: ArrayLike
     rank: int = eqx.field(static=True)
 
+    @staticmethod
+    def given(arms: Any, theta: Any, family: Family, source: Any, norm_bound: ArrayLike, rank: int) -> "Stationary":
+        """The one whose `source` gives rows of the array `arms`."""
+        constant = constant_columns(jnp.asarray(arms))
+        arm_bound = jnp.linalg.norm(arms, axis=-1).max()
+        return Stationary(jnp.asarray(theta), constant, family, source, norm_bound, arm_bound, rank)
+
     def problem(self, horizon: int) -> Problem:
         return Problem(
             family=self.family,

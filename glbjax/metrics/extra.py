@@ -3,8 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from glbjax import validation
-from glbjax.protocol import Feedback, Gram, History, Metric, Policy, Problem, RunningSum, Step
+from glbjax.protocol import Feedback, Gram, History, Metric, Policy, Problem, RunningSum, Step, fields
 from glbjax.protocol.matrices import eigenvalues
 
 
@@ -67,11 +66,8 @@ class SimpleRegret(Metric):
             a policy such as `Uniform`. Otherwise it is NaN for a policy that keeps no estimate.
     """
 
-    ridge: float | None
+    ridge: float | None = fields.positive("ridge", None)
     prefers = "least"
-
-    def __init__(self, *, ridge: float | None = None) -> None:
-        self.ridge = None if ridge is None else validation.real("ridge", ridge, minimum=0, strict=True)
 
     def obstacle_to_jumps(self, policy: Policy) -> str | None:
         return None if self.ridge is None else "SimpleRegret fits the rewards up to each recorded round"

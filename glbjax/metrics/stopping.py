@@ -2,14 +2,12 @@
 
 from typing import NamedTuple
 
-import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from glbjax import validation
 from glbjax.confidence.radii import RADII
 from glbjax.policies.parts.optimism import Centered
-from glbjax.protocol import Feedback, InputError, Metric, Policy, Problem, Step, scope, when
+from glbjax.protocol import Feedback, InputError, Metric, Policy, Problem, Step, fields, scope, when
 
 _GROWTH = 100
 """The set is tested again once the rounds have grown by 1 in this many. Any schedule keeps the guarantee."""
@@ -30,20 +28,12 @@ class _Total(NamedTuple):
 class Stopping(Metric):
     """Ends a run once an arm can be named. The keywords are those of `gb.identify`."""
 
-    delta: float
-    epsilon: float
-    radius: str = eqx.field(static=True)
-    own_rule: bool = eqx.field(static=True)
+    delta: float = fields.probability("delta", 0.05)
+    epsilon: float = fields.nonnegative("epsilon", 0.0)
+    radius: str = fields.choice("radius", RADII, "curvature")
+    own_rule: bool = fields.flag("own_rule", True)
     final_only = True
     within_jump = "after"
-
-    def __init__(
-        self, delta: float = 0.05, epsilon: float = 0.0, radius: str = "curvature", own_rule: bool = True
-    ) -> None:
-        self.delta = validation.probability("delta", delta)
-        self.epsilon = validation.real("epsilon", epsilon, minimum=0)
-        self.radius = validation.choice("radius", radius, RADII)
-        self.own_rule = validation.flag("own_rule", own_rule)
 
     def defers_to(self, policy: Policy) -> bool:
         return self.own_rule and policy.has_answer

@@ -1,4 +1,4 @@
-"""Fields of a policy that take a keyword, have a default, and check their value. Traced numbers pass unchecked."""
+"""Fields that take a keyword, have a default, and check their value. Traced numbers pass unchecked."""
 
 import functools
 from collections.abc import Callable, Collection
@@ -20,21 +20,27 @@ def _field(default: Any, check: Callable[[Any], Any], static: bool = False) -> A
     return eqx.field(default=default, converter=checked, static=static, kw_only=True)
 
 
-def nonnegative(name: str, default: float | None) -> Any:
-    return _field(default, functools.partial(validation.real, name, minimum=0))
+def real(name: str, default: float | None, **limits: Any) -> Any:
+    """`limits` may hold its `minimum`, whether that is `strict`, and its `maximum`."""
+    return _field(default, functools.partial(validation.real, name, **limits))
 
 
-def positive(name: str, default: float | None) -> Any:
-    return _field(default, functools.partial(validation.real, name, minimum=0, strict=True))
+nonnegative = functools.partial(real, minimum=0)
+positive = functools.partial(real, minimum=0, strict=True)
+share = functools.partial(real, minimum=0, maximum=1, strict=True)
 
 
 def probability(name: str, default: float) -> Any:
     return _field(default, functools.partial(validation.probability, name))
 
 
-def share(name: str, default: float | None) -> Any:
-    """A number above 0 and at most 1."""
-    return _field(default, functools.partial(validation.real, name, minimum=0, maximum=1, strict=True))
+def count(name: str, default: int | None, **limits: int) -> Any:
+    """A whole number that shapes no array, so that a new value needs no new compiled code."""
+    return _field(default, functools.partial(validation.integer, name, **limits))
+
+
+def flag(name: str, default: bool) -> Any:
+    return _field(default, functools.partial(validation.flag, name), static=True)
 
 
 def whole(name: str, default: int | None, **limits: int) -> Any:
@@ -42,9 +48,10 @@ def whole(name: str, default: int | None, **limits: int) -> Any:
     return _field(default, functools.partial(validation.integer, name, **limits), static=True)
 
 
-def choice(name: str, options: Collection[str]) -> Any:
+def choice(name: str, options: Collection[str], default: str | None = None) -> Any:
     """One of some words, by default the first."""
-    return _field(next(iter(options)), functools.partial(validation.choice, name, options=options), static=True)
+    check = functools.partial(validation.choice, name, options=options)
+    return _field(default or next(iter(options)), check, static=True)
 
 
 def variant() -> Any:

@@ -13,7 +13,19 @@ from jaxtyping import Array, PRNGKeyArray
 from glbjax import validation
 from glbjax.policies.drift.discounting import Clock, from_path_length
 from glbjax.policies.randomized.glm_tsl import GLMTSL
-from glbjax.protocol import Decision, Feedback, FiniteArms, InputError, Observation, Pairs, Policy, Problem, scope, when
+from glbjax.protocol import (
+    Decision,
+    Feedback,
+    FiniteArms,
+    InputError,
+    Observation,
+    Pairs,
+    Policy,
+    Problem,
+    fields,
+    scope,
+    when,
+)
 from glbjax.protocol.history import History
 from glbjax.protocol.policy import check_suited
 
@@ -92,30 +104,17 @@ class Forgetting(Policy):
         restart: The policy starts afresh after every this many rounds, and is told that they are the horizon.
     """
 
-    policy: Policy
-    discount: float | None
-    window: int | None = eqx.field(static=True)
-    restart: int | None = eqx.field(static=True)
+    policy: Policy = eqx.field(default=None, converter=lambda policy: GLMTSL() if policy is None else policy)
+    discount: float | None = fields.share("discount", None)
+    window: int | None = fields.whole("window", None, minimum=1, maximum=10**6)
+    restart: int | None = fields.whole("restart", None, minimum=1)
     paper_scope = scope.Scope(cost="that of its policy")
 
-    def __init__(
-        self,
-        policy: Policy | None = None,
-        *,
-        discount: float | None = None,
-        window: int | None = None,
-        restart: int | None = None,
-    ) -> None:
-        self.policy = GLMTSL() if policy is None else policy
+    def __check_init__(self) -> None:
         if not isinstance(self.policy, Policy):
-            raise InputError(f"Forgetting wraps one policy, such as gb.policies.GLMTSL(), got {policy!r}")
-        if sum(way is not None for way in (discount, window, restart)) > 1:
+            raise InputError(f"Forgetting wraps one policy, such as gb.policies.GLMTSL(), got {self.policy!r}")
+        if sum(way is not None for way in (self.discount, self.window, self.restart)) > 1:
             raise InputError("give only one of discount, window and restart")
-        self.discount = (
-            None if discount is None else validation.real("discount", discount, minimum=0, maximum=1, strict=True)
-        )
-        self.window = None if window is None else validation.integer("window", window, minimum=1, maximum=10**6)
-        self.restart = None if restart is None else validation.integer("restart", restart, minimum=1)
 
     @property
     def plays(self) -> tuple[str, ...]:  # type: ignore[override]
