@@ -17,6 +17,20 @@ def _entries(function: Any) -> dict[str, str]:
     return {entry[1]: entry[0] for entry in re.finditer(r"\n    (\w+):.*(?:\n     .*)*", section)}
 
 
+def documented_like(source: Any) -> Callable[[F], F]:
+    """Fills in, from the docstring of `source`, the arguments and the "Returns:" that a function's own leaves out."""
+
+    def decorate(function: F) -> F:
+        known = _entries(source) | _entries(function)
+        entries = "".join(known[name] for name in inspect.signature(function).parameters if name in known)
+        text, _, returns = (inspect.getdoc(function) or "").partition("\n\nReturns:")
+        returns = returns or (inspect.getdoc(source) or "").partition("\n\nReturns:")[2]
+        function.__doc__ = text.partition("\n\nArgs:")[0] + f"\n\nArgs:{entries}\n\nReturns:{returns}"
+        return function
+
+    return decorate
+
+
 def with_keywords_of(source: Any, *names: str) -> Callable[[F], F]:
     """Spells out a function's `**` argument, in its signature and its docstring, as keywords of `source`.
 
@@ -30,7 +44,6 @@ def with_keywords_of(source: Any, *names: str) -> Callable[[F], F]:
         lacking = [name for name, one in offered.items() if one.kind is one.KEYWORD_ONLY]
         shared = [name for name in names or lacking if name not in signature.parameters]
         signature = signature.replace(parameters=[*own, *(offered[name] for name in shared)])
-        entries = "".join(_entries(source)[name] for name in shared if name not in _entries(function))
 
         @functools.wraps(function)
         def checked(*arguments: Any, **keywords: Any) -> Any:
@@ -40,7 +53,6 @@ def with_keywords_of(source: Any, *names: str) -> Callable[[F], F]:
             return function(*arguments, **keywords)
 
         checked.__signature__ = signature  # type: ignore[attr-defined]
-        checked.__doc__ = (inspect.getdoc(function) or "").replace("\n\nReturns:", f"{entries}\n\nReturns:")
-        return cast(F, checked)
+        return documented_like(source)(cast(F, checked))
 
     return decorate

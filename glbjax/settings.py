@@ -116,8 +116,4 @@ def _checked_record(record: Any, horizon: int) -> np.ndarray:
         machine.require(64 * len(record), "the list of rounds to record")
     elif validation.is_traced(record):
         raise InputError("record shapes the result, so it cannot be traced; give a list, a range or a NumPy array")
-    rounds = validation.array("record", record, ("entry",))
-    bad = (rounds < 1) | (rounds > horizon) | (rounds != rounds.round())
-    if bad.any():
-        raise InputError(f"record must hold whole rounds from 1 to {horizon:,}, got {rounds[bad.argmax()]:g}")
-    return rounds
+    return validation.rounds("record", record, horizon)

@@ -16,6 +16,7 @@ from glbjax.confidence.thesis import Standard, evaluate
 from glbjax.errors import InputError, warn
 from glbjax.families.base import Family, check_whole_line
 from glbjax.families.logistic import Bernoulli
+from glbjax.keywords import documented_like
 from glbjax.policies.randomized.sglm_phe import SGLMPHE
 from glbjax.policies.randomized.sglm_phe_rs import SGLMPHERS
 from glbjax.protocol import Ball, Environment, Observation
@@ -32,11 +33,7 @@ def checked_rounds(horizon: Any) -> np.ndarray:
     """One horizon or an array of them, as floats."""
     if np.ndim(horizon) == 0:
         return np.array(validation.integer("horizon", horizon, minimum=1, maximum=LONGEST_HORIZON), float)
-    rounds = validation.array("horizon", horizon, ("entry",))
-    bad = (rounds < 1) | (rounds > LONGEST_HORIZON) | (rounds != rounds.round())
-    if bad.any():
-        raise InputError(f"horizon must hold whole rounds from 1 to {LONGEST_HORIZON:,}, got {rounds[bad.argmax()]:g}")
-    return rounds
+    return validation.rounds("horizon", horizon, LONGEST_HORIZON)
 
 
 def worst_kappa(family: Family, reach: float) -> float:
@@ -196,63 +193,6 @@ def require_constant(seed: Seed) -> None:
         )
 
 
-def parameters(
-    env: Environment, *, horizon: Any, delta: float = 0.05, sigma: float | None = None, strict: bool = False
-) -> Parameters:
-    """The thesis's `ridge`, `radius`, `scale` and `warmup` for an environment.
-
-    The scale follows Lemma 4.19 and the warm-up Lemma 4.10, which Theorems 3 and 5 misquote.
-
-    Args:
-        env: The environment, whose rewards must be sub-Gaussian.
-        horizon: The number of rounds, or an array of them.
-        delta: The bounds hold with probability 1 - 5·delta.
-        sigma: The sub-Gaussian scale of the rewards; by default the family's.
-        strict: Whether kappa is taken over the larger ball that Lemma 4.9 needs, instead of the norm bound.
-
-    Returns:
-        A record of `ridge`, `radius`, `scale` and `warmup`. Each is a number, or an array of the shape of `horizon`.
-    """
-    return choose(Seed(env, horizon), delta, sigma, strict)[1]
-
-
-def proven_policy(
-    env: Environment,
-    *,
-    horizon: int,
-    growth: float | None = None,
-    delta: float = 0.05,
-    sigma: float | None = None,
-    strict: bool = False,
-) -> SGLMPHE | SGLMPHERS:
-    """`SGLMPHE` with the thesis's `parameters`, or `SGLMPHERS` if `growth` is given.
-
-    If the proven warm-up exceeds the horizon, it warns, and the policy warms up for the whole run.
-
-    Args:
-        env: The environment, whose rewards must be sub-Gaussian.
-        horizon: The number of rounds.
-        growth: The thesis's C, for rare switching; None gives `SGLMPHE`.
-        delta: The bounds hold with probability 1 - 5·delta.
-        sigma: The sub-Gaussian scale of the rewards; by default the family's.
-        strict: Whether kappa is taken over the larger ball that Lemma 4.9 needs, instead of the norm bound.
-
-    Returns:
-        The policy.
-    """
-    horizon = validation.integer("horizon", horizon, minimum=1)
-    seed = Seed(env, horizon)
-    require_constant(seed)
-    proven = choose(seed, delta, sigma, strict)[1]
-    if proven.warmup >= horizon:
-        warn(
-            f"the proven warm-up of {proven.warmup:.3g} rounds exceeds the horizon of {horizon:,}, so this policy only "
-            "plays the G-optimal design and never learns"
-        )
-    keywords: dict[str, Any] = {"scale": proven.scale, "ridge": proven.ridge, "warmup": min(proven.warmup, horizon)}
-    return SGLMPHE(**keywords) if growth is None else SGLMPHERS(**keywords, growth=growth)
-
-
 _P3 = math.erfc(3 / math.sqrt(2)) / 2
 
 
@@ -270,8 +210,10 @@ def regret_bound(
 ) -> Any:
     """The regret that `proven_policy` stays under with probability 1 - 5·delta (Liu 2023, Theorems 3 and 5).
 
+    It needs constant arms and sub-Gaussian rewards.
+
     Args:
-        env: The environment, with constant arms and sub-Gaussian rewards.
+        env: The environment.
         horizon: The number of rounds, or an array of them.
         growth: C, for Theorem 5; None gives Theorem 3.
         delta: The bounds hold with probability 1 - 5·delta.
@@ -305,6 +247,55 @@ def regret_bound(
     return g * (transient + 8 * math.e**1.5 * beta / _P3 * roots) + exploring
 
 
+@documented_like(regret_bound)
+def parameters(
+    env: Environment, *, horizon: Any, delta: float = 0.05, sigma: float | None = None, strict: bool = False
+) -> Parameters:
+    """The thesis's `ridge`, `radius`, `scale` and `warmup` for an environment with sub-Gaussian rewards.
+
+    The scale follows Lemma 4.19 and the warm-up Lemma 4.10, which Theorems 3 and 5 misquote.
+
+    Returns:
+        A record of `ridge`, `radius`, `scale` and `warmup`. Each is a number, or an array of the shape of `horizon`.
+    """
+    return choose(Seed(env, horizon), delta, sigma, strict)[1]
+
+
+@documented_like(regret_bound)
+def proven_policy(
+    env: Environment,
+    *,
+    horizon: int,
+    growth: float | None = None,
+    delta: float = 0.05,
+    sigma: float | None = None,
+    strict: bool = False,
+) -> SGLMPHE | SGLMPHERS:
+    """`SGLMPHE` with the thesis's `parameters`, or `SGLMPHERS` if `growth` is given.
+
+    If the proven warm-up exceeds the horizon, it warns, and the policy warms up for the whole run.
+
+    Args:
+        horizon: The number of rounds.
+        growth: The thesis's C, for rare switching; None gives `SGLMPHE`.
+
+    Returns:
+        The policy.
+    """
+    horizon = validation.integer("horizon", horizon, minimum=1)
+    seed = Seed(env, horizon)
+    require_constant(seed)
+    proven = choose(seed, delta, sigma, strict)[1]
+    if proven.warmup >= horizon:
+        warn(
+            f"the proven warm-up of {proven.warmup:.3g} rounds exceeds the horizon of {horizon:,}, so this policy only "
+            "plays the G-optimal design and never learns"
+        )
+    keywords: dict[str, Any] = {"scale": proven.scale, "ridge": proven.ridge, "warmup": min(proven.warmup, horizon)}
+    return SGLMPHE(**keywords) if growth is None else SGLMPHERS(**keywords, growth=growth)
+
+
+@documented_like(regret_bound)
 def switch_bound(env: Environment, *, horizon: Any, growth: float = 0.5, ridge: float = 1.0) -> Any:
     """The count behind the thesis's O(log T) switches of `SGLMPHERS`.
 
@@ -312,13 +303,8 @@ def switch_bound(env: Environment, *, horizon: Any, growth: float = 0.5, ridge: 
     ignores the change in H when the fit moves, so it is a proof only for Gaussian rewards.
 
     Args:
-        env: The environment.
-        horizon: The number of rounds, or an array of them.
         growth: The policy's `growth`.
         ridge: The policy's `ridge`.
-
-    Returns:
-        A number, or an array of the shape of `horizon`.
     """
     problem = Seed(env, horizon)
     problem.require_prompt_rewards()
@@ -330,19 +316,11 @@ def switch_bound(env: Environment, *, horizon: Any, growth: float = 0.5, ridge: 
     return 1 + volume / math.log1p(growth)
 
 
+@documented_like(regret_bound)
 def ofuglb_bound(env: Environment, *, horizon: Any, seed: int = 0, index: int = 0) -> Any:
     """OFUGLB's regret bound (Lee, Yun and Jun 2024, Theorem 4.1), with 1 for its unstated constant.
 
     It gives a shape to compare with, not a number that regret must stay under.
-
-    Args:
-        env: The environment.
-        horizon: The number of rounds, or an array of them.
-        seed: The root of all randomness, from 0 to 2**32 - 1.
-        index: The number of the run whose problem is meant.
-
-    Returns:
-        A number, or an array of the shape of `horizon`.
     """
     problem = Seed(env, horizon, seed, index)
     problem.require_prompt_rewards()

@@ -122,6 +122,15 @@ def array(name: str, value: Any, axes: tuple[str, ...], *, empty: bool = False) 
     return result
 
 
+def rounds(name: str, value: Any, last: int) -> np.ndarray:
+    """`value` as a float array of whole rounds."""
+    found = array(name, value, ("entry",))
+    bad = (found < 1) | (found > last) | (found != found.round())
+    if bad.any():
+        raise InputError(f"{name} must hold whole rounds from 1 to {last:,}, got {found[bad.argmax()]:g}")
+    return found
+
+
 def mask(name: str, value: Any, length: int) -> jax.Array:
     """`value` as booleans, one for each of `length` arms, of which some must be true unless it is traced."""
     result = jnp.asarray(value) if is_traced(value) else np.asarray(value)

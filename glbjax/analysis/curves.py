@@ -13,45 +13,10 @@ from glbjax.analysis.drawing.group import Words
 from glbjax.analysis.drawing.sheet import Sheet
 from glbjax.analysis.statistics import PairingRuns, pairings, whole, why_no_curve
 from glbjax.errors import InputError
-from glbjax.keywords import with_keywords_of
+from glbjax.keywords import documented_like, with_keywords_of
 from glbjax.results.intervals import mean_interval
 
 Bounds = Mapping[str, Any] | None
-
-
-@with_keywords_of(Sheet)
-def regret(
-    runs: xr.Dataset,
-    *,
-    band: str | None = "ci",
-    level: float = 0.95,
-    bounds: Bounds = None,
-    log: bool | str | None = None,
-    **layout: Any,
-) -> Any:
-    """Mean regret against rounds, with a curve for each policy and a panel for each environment.
-
-    Args:
-        runs: The Dataset of `gb.simulate`, or a selection from it.
-        band: "ci" shades a confidence interval for the mean at each round, "quantile" shades the middle of the
-            seeds, and None shades nothing.
-        level: The confidence level, or the share of the seeds.
-        bounds: Other curves by label, such as those of `gb.theory`. Each has a value for each of `runs.t`, or a row
-            of them for each environment.
-        log: Which axes are logarithmic: True for both, "x" or "y". By default both are with `bounds`, and else
-            neither. "y" keeps one huge curve from flattening the rest.
-
-    Returns:
-        The axes, or an array of them if there are several environments.
-    """
-    sheet = Sheet(**layout)
-    logarithmic = _logarithmic_axes(log, bounds)
-    words = _curves(sheet, whole(runs), "regret", band, level, bounds)
-    for panel in sheet.panels:
-        panel.set(**{f"{axis}scale": "log" for axis in logarithmic})
-        if logarithmic == "y":
-            ticks.skip_first_rise(panel)
-    return sheet.finish(words._replace(y="cumulative regret"))
 
 
 @with_keywords_of(Sheet)
@@ -68,81 +33,67 @@ def curve(
     """The mean of a recorded variable against rounds, with a curve for each policy and a panel for each environment.
 
     A policy that cannot give the variable is left out. No seed is: where one is not finite the curve has a gap, and the
-    legend counts such seeds.
+    legend counts such seeds. If a curve reaches zero or below, a logarithmic vertical axis is linear around zero.
 
     Args:
-        runs: The Dataset of `gb.simulate`, or a selection from it.
         name: A metric's name, or any other variable with one number for each seed and recorded round. Of a vector,
             select one entry first, as in `runs.sel(arm=0)`.
-        band: "ci" shades a confidence interval for the mean, "quantile" the middle of the seeds, and None nothing.
-        level: The confidence level, or the share of the seeds that is shaded.
-        bounds: Other curves by label. Each has shape (rounds,), with a value for each of `runs.t`, or (environments,
-            rounds).
-        log: Which axes are logarithmic: True for both, "x" or "y". If a curve reaches zero or below, the vertical axis
-            is linear around zero.
-
-    Returns:
-        The axes, or an array of them if there are several environments.
+        band: "ci" shades a confidence interval for the mean at each round, "quantile" shades the middle of the
+            seeds, and None shades nothing.
+        level: The confidence level, or the share of the seeds.
+        bounds: Other curves by label, such as those of `gb.theory`. Each has a value for each of `runs.t`, or a row
+            of them for each environment.
+        log: Which axes are logarithmic: True for both, "x" or "y". By default both are with `bounds`, and else
+            neither. "y" keeps one huge curve from flattening the rest.
     """
-    sheet = Sheet(**layout)
     runs = whole(runs)
     validation.choice("variable", name, [str(variable) for variable in runs.data_vars])
     if reason := why_no_curve(runs, name):
         raise InputError(reason)
     logarithmic = _logarithmic_axes(log, bounds)
-    words = _curves(sheet, runs, name, band, level, bounds)
-    if "x" in logarithmic:
-        _over_log_rounds(sheet)
+    sheet, words = _curves(runs, name, "x" in logarithmic, band, level, bounds, **layout)
     if "y" in logarithmic:
         ticks.log_heights(sheet.panels)
     return sheet.finish(words)
 
 
+@with_keywords_of(curve)
+def regret(runs: xr.Dataset, *, log: bool | str | None = None, **keywords: Any) -> Any:
+    """Mean regret against rounds, with a curve for each policy and a panel for each environment."""
+    logarithmic = _logarithmic_axes(log, keywords.get("bounds"))
+    sheet, words = _curves(whole(runs), "regret", "x" in logarithmic, **keywords)
+    for panel in sheet.panels:
+        if "y" in logarithmic:
+            panel.set_yscale("log")
+        if logarithmic == "y":
+            ticks.skip_first_rise(panel)
+    return sheet.finish(words._replace(y="cumulative regret"))
+
+
+@documented_like(curve)
 @with_keywords_of(Sheet)
 def radius(runs: xr.Dataset, *, band: str | None = "quantile", level: float = 0.95, **layout: Any) -> Any:
-    """The mean radius of each policy's confidence set against rounds, on a logarithmic axis.
+    """The mean radius of each policy's confidence set against logarithmic rounds, for runs with `coverage=True`.
 
     Policies that keep no set are left out.
-
-    Args:
-        runs: The Dataset of `gb.simulate` with `coverage=True`, or a selection from it.
-        band: "ci" shades a confidence interval for the mean, "quantile" the middle of the seeds, and None nothing.
-        level: The confidence level, or the share of the seeds that is shaded.
-
-    Returns:
-        The axes, or an array of them if there are several panels.
     """
-    sheet = Sheet(**layout)
     runs = whole(runs)
     if "radius" not in runs or runs.radius.isnull().all():
         raise InputError("these runs hold no radius: simulate a policy that keeps a confidence set, with coverage=True")
-    words = _curves(sheet, runs, "radius", band, level, None)
-    _over_log_rounds(sheet)
+    sheet, words = _curves(runs, "radius", True, band, level, **layout)
     return sheet.finish(words._replace(y="radius of the confidence set"))
 
 
+@documented_like(curve)
 @with_keywords_of(Sheet)
 def refits(
     runs: xr.Dataset, *, band: str | None = "quantile", level: float = 0.95, bounds: Bounds = None, **layout: Any
 ) -> Any:
-    """The mean number of refits so far against rounds, on a logarithmic axis.
-
-    Args:
-        runs: The Dataset of `gb.simulate` with `record_refits=True`, or a selection from it.
-        band: "ci" shades a confidence interval for the mean, "quantile" the middle of the seeds, and None nothing.
-        level: The confidence level, or the share of the seeds that is shaded.
-        bounds: Other curves by label. Each has shape (rounds,), with a value for each of `runs.t`, or (environments,
-            rounds).
-
-    Returns:
-        The axes, or an array of them if there are several panels.
-    """
-    sheet = Sheet(**layout)
+    """The mean number of refits so far against logarithmic rounds, for runs with `record_refits=True`."""
     runs = whole(runs)
     if "refits_so_far" not in runs:
         raise InputError("these runs hold only the final number of refits: simulate with record_refits=True")
-    words = _curves(sheet, runs, "refits_so_far", band, level, bounds)
-    _over_log_rounds(sheet)
+    sheet, words = _curves(runs, "refits_so_far", True, band, level, bounds, **layout)
     return sheet.finish(words._replace(y="refits"))
 
 
@@ -152,11 +103,6 @@ def _logarithmic_axes(log: bool | str | None, bounds: Bounds) -> str:
         return validation.choice("axis for log", log, ("x", "y"))
     both = bool(bounds) if log is None else validation.flag("log", log)
     return "xy" if both else ""
-
-
-def _over_log_rounds(sheet: Sheet) -> None:
-    for panel in sheet.panels:
-        panel.set_xscale("log")
 
 
 def _checked_bounds(bounds: Bounds, shape: tuple[int, int]) -> dict[str, np.ndarray]:
@@ -174,8 +120,17 @@ def _checked_bounds(bounds: Bounds, shape: tuple[int, int]) -> dict[str, np.ndar
     return checked
 
 
-def _curves(sheet: Sheet, runs: xr.Dataset, name: str, band: str | None, level: float, bounds: Bounds) -> Words:
+def _curves(
+    runs: xr.Dataset,
+    name: str,
+    log_rounds: bool,
+    band: str | None = "ci",
+    level: float = 0.95,
+    bounds: Bounds = None,
+    **layout: Any,
+) -> tuple[Sheet, Words]:
     """Draws the variable `name` in a panel for each environment."""
+    sheet = Sheet(**layout)
     level = validation.probability("level", level)
     if band is not None:
         validation.choice("band", band, ("ci", "quantile"))
@@ -202,9 +157,11 @@ def _curves(sheet: Sheet, runs: xr.Dataset, name: str, band: str | None, level: 
             (bound_lines[label],) = panel.plot(runs.t, values[environment], label=label, **thin_grey)
         panel.update_datalim([(0, 0)], updatey=False)  # a linear axis starts at round 0
         panel.margins(x=0)
+        if log_rounds:
+            panel.set_xscale("log")
     entries = [(lines[policy], _entry(runs, policy, name)) for policy in sorted(lines)]
     entries += [(line, label) for label, line in bound_lines.items()]
-    return Words("round", name, _note(seeds, band, level), entries)
+    return sheet, Words("round", name, _note(seeds, band, level), entries)
 
 
 def _note(seeds: list[int], band: str | None, level: float) -> str:
@@ -255,9 +212,6 @@ def stopping(runs: xr.Dataset, **layout: Any) -> Any:
 
     Args:
         runs: The Dataset of `gb.identify`, or a selection from it.
-
-    Returns:
-        The axes, or an array of them if there are several panels.
     """
     sheet = Sheet(**layout)
     runs = whole(runs)

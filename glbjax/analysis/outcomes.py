@@ -28,11 +28,7 @@ def distribution(runs: xr.Dataset, **layout: Any) -> Any:
     if some panel's worst seed is over 30 times its least median.
 
     Args:
-        runs: The Dataset of `gb.simulate`, or a selection from it.
         legend: It has no effect, since the rows are named.
-
-    Returns:
-        The axes, or an array of them if there are several panels.
     """
     sheet = Sheet(**layout)
     runs = whole(runs)
@@ -115,14 +111,10 @@ def cost(runs: xr.Dataset, *, level: float = 0.95, timing: pd.DataFrame | None =
     """Each policy's mean final regret against its cost, with a panel for each environment. Compiling is left out.
 
     Args:
-        runs: The Dataset of `gb.simulate`, or a selection from it.
         level: The confidence level of the bars.
         timing: The table of `gb.timing` for these environments and policies. By default it is the one that `glbjax run
             --timing` stored. With neither, the cost is `runs.seconds`, which is not measured on equal terms, and the
             axis says so.
-
-    Returns:
-        The axes, or an array of them if there are several environments.
     """
     sheet = Sheet(**layout)
     runs = whole(runs)

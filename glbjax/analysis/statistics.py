@@ -127,10 +127,6 @@ def pairing_index(runs: xr.Dataset) -> pd.MultiIndex:
     return pd.MultiIndex.from_product([runs.environment.values, runs.policy.values], names=PAIRING)
 
 
-def _frame(runs: xr.Dataset, rows: list[dict[str, Any]]) -> pd.DataFrame:
-    return pd.DataFrame(rows, pairing_index(runs))
-
-
 def summary(runs: xr.Dataset, *, level: float = 0.95, quantile: float = 0.95) -> pd.DataFrame:
     """Regret at the last recorded round, with a row for each environment and policy.
 
@@ -154,7 +150,7 @@ def summary(runs: xr.Dataset, *, level: float = 0.95, quantile: float = 0.95) ->
     quantile = validation.probability("quantile", quantile)
     runs = whole(runs)
     every = (pairing for i in range(runs.sizes["environment"]) for pairing in pairings(runs, i))
-    return _frame(runs, [_summary_row(pairing, level, quantile) for pairing in every])
+    return pd.DataFrame([_summary_row(pairing, level, quantile) for pairing in every], pairing_index(runs))
 
 
 def _difference_row(own: PairingRuns, other: PairingRuns, level: float) -> dict[str, Any]:
@@ -218,7 +214,7 @@ def differences(runs: xr.Dataset, *, baseline: str | None = None, level: float =
         row = list(pairings(runs, i))
         other = leader(row, runs.regret.values[i, ..., -1]) if baseline is None else row[labels.index(baseline)]
         rows += [_difference_row(one, other, level) for one in row]
-    return _frame(runs, rows)
+    return pd.DataFrame(rows, pairing_index(runs))
 
 
 def further_dimensions(variable: xr.DataArray) -> list[str]:

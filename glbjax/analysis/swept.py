@@ -138,13 +138,9 @@ def sweep(runs: xr.Dataset, keyword: str | None = None, *, level: float = 0.95, 
     A policy that lacks the keyword is a level line.
 
     Args:
-        runs: The Dataset of `gb.simulate`, or a selection from it.
         keyword: A policy's or an environment's keyword, such as "scale", or its coordinate, "policy_scale". It may be
             left out if only one is swept.
         level: The confidence level of the bars.
-
-    Returns:
-        The axes, or an array of them.
     """
     sheet = Sheet(**layout)
     runs = whole(runs)
@@ -229,14 +225,10 @@ def heatmap(runs: xr.Dataset, x: str | None = None, y: str | None = None, **layo
     A red frame marks the least regret over the policy's settings, in each environment.
 
     Args:
-        runs: The Dataset of `gb.simulate`, or a selection from it.
         x: The swept keyword on the horizontal axis, such as "scale", or its coordinate, "policy_scale". It may be left
             out if only two keywords are swept.
         y: The same for the vertical axis.
         legend: Whether to add the colour bar.
-
-    Returns:
-        The axes, or an array of them if there are several panels.
     """
     sheet = Sheet(**layout)
     runs = whole(runs)

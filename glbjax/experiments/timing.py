@@ -86,67 +86,55 @@ def measure(grid: Grid, width: int, blocks: int = 1, repeats: int = REPEATS) -> 
     rows = {}
     with progress_bar(len(jobs) * blocks * repeats * settings.horizon, settings.progress) as bar:
         for env in grid.envs:
-            watches = {label: _Stopwatch(job, blocks, device) for (own, label), job in jobs.items() if own == env}
-            for job in (watch.job for watch in watches.values() if watch.job.signature not in compile_seconds):
+            own = {label: job for (where, label), job in jobs.items() if where == env}
+            for job in (job for job in own.values() if job.signature not in compile_seconds):
                 with without_disk_cache():
                     _, compile_seconds[job.signature] = Block.whole(job).program(device, again=True)
-            for _ in range(repeats):
-                for watch in watches.values():
-                    watch.repeat(bar)
-            for label, watch in watches.items():
-                rows[str(env), str(label)] = watch.row(compile_seconds[watch.job.signature])
+            turns = [{label: _timed(job, blocks, device, bar) for label, job in own.items()} for _ in range(repeats)]
+            for label, job in own.items():
+                timed = [turn[label] for turn in turns]
+                rows[str(env), str(label)] = _row(job, blocks, timed, compile_seconds[job.signature])
     return pd.DataFrame(rows.values(), pd.MultiIndex.from_tuples(rows, names=["environment", "policy"]))
 
 
-class _Stopwatch:
-    """Times one job up to each of its rounds."""
-
-    def __init__(self, job: Job, blocks: int, device: Any) -> None:
-        self.job = job
-        self._stops = job.rounds
-        self._blocks = blocks
-        self._device = device
-        self._seconds: list[np.ndarray] = []
-        """For each repeat, the seconds of each span, summed over the blocks."""
-        self._failed_fits = 0
-
-    def repeat(self, bar: tqdm) -> None:
-        # A program's first call loads its code, and is not timed.
-        next(Block.whole(self.job).segments(self._stops[:1], self._device))
-        self._failed_fits = 0
-        self._seconds.append(np.sum([self._block(number, bar) for number in range(self._blocks)], axis=0))
-
-    def _block(self, number: int, bar: tqdm) -> np.ndarray:
-        """The seconds of each span. The clock starts once the block is set up, with any warm-up's design."""
-        segments = Block.whole(self.job, number).segments(self._stops, self._device, paced=False)
+def _timed(job: Job, blocks: int, device: Any, bar: tqdm) -> tuple[np.ndarray, int]:
+    """The seconds up to each of a job's rounds from the one before, and the failed fits, summed over the blocks."""
+    next(Block.whole(job).segments(job.rounds[:1], device))  # a program's first call loads its code, and is not timed
+    seconds = np.zeros(len(job.rounds))
+    failed_fits = 0
+    for number in range(blocks):
+        # The clock starts once the block is set up, with any warm-up's design.
+        segments = Block.whole(job, number).segments(job.rounds, device, paced=False)
         rounds = [0]
         clock = [time.perf_counter()]
         for segment in segments:
             clock.append(time.perf_counter())
             rounds.append(rounds[-1] + segment.rounds)
             bar.update(segment.rounds)
-        self._failed_fits += int(segment.failures["failed_fits"].sum())
-        return np.diff(np.interp([0, *self._stops], rounds, clock))
+        seconds += np.diff(np.interp([0, *job.rounds], rounds, clock))
+        failed_fits += int(segment.failures["failed_fits"].sum())
+    return seconds, failed_fits
 
-    def row(self, compile_seconds: float) -> dict[str, Any]:
-        seeds = self._blocks * self.job.block_size
-        per_seed = 1e6 * np.array(self._seconds) / seeds
-        overall = per_seed.sum(axis=1) / self._stops[-1]
-        by_span = np.median(per_seed, axis=0) / np.diff(self._stops, prepend=0)
-        return {
-            "microseconds": np.median(overall),
-            "fastest": overall.min(),
-            "slowest": overall.max(),
-            **{f"until_{stop}": cost for stop, cost in zip(self._stops, by_span, strict=True)},
-            "compile_seconds": compile_seconds,
-            "block_size": self.job.block_size,
-            "seeds": seeds,
-            "repeats": len(self._seconds),
-            "precision": self.job.spec.precision,
-            "engine": self.job.engine,
-            "jumped": self.job.spec.jumps,
-            "failed_fits": self._failed_fits,
-        }
+
+def _row(job: Job, blocks: int, timed: list[tuple[np.ndarray, int]], compile_seconds: float) -> dict[str, Any]:
+    seeds = blocks * job.block_size
+    per_seed = 1e6 * np.array([seconds for seconds, _ in timed]) / seeds
+    overall = per_seed.sum(axis=1) / job.rounds[-1]
+    by_span = np.median(per_seed, axis=0) / np.diff(job.rounds, prepend=0)
+    return {
+        "microseconds": np.median(overall),
+        "fastest": overall.min(),
+        "slowest": overall.max(),
+        **{f"until_{stop}": cost for stop, cost in zip(job.rounds, by_span, strict=True)},
+        "compile_seconds": compile_seconds,
+        "block_size": job.block_size,
+        "seeds": seeds,
+        "repeats": len(timed),
+        "precision": job.spec.precision,
+        "engine": job.engine,
+        "jumped": job.spec.jumps,
+        "failed_fits": timed[-1][1],
+    }
 
 
 _TRIAL_SECONDS = 2.0

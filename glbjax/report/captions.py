@@ -27,14 +27,12 @@ def _if_several_seeds(runs: xr.Dataset, sentence: str) -> str:
     return sentence if runs.sizes["seed"] > 1 else ""
 
 
-def mean_curve(runs: xr.Dataset, quantity: str) -> str:
-    bands = _if_several_seeds(runs, " Bands are pointwise 95% confidence intervals of the mean.")
-    return f"{quantity} against rounds, as the mean of {seeds(runs)}.{bands}"
-
-
-def spread_curve(runs: xr.Dataset, quantity: str, level: float) -> str:
-    bands = _if_several_seeds(runs, f" Bands hold the middle {level:.0%} of the seeds.")
-    return f"{quantity} against rounds, as the mean of {seeds(runs)}.{bands}"
+def curve(runs: xr.Dataset, quantity: str, middle: float | None = None) -> str:
+    """`middle` is the share of the seeds that the bands hold, unless they are confidence intervals."""
+    bands = " Bands are pointwise 95% confidence intervals of the mean."
+    if middle is not None:
+        bands = f" Bands hold the middle {middle:.0%} of the seeds."
+    return f"{quantity} against rounds, as the mean of {seeds(runs)}.{_if_several_seeds(runs, bands)}"
 
 
 def distribution(runs: xr.Dataset) -> str:

@@ -11,10 +11,8 @@ import numpy as np
 import xarray as xr
 
 from glbjax.analysis import curves, notation, outcomes, statistics, swept
-from glbjax.analysis.curves import stopping
 from glbjax.analysis.drawing.sheet import PaperFigure
 from glbjax.analysis.statistics import summary
-from glbjax.analysis.swept import heatmap, is_setting, sweep
 from glbjax.report import captions
 
 # The most environments and policies in a figure, and the most figures of each kind of sweep.
@@ -86,15 +84,15 @@ def over_rounds(runs: xr.Dataset) -> Iterator[Drawing]:
     """The curves that `glbjax run` saves."""
     runs, note = _legible(runs)
     if "stopped" in runs:
-        yield Drawing("stopping", captions.stopping(runs) + note, functools.partial(stopping, runs))
+        yield Drawing("stopping", captions.stopping(runs) + note, functools.partial(curves.stopping, runs))
     log, axes = _regret_axes(runs)
-    caption = captions.mean_curve(runs, "Cumulative regret") + axes + note
+    caption = captions.curve(runs, "Cumulative regret") + axes + note
     yield Drawing("regret", caption, functools.partial(curves.regret, runs, log=log))
     if "radius" in runs and runs.radius.notnull().any():
-        caption = captions.spread_curve(runs, "The radius of each confidence set", 0.95) + note
+        caption = captions.curve(runs, "The radius of each confidence set", 0.95) + note
         yield Drawing("radius", caption, functools.partial(curves.radius, runs))
     if "refits_so_far" in runs:
-        caption = captions.spread_curve(runs, "The number of refits", 0.95) + note
+        caption = captions.curve(runs, "The number of refits", 0.95) + note
         yield Drawing("refits", caption, functools.partial(curves.refits, runs))
 
 
@@ -128,7 +126,7 @@ def of_metrics(runs: xr.Dataset) -> tuple[list[Drawing], list[str]]:
             stem = "-".join(map(str, ["metric", number, *position.values()]))
             entry = "".join(f", {dimension} {index}" for dimension, index in position.items())
             draw = functools.partial(curves.curve, part, name, log=_is_long(runs))
-            own.append(Drawing(stem, captions.mean_curve(runs, f"The metric {name}{entry}") + note, draw))
+            own.append(Drawing(stem, captions.curve(runs, f"The metric {name}{entry}") + note, draw))
         drawings += own
         if not own:
             reasons.append(f"Not drawn: {reason}.{note}")
@@ -151,14 +149,14 @@ def _over_sweeps(runs: xr.Dataset) -> Iterator[Drawing]:
         part, note = _within_panel_limit(runs, (x,))
         if part is not None:
             caption = captions.final_regret(part, swept.symbol_of(x)) + note
-            yield Drawing(f"sweep-{number}", caption, functools.partial(sweep, part, x))
+            yield Drawing(f"sweep-{number}", caption, functools.partial(swept.sweep, part, x))
     pairs = list(itertools.combinations(coordinates, 2))[:_SWEEPS]
     for number, (x, y) in enumerate(pairs, 1):
         part, note = _within_panel_limit(runs, (x, y))
         if part is not None:
-            settings = [swept.symbol_of(name) for name in (x, y) if is_setting(name)]
+            settings = [swept.symbol_of(name) for name in (x, y) if swept.is_setting(name)]
             caption = captions.heatmap(part, swept.symbol_of(x), swept.symbol_of(y), settings) + note
-            yield Drawing(f"heatmap-{number}", caption, functools.partial(heatmap, part, x, y))
+            yield Drawing(f"heatmap-{number}", caption, functools.partial(swept.heatmap, part, x, y))
 
 
 def standard(runs: xr.Dataset) -> Iterator[Drawing]:
@@ -166,7 +164,7 @@ def standard(runs: xr.Dataset) -> Iterator[Drawing]:
     yield from over_rounds(runs)
     part, note = _legible(runs)
     log, axes = _regret_axes(part)
-    caption = captions.spread_curve(part, "Cumulative regret", 0.8) + axes + note
+    caption = captions.curve(part, "Cumulative regret", 0.8) + axes + note
     yield Drawing("quantiles", caption, functools.partial(curves.regret, part, band="quantile", level=0.8, log=log))
     yield Drawing("distribution", captions.distribution(part) + note, functools.partial(outcomes.distribution, part))
     caption = captions.cost(part, is_fair=outcomes.stored_timing(part) is not None) + note

@@ -21,9 +21,6 @@ class MemoryStore:
     def __init__(self) -> None:
         self._portions: dict[tuple[str, int], Arrays] = {}
 
-    def exists(self, key: str, number: int) -> bool:
-        return (key, number) in self._portions
-
     def read(self, key: str, number: int) -> Arrays | None:
         return self._portions.get((key, number))
 

@@ -1,5 +1,6 @@
 """`timing.json` in a results folder. Each row names the input that it timed, so a changed study never inherits it."""
 
+import contextlib
 import json
 import os
 from pathlib import Path
@@ -21,14 +22,11 @@ def _keys(layout: Layout) -> dict[tuple[str, str], str | None]:
 
 def _rows(folder: Path) -> list[dict[str, Any]] | None:
     """Those of the file; None if it is not such a file."""
-    try:
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         content = json.loads((folder / NAME).read_bytes())
-        if content["format"] == _FORMAT and all(
-            {"environment", "policy", "key"} <= set(row) for row in content["rows"]
-        ):
+        has_keys = all({"environment", "policy", "key"} <= set(row) for row in content["rows"])
+        if content["format"] == _FORMAT and has_keys:
             return list(content["rows"])
-    except (OSError, ValueError, KeyError, TypeError):
-        pass
     return None
 
 

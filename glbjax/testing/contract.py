@@ -15,20 +15,14 @@ from glbjax.engine.job import Job, job_of
 from glbjax.envs.feedback import Delayed
 from glbjax.errors import InputError, Refusal
 from glbjax.experiments.grid import labelled
-from glbjax.protocol import Environment, Failure, Metric, Policy
+from glbjax.protocol import Environment, Metric, Policy
+from glbjax.rounds.record import WHAT_HAPPENED
 from glbjax.rounds.spec import prepare
 from glbjax.settings import Settings
 from glbjax.testing.probes import BreaksRepeats, CreditsLatestChoice, IgnoresCount
 
 _SEEDS = np.arange(8, dtype=np.uint32)
 _DELAY = 3
-_FAULTS = {
-    Failure.FIT: "some fits failed",
-    Failure.STATE: "the state came to hold a NaN or an infinity",
-    Failure.SCORE: "some scores were NaN",
-    Failure.ARM: "the policy chose an arm that was not on offer",
-    Failure.REWARD: "a reward was not finite",
-}
 
 Steps = dict[str, np.ndarray]
 """What was recorded of a block, as arrays of shape (seeds, steps, ...)."""
@@ -108,10 +102,9 @@ def _play(job: Job, indices: np.ndarray = _SEEDS, when: str = "") -> Steps:
         records = segment.records
         arrays = records.diagnostics | records.readings | {"features": records.arm.features}
         parts.append({name: keys.to_numpy(values)[:, : len(segment.stops)].copy() for name, values in arrays.items()})
-    for index, cause, t in zip(
-        indices, segment.failures["failure_cause"], segment.failures["first_failure"], strict=True
-    ):
-        _require(not cause, f"{when}{_FAULTS.get(cause)}, first in round {t} of seed {index}")
+    causes, rounds = segment.failures["failure_cause"], segment.failures["first_failure"]
+    for index, cause, t in zip(indices, causes, rounds, strict=True):
+        _require(not cause, f"{when}{WHAT_HAPPENED.get(cause)}, first in round {t} of seed {index}")
     steps = {name: np.concatenate([part[name] for part in parts], axis=1) for name in parts[0]}
     dim = job.outline.survey.problem.dim
     _require(steps["features"].shape[2:] == (dim,), f"an arm's features must have shape ({dim},)")

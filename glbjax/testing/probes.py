@@ -1,6 +1,5 @@
 """Metrics that watch a policy for broken promises."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -22,10 +21,6 @@ def _numbers(state: Any) -> list[Array]:
     return [
         leaf.astype(float) for leaf in jax.tree.leaves(strong_types(state)) if jnp.issubdtype(leaf.dtype, jnp.number)
     ]
-
-
-def _any(flags: list[Array]) -> Array:
-    return functools.reduce(jnp.logical_or, flags, jnp.zeros((), bool))
 
 
 def _updated(policy: Policy, step: Step, cases: list[tuple[Any, Feedback]]) -> Any:
@@ -119,4 +114,4 @@ class IgnoresCount(Metric):
             for one, double, twice in _numbers(_counting_parts(_updated(self.policy, step, cases)))
         ]
         repeated = jnp.asarray(self.policy.repeats(step.problem, step.state, step.decision)) >= 2
-        return total | (repeated & _any(ignored))
+        return total | (repeated & jnp.array(ignored, bool).any())

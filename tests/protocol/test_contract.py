@@ -208,7 +208,7 @@ class Miscounting(Fickle):
         (TwoFaced(), "not on offer"),
         (Forgetful(), "under a delay, a reward is credited to the latest choice"),
         (ForgetfulUCB(), "credited to the latest choice"),
-        (Impatient(), "under a delay, some scores were NaN, first in round 2"),
+        (Impatient(), "under a delay, a score was NaN, first in round 2"),
         (Fickle(), "repeats promises more rounds"),
         (Miscounting(), "ignores feedback.count"),
         (Growing(), r"update changed state from float64\[\] to float64\[2\]"),

@@ -1,5 +1,6 @@
 """The rule of each StableHLO operation. Most give a formula, which `regions` computes at once or leaves for later."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -247,10 +248,11 @@ def _dynamic_update_slice(frame: Frame, operation: Operation, operand: Array, up
     return result
 
 
+@dataclasses.dataclass(frozen=True)
 class _Windows:
     """The windows of an operand that a gather reads or a scatter writes.
 
-    Args:
+    Attributes:
         indices: Where the windows start.
         vector_axis: The axis of `indices` that runs along one start.
         indexed: The axes of the operand that a start has a position for.
@@ -259,39 +261,34 @@ class _Windows:
         within: The axes of the values that run within a window.
     """
 
-    def __init__(
-        self,
-        indices: Array,
-        vector_axis: int,
-        indexed: list[int],
-        paired: dict[int, int],
-        dropped: list[int],
-        within: list[int],
-    ) -> None:
-        self._indices = indices
-        self._vector_axis = vector_axis
-        self._indexed = indexed
-        self._paired = paired
-        self._within = within
-        self.spanned = _others(len(within) + len(dropped) + len(paired), [*dropped, *paired])
+    indices: Array
+    vector_axis: int
+    indexed: list[int]
+    paired: dict[int, int]
+    dropped: list[int]
+    within: list[int]
+
+    @property
+    def spanned(self) -> list[int]:
+        return _others(len(self.within) + len(self.dropped) + len(self.paired), [*self.dropped, *self.paired])
 
     def locate(self, index: Index, lasts: Sequence[int]) -> tuple[Index, list[tuple[Scalar, int]]]:
         """The operand's index for an index of the values, and each start with the last that it may be."""
-        which = _pick(index, _others(len(index), self._within))
-        has_vectors = self._vector_axis < len(self._indices.shape)
+        which = _pick(index, _others(len(index), self.within))
+        has_vectors = self.vector_axis < len(self.indices.shape)
 
         def in_indices(number: int) -> Index:
-            return (*which[: self._vector_axis], number, *which[self._vector_axis :]) if has_vectors else which
+            return (*which[: self.vector_axis], number, *which[self.vector_axis :]) if has_vectors else which
 
         place: list[Position] = [0] * len(lasts)
         starts = []
-        for number, axis in enumerate(self._indexed):
-            start = self._indices.at(in_indices(number))
+        for number, axis in enumerate(self.indexed):
+            start = self.indices.at(in_indices(number))
             starts.append((start, lasts[axis]))
-            place[axis] = _clamped(self._indices.code, start, lasts[axis])
-        for axis, indices_axis in self._paired.items():
+            place[axis] = _clamped(self.indices.code, start, lasts[axis])
+        for axis, indices_axis in self.paired.items():
             place[axis] = in_indices(0)[indices_axis]
-        for axis, position in zip(self.spanned, _pick(index, self._within), strict=True):
+        for axis, position in zip(self.spanned, _pick(index, self.within), strict=True):
             place[axis] = offset(place[axis], position)
         return tuple(place), starts
 

@@ -115,9 +115,10 @@ class DoesNotFit(InputError):
 
 
 class Sheet:
-    """A plot calls `open`, draws in the panels, and returns what `finish` gives.
+    """A plot calls `open`, draws in the panels, and returns what `finish` gives. Its docstring is filled in from this.
 
     Args:
+        runs: The Dataset of `gb.simulate`, or a selection from it.
         ax: The axes to draw in, one for each panel; by default those of a new figure.
         width: The width of a new figure in inches, at which it is to be printed. A figure that cannot be legible at
             that width is refused. By default the figure grows with its panels.
@@ -127,9 +128,8 @@ class Sheet:
             default they give what differs between the panels.
         note: Whether to add a line that says what is drawn.
 
-    Attributes:
-        panels: The axes, once it is open.
-        lettering: The sizes and fonts that suit them.
+    Returns:
+        The axes, or an array of them if there are several panels.
     """
 
     def __init__(
