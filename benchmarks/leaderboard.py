@@ -13,7 +13,6 @@ import pandas as pd
 from matplotlib import pyplot, ticker
 
 import glbjax as gb
-from glbjax.cli import cache
 from glbjax.experiments.study import reader
 
 TUNED = " tuned"
@@ -24,7 +23,6 @@ BLUE, ORANGE = "#0072B2", "#D55E00"
 def costs(runs, file):
     """Microseconds for a round of one seed, for one block on one worker, with the tuned scale."""
     if not file.exists():
-        cache.enable()
         study = reader.read(reader.find("leaderboard"))
         rows = {}
         for env in TIMED_ON:

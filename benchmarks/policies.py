@@ -8,7 +8,7 @@ import numpy as np
 from contenders import Bandit, compiled_pairing
 
 import glbjax as gb
-from glbjax._backend import compiling as cache
+from glbjax._backend.executable import from_scratch
 from glbjax.engine import program
 from glbjax.engine.block import Block
 
@@ -20,10 +20,11 @@ def fixed(kind):
     compiling, times = np.inf, []
     for _ in range(2):
         jax.clear_caches()
-        cache._COMPILED.clear()
         program._OUTLINES.clear()
         began = time.perf_counter()
-        pairing = compiled_pairing(Bandit(kind, 2 if kind == "OFULog" else 5, 20, 10_000), getattr(gb.policies, kind)())
+        bandit = Bandit(kind, 2 if kind == "OFULog" else 5, 20, 10_000)
+        with from_scratch():
+            pairing = compiled_pairing(bandit, getattr(gb.policies, kind)())
         compiling = min(compiling, time.perf_counter() - began)
     while sum(times) < 0.5:
         times.append(clocked(pairing, np.array([300]))[1][-1])

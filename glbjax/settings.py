@@ -16,6 +16,8 @@ from glbjax.errors import InputError
 
 LONGEST_HORIZON = 10**12
 TUNING_SEEDS = 256
+MANY_SEEDS = 2**20
+"""A run with this many has the widest block that its problem gets."""
 BlockSize = int | Mapping[str, int] | None
 """One size, or a size for each platform that is named. None leaves it to the hardware."""
 Folder = str | os.PathLike[str]
@@ -54,7 +56,7 @@ class StudySettings:
     seed: int = _checked(0, validation.seed)
     precision: str = _checked("float64", _checked_precision)
     tolerance: float = _checked(TOLERANCE, checked_tolerance)
-    engine: str | None = _checked(None, validation.choice, options=(machine.XLA, machine.KERNEL))
+    engine: str | None = _checked(None, validation.choice, options=machine.ENGINES)
     block_size: BlockSize = _checked(None, _checked_block_size)  # noqa: RUF009
     record: Any = None
     record_refits: bool = _checked(False, validation.flag)
@@ -101,10 +103,15 @@ class Settings(StudySettings):
     """Where the blocks run, which sets their size and their code."""
     first_seed: int = 0
     """The number of the first run."""
-    optimised: bool = True
-    """Whether the code runs for long enough to repay optimising."""
+    begun: frozenset[str] = frozenset()
+    """The keys of the jobs that the folder has begun. Each keeps its block size."""
     occasion: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex)
     """It stands for this call. A user's code may change between two calls, and is taken to be the same within one."""
+
+    @property
+    def shares_horizons(self) -> bool:
+        """Whether empty room in a row buffer costs no time. A GPU reads it, and Python would copy it in each round."""
+        return self.engine in (None, machine.XLA) and not self.hardware.is_accelerator
 
     @property
     def wants_kernels(self) -> bool:

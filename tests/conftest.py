@@ -1,3 +1,5 @@
+import os
+import tempfile
 from pathlib import Path
 
 import hypothesis
@@ -29,6 +31,14 @@ def pytest_collection_modifyitems(config, items):
     items[:] = [item for item in items if item not in left_out]
 
 
+def pytest_configure(config):
+    """One run's workers and subprocesses share their compiled code, in a folder that no other run sees."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory(prefix="glbjax-tests-")
+        os.environ["XDG_CACHE_HOME"] = folder.name
+        config.add_cleanup(folder.cleanup)
+
+
 @pytest.fixture(autouse=True)
 def spare_memory_maps():
     """Each program in JAX's own caches holds some, and Linux allows a process 65,530."""
@@ -56,8 +66,6 @@ def no_compiling(monkeypatch):
 @pytest.fixture(autouse=True)
 def short_compiles(request, monkeypatch):
     """Most tests compile for far longer than they run, so their code is not optimised."""
-    monkeypatch.setenv("JAX_ENABLE_COMPILATION_CACHE", "false")
-    jax.config.update("jax_enable_compilation_cache", False)
     optimised = request.node.get_closest_marker("optimised") is not None
     jax.config.update("jax_disable_most_optimizations", not optimised)
     if not optimised:

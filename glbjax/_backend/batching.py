@@ -11,6 +11,7 @@ from jax.custom_batching import custom_vmap
 from jaxtyping import Array, ArrayLike
 
 from glbjax._backend import machine, tracing
+from glbjax._backend.compiling import stays_compiled
 from glbjax._backend.tracing import keeps_barriers
 
 T = TypeVar("T")
@@ -60,6 +61,11 @@ def when(flag: ArrayLike, fn: Callable[[], T], old: T) -> T:
     return lax.cond(block_max(flag), lambda: jax.tree.map(masked, fn(), old), lambda: old)
 
 
+def where(condition: ArrayLike, first: T, second: T) -> T:
+    """`jnp.where` for each leaf of two pytrees."""
+    return jax.tree.map(functools.partial(jnp.where, condition), first, second)
+
+
 def repeat_while(
     is_open: Callable[[T], Array], step: Callable[[Array, T], T], first: T, limit: int = 2**31 - 1
 ) -> tuple[Array, T]:
@@ -75,7 +81,7 @@ def until_all_done(is_running: Callable[[T], Array], step: Callable[[T], T], fir
     """
 
     def turn(state: T) -> T:
-        return jax.tree.map(functools.partial(jnp.where, is_running(state)), step(state), state)
+        return where(is_running(state), step(state), state)
 
     return lax.while_loop(lambda state: is_running(state).any(), turn, first)
 
@@ -98,7 +104,7 @@ def over_seeds(kernel: Callable[..., T]) -> Callable[..., T]:
         as_block = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], args)
         return jax.tree.map(lambda leaf: leaf[0], block(*as_block))
 
-    return single
+    return stays_compiled(jax.jit(single))
 
 
 def _for_blocks(kernel: Callable[..., T], *settings: Any) -> Callable[..., T]:

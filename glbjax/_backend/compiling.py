@@ -1,146 +1,58 @@
-"""How XLA is told to compile, and the one cache of compiled code."""
+"""Calls a function as compiled code for the source as it stands now, and keeps the code that was used last."""
 
 import contextlib
+import contextvars
 import functools
-import re
 import threading
 import time
 import uuid
+import weakref
 from collections.abc import Callable, Hashable, Iterator, MutableMapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import cachetools
 import jax
 from jax import lax
-from jax.experimental.compilation_cache import compilation_cache
 
 from glbjax._backend import digests, faulty_sums, machine
-from glbjax._backend.tracing import afresh, current, for_compiler, numerics
+from glbjax._backend.executable import Executable, executable, is_from_scratch
+from glbjax._backend.tracing import afresh, current, explained, for_compiler, solving_to
 from glbjax.errors import InputError
 from glbjax.validation import is_traced
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 # Linux gives a process 65,530 memory maps, and XLA aborts past them. So the programs used longest ago are let go.
 _ROOM = 30_000
 KEPT = 25
 """About the fewest pairings whose programs stay compiled, since those of a built-in one hold up to 1,200 maps."""
-_LINES_FOR_A_MAP = 10  # measured on CPUs: 7 to 37, with either kind of emitter
-
-_OLDER_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
-_SKIPPED_PASSES = (
-    "cpu-parallel-task-assigner",  # each core has a block, so splitting an operation only makes the cores wait
-    "cse_barrier_expander",  # it would remove the barriers of `barriers.materialize` before they had any effect
-    "reshape-mover",  # it never comes to rest, and takes a dozen other passes round with it
-)
-_CPU_OPTIONS = {
-    # They compile in half the time. With the barriers, the solvers' code is at most a fifth slower.
-    **_OLDER_EMITTERS,
-    # XLA hands sums to a library that is up to 30 times slower on small shapes, and in jaxlib 0.10.2 gets some wrong.
-    faulty_sums.OPTION: "",
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_cpu_multi_thread_eigen": False,
-    "xla_cpu_parallel_codegen_split_count": 6,
-    "xla_disable_hlo_passes": ",".join(_SKIPPED_PASSES),
-}
-
-# A batched LAPACK call spreads its matrices over XLA's thread pool and waits for them, often on a thread of that same
-# pool. With such a call on every thread the process hangs for good, so these programs take turns.
-_HANGS = jax.__version_info__ < (0, 12, 2)
-_LAPACK_TURNS = threading.BoundedSemaphore(max(1, machine.cores() // 2))
-_BATCHED_LAPACK = re.compile(r"@lapack_.* : \(tensor<\d+x\d+x\d")
 
 # A cache refuses what is larger than itself, so a huge program counts as filling it.
 _COMPILED: MutableMapping[Hashable, Any] = cachetools.LRUCache(_ROOM, lambda code: min(code.maps + 1, _ROOM))
 _CHANGING = threading.Lock()
-_BUILDING: dict[Hashable, threading.Lock] = {}
+_BUILDING = weakref.WeakValueDictionary[Hashable, Any]()
+
+_in_python = contextvars.ContextVar[str | None]("in_python", default=None)
 
 
-@functools.cache
-def _known(name: str, value: Any) -> bool:
-    try:
-        jax.jit(lambda: None).lower().compile({name: value})
-    except jax.errors.JaxRuntimeError:
-        return False
-    return True
-
-
-def compiler_options(platform: str, optimised: bool = True) -> dict[str, Any]:
-    """The tuning for a platform. Code that hardly runs is best not `optimised`, which compiles sooner."""
-    if platform != "cpu":
-        return {}
-    wanted = dict(_CPU_OPTIONS)
-    if not optimised:
-        wanted["xla_backend_optimization_level"] = 0
-    return {name: value for name, value in wanted.items() if _known(name, value)}
-
-
-class Executable:
-    """Compiles lowered code for a platform. Several threads may call it at once.
-
-    Attributes:
-        compiled: The program itself.
-        maps: About how many of the process's memory maps it holds.
-    """
-
-    def __init__(self, lowered: Any, precision: str, platform: str, optimised: bool = True) -> None:
-        text = lowered.as_text()
-        self.maps = text.count("\n") // _LINES_FOR_A_MAP
-        self._precision = precision
-        self._takes_turns = _HANGS and bool(_BATCHED_LAPACK.search(text))
-        with numerics(precision):
-            self.compiled = lowered.compile(compiler_options(platform, optimised))
-
-    def __call__(self, *arguments: Any) -> tuple[Any, float]:
-        """The finished results, and the seconds that they took."""
-        turn = _LAPACK_TURNS if self._takes_turns else contextlib.nullcontext()
-        with numerics(self._precision), turn:
-            began = time.perf_counter()
-            results = jax.block_until_ready(self.compiled(*arguments))
-            return results, time.perf_counter() - began
-
-
-def cached(key: Hashable, build: Callable[[], T], again: bool = False) -> tuple[T, float]:
+def cached(key: Hashable, build: Callable[[], T]) -> tuple[T, float]:
     """The code under a key, and the seconds that it took to build; 0 if it was at hand. It must say its `maps`."""
-    key = (key, jax.config.values["jax_disable_most_optimizations"])
+    key = (key, jax.config.read("jax_disable_most_optimizations"))
+    with _CHANGING:
+        if not is_from_scratch() and (code := _COMPILED.get(key)) is not None:
+            return code, 0.0
+        building = _BUILDING.setdefault(key, threading.Condition())
     # Threads that miss the cache together would each compile.
-    with _BUILDING.setdefault(key, threading.Lock()):
+    with building:
         with _CHANGING:
-            if key in _COMPILED and not again:
-                return _COMPILED[key], 0.0
+            if not is_from_scratch() and (code := _COMPILED.get(key)) is not None:
+                return code, 0.0
         began = time.perf_counter()
         code = build()
         with _CHANGING:
             _COMPILED[key] = code
         return code, time.perf_counter() - began
-
-
-@contextlib.contextmanager
-def without_disk_cache() -> Iterator[None]:
-    """For compiling that is to be timed. JAX reads the setting once, unless its cache is reset."""
-    enabled = jax.config.values["jax_enable_compilation_cache"]
-    jax.config.update("jax_enable_compilation_cache", False)
-    compilation_cache.reset_cache()
-    try:
-        yield
-    finally:
-        jax.config.update("jax_enable_compilation_cache", enabled)
-        compilation_cache.reset_cache()
-
-
-def program(fn: Callable[..., Any], **keywords: Any) -> Callable[..., Any]:
-    """`jax.jit` with the options. It cannot be called while another function is traced."""
-
-    @functools.cache
-    def jitted(platform: str) -> Callable[..., Any]:
-        return jax.jit(fn, compiler_options=compiler_options(platform), **keywords)
-
-    @functools.wraps(fn)
-    def call(*arguments: Any, **named: Any) -> Any:
-        with for_compiler():
-            return jitted(machine.platform())(*arguments, **named)
-
-    return call
 
 
 def is_staged() -> bool:
@@ -154,14 +66,38 @@ def traced(fn: Callable[..., Any], *arguments: Any, has_own_family: bool = False
     JAX keys its caches on classes, and so would miss a user's redefined helper or global. `has_own_family` says that
     the solvers' cached traces may hold such code.
     """
-    if not digests.is_foreign(arguments):
-        return jax.jit(fn).trace(*arguments), None
-    found = jax.jit(functools.partial(fn)).trace(*arguments)
-    if not (has_own_family or digests.has_users_part(found.jaxpr)):
-        return found, None
-    occasion = uuid.uuid4().hex
-    with afresh(occasion):
-        return jax.jit(functools.partial(fn)).trace(*arguments), occasion
+    with explained():
+        if not digests.is_foreign(arguments):
+            return jax.jit(fn).trace(*arguments), None
+        found = jax.jit(functools.partial(fn)).trace(*arguments)
+        if not (has_own_family or digests.has_users_part(found.jaxpr)):
+            return found, None
+        occasion = uuid.uuid4().hex
+        with afresh(occasion):
+            return jax.jit(functools.partial(fn)).trace(*arguments), occasion
+
+
+def type_of(leaf: Any) -> Any:
+    """It tells apart all that `jax.typeof` does, in a fifth of the time."""
+    if hasattr(leaf, "dtype"):
+        return leaf.shape, leaf.dtype, getattr(leaf, "weak_type", False)
+    return type(leaf)
+
+
+class _Function(NamedTuple):
+    """Compiled code for pytrees."""
+
+    code: Executable
+    results: Any
+    maps: int
+
+    @staticmethod
+    def of(code: Any, optimised: bool) -> "_Function":
+        found = executable(code.jaxpr, machine.devices()[0], optimised)
+        return _Function(found, code.out_tree, found.maps)
+
+    def __call__(self, leaves: list[Any]) -> Any:
+        return jax.tree.unflatten(self.results, self.code.begin(*leaves))
 
 
 def call(fn: Callable[..., T], *arguments: Any, optimised: bool = False, has_own_family: bool = False) -> T:
@@ -169,18 +105,67 @@ def call(fn: Callable[..., T], *arguments: Any, optimised: bool = False, has_own
     is_direct = not is_staged() and not is_traced(arguments)
     with for_compiler() if is_direct else contextlib.nullcontext():
         code, occasion = traced(fn, *arguments, has_own_family=has_own_family)
+    leaves = jax.tree.leaves(arguments)
     # A user's function may hold a value that is being traced, which the code then takes as one more argument.
-    if not is_direct or len(code.jaxpr.in_avals) > len(jax.tree.leaves(arguments)) or is_traced(code.jaxpr.consts):
+    if not is_direct or len(code.jaxpr.in_avals) > len(leaves) or is_traced(code.jaxpr.consts):
         is_foreign = digests.is_foreign(arguments)
         if is_foreign and machine.platform() == machine.CPU and not faulty_sums.ARE_RIGHT:
             raise InputError(faulty_sums.ADVICE)
         with afresh(occasion):
             return jax.jit(functools.partial(fn) if is_foreign else fn)(*arguments)
+    function = _Function.of(code, optimised)
+    cached(function.code, lambda: function)
+    return function(leaves)
 
-    def build() -> Executable:
-        return Executable(code.lower(), current(), machine.local_platform(), optimised)
 
-    key = (digests.of_program(code.jaxpr), code.in_tree, code.out_tree, machine.devices()[0], optimised)
-    executable = build() if digests.calls_python(code.jaxpr) else cached(key, build)[0]
-    results, _ = executable(*arguments)
-    return results
+def program(fn: Callable[..., Any], optimised: bool = True) -> Callable[..., Any]:
+    """`call` for a function that is called often, and never under a trace. Its keywords must be hashable.
+
+    It is traced once for each kind of arguments. If they hold a user's code, that is once for each `occasion` too.
+    """
+    is_foreign: MutableMapping[Any, bool] = {}
+
+    def run(*arguments: Any, occasion: str | None = None, **static: Any) -> Any:
+        def build() -> _Function:
+            with for_compiler():
+                return _Function.of(traced(functools.partial(fn, **static), *arguments)[0], optimised)
+
+        leaves, structure = jax.tree.flatten(arguments)
+        if structure not in is_foreign:
+            is_foreign[structure] = digests.is_foreign(arguments)
+        settings = (current(), solving_to.value, afresh.value, jax.default_device.value, *static.items())
+        key = (fn, structure, *map(type_of, leaves), *settings, occasion if is_foreign[structure] else None)
+        return cached(key, build)[0](leaves)
+
+    return run
+
+
+@contextlib.contextmanager
+def plain_python(occasion: str | None) -> Iterator[None]:
+    """Runs JAX's operations, loops and branches one by one, apart from each function that `stays_compiled`.
+
+    `occasion` stands for the present state of the user's code. None turns it off again.
+    """
+    token = _in_python.set(occasion)
+    try:
+        with jax.disable_jit(occasion is not None):
+            yield
+    finally:
+        _in_python.reset(token)
+
+
+def stays_compiled(fn: F) -> F:
+    """Marks a built-in part whose arguments are all pytrees of arrays. Within `plain_python` it is one program."""
+    compiled = program(lambda arguments, keywords: fn(*arguments, **keywords), optimised=False)
+
+    @functools.wraps(fn)
+    def part(*arguments: Any, **keywords: Any) -> Any:
+        occasion = _in_python.get()
+        if occasion is None:
+            return fn(*arguments, **keywords)
+        with plain_python(None):
+            if is_traced((arguments, keywords)):
+                return fn(*arguments, **keywords)
+            return compiled(arguments, keywords, occasion=occasion)
+
+    return cast(F, part)

@@ -5,10 +5,13 @@ notebook, and cannot differ from what runs. Unlike its lowered text, it does not
 """
 
 import dataclasses
+import functools
 import hashlib
 import inspect
 import os
 import re
+import sys
+import sysconfig
 import weakref
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -18,8 +21,6 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from glbjax._backend import keys
-
 _ADDRESS = re.compile(r"0x[0-9a-fA-F]+")
 # Names, and rules that are traced only under transformations, which hold file paths.
 _IGNORED = {"name", "debug_info", "rule", "jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
@@ -27,22 +28,28 @@ _KNOWN = weakref.WeakKeyDictionary[Any, str]()
 """Programs have most of their parts in common, so each part's digest is kept for as long as JAX keeps the part."""
 
 
+_NAMES = weakref.WeakKeyDictionary[Any, list[str]]()
+
+
 def digest(parts: Iterable[Any]) -> str:
     """A digest of arrays, and of anything else by its `repr`."""
     result = hashlib.sha256()
     for part in parts:
         if hasattr(part, "__array__"):
-            array = keys.to_numpy(part)
+            is_key = isinstance(part, jax.Array) and jax.dtypes.issubdtype(part.dtype, jax.dtypes.prng_key)
+            array = np.asarray(jax.random.key_data(part) if is_key else part)
             part = (array.dtype.str, array.shape, hashlib.sha256(array.tobytes()).hexdigest())
         result.update(repr(part).encode() + b"\0")
     return result.hexdigest()[:32]
 
 
 def _of_parameter(value: Any) -> str:
+    if value is None or type(value) in (int, bool, str):
+        return repr(value)
     if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
         return of_program(value)
     if isinstance(value, tuple | list):
-        return digest(_of_parameter(entry) for entry in value)
+        return f"({','.join(map(_of_parameter, value))})"
     callback = getattr(value, "callback_func", None)
     if inspect.isfunction(callback):
         code = callback.__code__
@@ -52,13 +59,16 @@ def _of_parameter(value: Any) -> str:
     return _ADDRESS.sub("", repr(value))
 
 
+_of_type = functools.lru_cache(4096)(str)
+
+
 def _of_jaxpr(jaxpr: Any) -> str:
     numbers: dict[Any, int] = {}
 
     def name(variable: Any) -> Any:
         if isinstance(variable, core.Literal):
-            return digest([np.asarray(variable.val), str(variable.aval)])
-        return numbers.setdefault(variable, len(numbers)), str(variable.aval)
+            return np.asarray(variable.val).tobytes(), _of_type(variable.aval)
+        return numbers.setdefault(variable, len(numbers)), _of_type(variable.aval)
 
     parts: list[Any] = [[name(variable) for variable in (*jaxpr.constvars, *jaxpr.invars)]]
     for step in jaxpr.eqns:
@@ -66,7 +76,7 @@ def _of_jaxpr(jaxpr: Any) -> str:
         variables = [name(variable) for variable in (*step.invars, *step.outvars)]
         parts.append((step.primitive.name, sorted(parameters.items()), variables))
     parts.append([name(variable) for variable in jaxpr.outvars])
-    return digest(parts)
+    return digest([parts])
 
 
 def of_program(jaxpr: Any) -> str:
@@ -90,7 +100,46 @@ def is_foreign(value: Any) -> bool:
     return any(is_foreign(getattr(value, field.name)) for field in dataclasses.fields(value))
 
 
-_OUR_FOLDERS = (f"{Path(jax.__file__).parent}{os.sep}", f"{Path(__file__).parents[1]}{os.sep}")
+_PACKAGE = Path(__file__).parents[1]
+OUR_FOLDERS = (f"{Path(jax.__file__).parent}{os.sep}", f"{_PACKAGE}{os.sep}")
+LIBRARY_FOLDERS = (*OUR_FOLDERS, *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), "<frozen")
+
+
+def _files() -> list[tuple[str, int, int]]:
+    statuses = {str(path): path.stat() for path in _PACKAGE.rglob("*.py")}
+    return sorted((path, status.st_size, status.st_mtime_ns) for path, status in statuses.items())
+
+
+_FILES = _files()
+_WRAPPED = {"property": "fget", "staticmethod": "__func__", "classmethod": "__func__", "partial": "func"}
+"""By the name of its type, where a wrapper keeps its function."""
+
+
+def _members() -> Iterator[tuple[str, Any]]:
+    """All that the package's modules and classes hold now."""
+    for name in sorted(name for name in list(sys.modules) if name.startswith("glbjax.")):
+        for key, value in list(vars(sys.modules[name]).items()):
+            yield key, value
+            if isinstance(value, type) and value.__module__ == name:
+                yield from list(vars(value).items())
+
+
+def of_package() -> str | None:
+    """A digest of the package's own code. None if a file has changed since its import, or a function was replaced."""
+    if _files() != _FILES:
+        return None
+    found: list[Any] = [*_FILES]
+    for name, value in _members():
+        if attribute := _WRAPPED.get(type(value).__name__):
+            value = getattr(value, attribute)
+        if inspect.isfunction(value):
+            file = value.__code__.co_filename
+            if not file.startswith(LIBRARY_FOLDERS) and not name.startswith("__"):
+                return None
+            found.append((name, file, value.__code__.co_firstlineno))
+        elif isinstance(value, int | float | type):
+            found.append((name, value))
+    return digest([found])
 
 
 def _parts(operation: Any) -> list[Any]:
@@ -108,16 +157,26 @@ def _operations(traced: Any, seen: set[int]) -> Iterator[Any]:
                 yield from _operations(part, seen)
 
 
+def size_of(traced: Any) -> int:
+    """The operations in it and in its parts."""
+    return len(_names(traced))
+
+
+def _names(traced: Any) -> list[str]:
+    if traced not in _NAMES:
+        _NAMES[traced] = [operation.primitive.name for operation in _operations(traced, set())]
+    return _NAMES[traced]
+
+
 def calls_python(traced: Any) -> bool:
     """Whether it has a callback. A digest cannot see what a callback's closure holds."""
-    names = {operation.primitive.name for operation in _operations(traced, set())}
-    return any("callback" in name or "debug" in name for name in names)
+    return any("callback" in name or "debug" in name for name in set(_names(traced)))
 
 
 def reads_from_python(traced: Any) -> bool:
     """Whether its results depend on a callback, as they do not on a print."""
     callbacks = (operation for operation in _operations(traced, set()) if "callback" in operation.primitive.name)
-    return any(operation.outvars for operation in callbacks)
+    return calls_python(traced) and any(operation.outvars for operation in callbacks)
 
 
 def has_users_part(traced: Any) -> bool:
@@ -125,7 +184,7 @@ def has_users_part(traced: Any) -> bool:
     for operation in _operations(traced, set()):
         for part in _parts(operation):
             _, _, place = getattr(part, "jaxpr", part).debug_info.func_src_info.partition(" at ")
-            if place and not place.startswith(_OUR_FOLDERS):
+            if place and not place.startswith(OUR_FOLDERS):
                 return True
     return False
 

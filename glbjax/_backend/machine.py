@@ -20,6 +20,9 @@ THREAD = "thread"
 
 XLA = "xla"
 KERNEL = "kernel"
+DRAFT = "draft"
+PYTHON = "python"
+ENGINES = (XLA, KERNEL, DRAFT, PYTHON)
 
 _CACHED_ENTRIES = {"float32": 2**17, "float64": 2**13}
 """About the most features in a CPU's block. In float64, 256 seeds of 20 by 5 take twice as long for each as 64 do."""

@@ -55,6 +55,7 @@ class Split:
             self.step = jax.make_jaxpr(opened)(leaves + drawn, jax.tree.leaves(state), edges)
             return drawn, jax.tree.leaves(state)
 
+        self._own: dict[tuple[bool, ...], list[bool]] = {}
         self.arguments = jax.tree.leaves(arguments)
         self.start, (self.drawn, _) = jax.make_jaxpr(start, return_shape=True)(*arguments)
 
@@ -68,15 +69,17 @@ class Split:
         values = core.jaxpr_as_fun(self.step)(*constants, *state, edges)
         return values[: len(state)], values[len(state) :]
 
-    def block_arguments(self, varying: Sequence[bool], seeds: int, sharding: Any = None) -> Leaves:
+    def block_arguments(self, varying: Sequence[bool], seeds: int) -> Leaves:
         """The shapes of a block's arguments, given which of them have an axis of seeds."""
         return [
-            jax.ShapeDtypeStruct((seeds,) * varies + one.shape, one.dtype, weak_type=one.weak_type, sharding=sharding)
+            jax.ShapeDtypeStruct((seeds,) * varies + one.shape, one.dtype, weak_type=one.weak_type)
             for one, varies in zip(self.arguments, varying, strict=True)
         ]
 
     def own(self, varying: Sequence[bool], seeds: int) -> list[bool]:
         """Which of the drawn values differ between a block's seeds. `vmap` tells that to a rule of its own."""
+        if tuple(varying) in self._own:
+            return self._own[tuple(varying)]
         found = [False] * len(self.drawn)
         watched = custom_vmap(lambda drawn: drawn)
 
@@ -87,7 +90,7 @@ class Split:
 
         draw = jax.vmap(lambda arguments: watched(self.started(arguments)[0]), (axes_of(varying),))
         jax.eval_shape(draw, self.block_arguments(varying, seeds))
-        return found
+        return self._own.setdefault(tuple(varying), found)
 
     def block_start(self, varying: Sequence[bool], own: Sequence[bool]) -> Callable[[Leaves], tuple[Leaves, Leaves]]:
         """`started` for a block. A drawn value that the seeds share has no axis of them."""

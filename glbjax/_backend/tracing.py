@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,6 +10,8 @@ import jax
 import jax.numpy as jnp
 
 from glbjax._backend import machine
+from glbjax._backend.digests import LIBRARY_FOLDERS, OUR_FOLDERS
+from glbjax.errors import InputError
 
 PRECISIONS = ("float64", "float32")
 
@@ -35,7 +38,7 @@ def tolerance(dtype: Any) -> float:
 
 def current() -> str:
     """The caller's precision: "float32" or "float64"."""
-    return jnp.result_type(float).name
+    return "float64" if jax.enable_x64.value else "float32"
 
 
 @contextlib.contextmanager
@@ -50,17 +53,50 @@ def numerics(precision: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def for_compiler(platform: str | None = None) -> Iterator[None]:
-    """For tracing code that will be compiled with our options for a platform, by default this machine's."""
-    # The garbage collector finds next to nothing here, and would take a quarter of the time.
+def without_collecting() -> Iterator[None]:
+    """For tracing and lowering, where the garbage collector finds next to nothing, and takes a quarter of the time."""
     collecting = gc.isenabled()
     gc.disable()
     try:
-        with keeps_barriers(True), machine.traced_for(platform or machine.local_platform()):
-            yield
+        yield
     finally:
         if collecting:
             gc.enable()
+
+
+@contextlib.contextmanager
+def for_compiler(platform: str | None = None) -> Iterator[None]:
+    """For tracing code that will be compiled with our options for a platform, by default this machine's."""
+    with without_collecting(), keeps_barriers(True), machine.traced_for(platform or machine.local_platform()):
+        yield
+
+
+_NEEDS_A_VALUE = {
+    jax.errors.TracerArrayConversionError: "hands a traced value to NumPy. Use jax.numpy, also for indexing",
+    jax.errors.TracerBoolConversionError: "branches on a traced value. Use jnp.where, or gb.protocol.when",
+    jax.errors.TracerIntegerConversionError: "counts or indexes with a traced value. Use an array, or lax.fori_loop",
+    jax.errors.NonConcreteBooleanIndexError: "selects by a traced mask, which has no fixed size. Use jnp.where",
+    jax.errors.ConcretizationTypeError: "needs the number in a traced value. Keep it an array, and use jax.numpy",
+}
+
+
+@contextlib.contextmanager
+def explained() -> Iterator[None]:
+    """Turns JAX's complaint that a traced value was taken for a number into one that names the user's line."""
+    try:
+        yield
+    except tuple(_NEEDS_A_VALUE) as error:
+        frames = [one for one in traceback.extract_tb(error.__traceback__) if not one.filename.startswith(OUR_FOLDERS)]
+        own = [one for one in frames if not one.filename.startswith(LIBRARY_FOLDERS)]
+        frames = [one for one in own or frames if one.filename != contextlib.__file__]
+        if not frames:
+            raise
+        fault = next(text for kind, text in _NEEDS_A_VALUE.items() if isinstance(error, kind))
+        line = f" (`{frames[-1].line}`)" if frames[-1].line else ""
+        raise InputError(
+            f"{frames[-1].filename}, line {frames[-1].lineno}, in {frames[-1].name}{line} {fault}. A policy can "
+            "instead run as plain Python, which is slower: set traceable = False on its class"
+        ) from None
 
 
 def under(fn: Callable[..., Any], precision: str, asked_tolerance: float | None) -> Callable[..., Any]:

@@ -6,6 +6,7 @@ import math
 import os
 import re
 import threading
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -15,9 +16,9 @@ import numpy as np
 
 from glbjax import validation
 from glbjax._backend import machine
-from glbjax._backend.compiling import program
-from glbjax._backend.digests import digest
-from glbjax._backend.tracing import TOLERANCE, numerics, solving_to
+from glbjax._backend.compiling import program, traced
+from glbjax._backend.digests import digest, is_foreign
+from glbjax._backend.tracing import TOLERANCE, afresh, numerics, solving_to
 from glbjax.agent import saving, steps
 from glbjax.agent.settings import AgentSettings
 from glbjax.errors import InputError, warn
@@ -26,7 +27,7 @@ from glbjax.experiments.warnings import FailedFitWarning
 from glbjax.families.base import Family
 from glbjax.protocol import Arm, Ball, Feedback, Policy
 from glbjax.protocol.history import RowBuffer
-from glbjax.protocol.policy import check_suited
+from glbjax.protocol.policy import check_suited, check_traceable
 from glbjax.rounds.spec import cast, row_buffers
 from glbjax.rounds.steps import Learner, streams, zeros
 
@@ -120,17 +121,19 @@ class Agent:
     ) -> None:
         settings = AgentSettings.checked(locals())
         labelled("policy", {"policy": policy}, Policy)
+        check_traceable(policy, "gb.Agent")
         with numerics("float64"):
             problem = settings.problem(family)
             check_suited(policy, problem)
             own_streams = streams(np.uint32(settings.seed), np.uint32(settings.index))
             self._learner = Learner(cast(policy, "float64"), problem, own_streams)
-            shapes = jax.tree.leaves(jax.eval_shape(Learner.start, self._learner))
+            shapes = jax.tree.leaves(traced(Learner.start, self._learner)[0].out_info)
             machine.require(24 * sum(leaf.size for leaf in shapes), f"the state for {settings.capacity:,} rounds")
         self._policy = policy
         self._family = family
         self._settings = settings
         self.lock = threading.RLock()
+        self._occasion = uuid.uuid4().hex
         self.t = 0
         self.failed_fits = 0
         self._state = self._run(Learner.start)
@@ -146,11 +149,13 @@ class Agent:
             return vars(self) | {"lock": None, "_owed": dict(self._owed)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, lock=threading.RLock())
+        vars(self).update(state, lock=threading.RLock(), _occasion=uuid.uuid4().hex)
 
     def _run(self, step: Any, *arguments: Any) -> Any:
-        with numerics("float64"), solving_to(self._settings.tolerance):
-            return _compiled(step)(self._learner, *arguments)
+        """A user's code is read anew for each agent, as it is for each simulation."""
+        occasion = self._occasion if is_foreign(self._family) else None
+        with numerics("float64"), solving_to(self._settings.tolerance), afresh(occasion):
+            return _compiled(step)(self._learner, *arguments, occasion=self._occasion)
 
     def _directed(self, reward: Any) -> Any:
         """The reward as the policy gets it, which is mirrored within its range if it is to be low."""

@@ -9,11 +9,10 @@ from typing import Any
 
 import cyclopts
 
-from glbjax.cli import cache, commands
+from glbjax.cli import commands
 from glbjax.errors import InputError
 
 app = cyclopts.App(name="glbjax", help="Generalized linear bandits over thousands of seeds.")
-_SIMULATING = (commands.run, commands.compare, commands.replay)
 app.command(commands.run)
 app.command(commands.compare)
 app.command(commands.replay)
@@ -34,8 +33,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             command, bound, _ = app.parse_args(arguments, print_error=False, exit_on_error=False)
-            if command in _SIMULATING:
-                cache.enable()
             command(*bound.args, **bound.kwargs)
     except (InputError, OSError, MemoryError, cyclopts.CycloptsError) as error:
         print(f"error: {error}", file=sys.stderr)

@@ -12,11 +12,11 @@ from jaxtyping import Array
 
 from glbjax import validation
 from glbjax._backend.compiling import program
-from glbjax._backend.tracing import on_host
+from glbjax._backend.tracing import afresh, on_host
 from glbjax.confidence import radii
 from glbjax.confidence.radii import Forecaster
 from glbjax.errors import InputError
-from glbjax.families.base import Family, check_whole_line, checked_family
+from glbjax.families.base import Family, check_whole_line, checked_family, revision
 from glbjax.protocol.sets import SublevelSet
 from glbjax.solvers.fit import checked_data, fit, padded_rows
 from glbjax.solvers.kernels.rows import Rows
@@ -29,7 +29,7 @@ _LEAST_THRESHOLD = 1e-4
 """The search of a set needs it to have an interior."""
 
 
-@functools.partial(program, static_argnames="radius")
+@program
 def _threshold(
     family: Family, rows: Rows, center: Array, norm_bound: float, arm_bound: float, delta: float, radius: str
 ) -> Array:
@@ -93,7 +93,7 @@ class LikelihoodRatioSet:
         padded = np.pad(flat, ((0, -len(flat) % batch_size), (0, 0)))
         batches = padded.reshape(-1, batch_size, shape[-1])
         fields: Any = (self._family, self._rows, self.center, self.threshold, self.norm_bound)
-        with on_host():
+        with on_host(), afresh(revision(self._family)):
             region = jax.device_put(Region(*fields))
             parts = [jax.device_get(compiled(region, batch)) for batch in batches]
 
@@ -167,8 +167,8 @@ def likelihood_ratio(
         raise ArithmeticError(f"the fit of the centre failed: {center.reason}")
     if threshold is None:
         longest = float(np.linalg.norm(x, axis=1).max(initial=0))
-        with on_host():
-            threshold = float(_threshold(family, rows, center.theta, norm_bound, longest, delta, radius))
+        with on_host(), afresh(revision(family)):
+            threshold = float(_threshold(family, rows, center.theta, norm_bound, longest, delta, radius=radius))
         if not np.isfinite(threshold):
             raise InputError(
                 f"norm_bound={norm_bound:g} and a row of norm {longest:g} allow x·theta = {norm_bound * longest:g}, "

@@ -89,19 +89,23 @@ class Block(NamedTuple):
         """Blocks with equal signatures share their compiled code."""
         return self.job.signature, tuple(self.job.outline.varying(self.varying))
 
-    def program(self, device: Any, again: bool = False) -> tuple[Program, float]:
+    def program(self, device: Any) -> tuple[Program, float]:
         """Its compiled code for a device, and the seconds that compiling took; 0 if that was done before."""
         job = self.job
         varying = job.outline.varying(self.varying)
 
         def build() -> Program:
-            if job.engine == machine.XLA:
-                return for_xla(job.outline, varying, job.block_size, device, job.settings.optimised)
-            from glbjax.engine import kernels
+            if job.engine == machine.KERNEL:
+                from glbjax.engine import kernels
 
-            return kernels.for_kernel(job.outline, varying, job.block_size, device)
+                return kernels.for_kernel(job.outline, varying, job.block_size, device)
+            if job.engine == machine.PYTHON:
+                from glbjax.engine import python
 
-        return compiling.cached((self.signature, device), build, again)
+                return python.for_python(job.outline, job.spec, device)  # type: ignore[arg-type]
+            return for_xla(job.outline, varying, job.block_size, device, job.engine == machine.DRAFT)
+
+        return compiling.cached((self.signature, device), build)
 
     def _arguments(self, indices: np.ndarray | None) -> list[Any]:
         """The leaves of the spec, with a value for each seed where the portions differ, and the seeds' numbers."""
@@ -128,13 +132,13 @@ class Block(NamedTuple):
         """
         program, _ = self.program(device)
         with numerics(self.job.spec.precision):
-            constants, carry = program.start(jax.device_put(self._arguments(indices), device))
+            constants, carry = program.start(self._arguments(indices))
             position = Position(0, 0, carry)
             if resumed is not None:
                 # The next call uses the carry up, so it must not share the memory of NumPy's arrays.
                 saved = jax.device_put(list(map(keys.from_numpy, resumed.carry, carry)), device)
                 position = resumed._replace(carry=[leaf.copy() for leaf in saved])
-        structure = jax.tree.structure(self.job.outline.split.record)
+        structure = jax.tree.structure(self.job.outline.record)
 
         def advance(carry: list[Any], edges: np.ndarray) -> tuple[list[Any], Record, float]:
             carry, records, seconds = program.advance(constants, carry, edges)
@@ -183,11 +187,12 @@ class Block(NamedTuple):
         return results
 
     def checkpoint(self, store: Store | None, device: Any) -> Checkpoint | None:
-        """Where its state is saved while it is played; None if its results are not kept in a folder."""
-        if not isinstance(store, DiskStore):
+        """Where its state is saved while it is played; None without a folder, or if the state is not arrays."""
+        layout = self.program(device)[0].layout
+        if not isinstance(store, DiskStore) or layout is None:
             return None
         contents = [(portion.job.key, portion.number, portion.wanted_seeds) for portion in self.portions]
-        return Checkpoint(store, digest([contents, self.varying, self.program(device)[0].layout]))
+        return Checkpoint(store, digest([contents, self.varying, layout]))
 
 
 def _by_rounds(advance: Any, start: Position, stops: np.ndarray, paced: bool) -> Iterator[Segment]:
@@ -269,7 +274,7 @@ class _Curve:
         self._name = name
         self._rule = jump_rule(metric)
         self._rounds = job.rounds[-1:] if only_at_end else job.rounds
-        one = job.outline.split.record.readings[name]
+        one = job.outline.record.readings[name]
         self.values = np.zeros((job.block_size, len(self._rounds), *one.shape), float if job.spec.jumps else one.dtype)
 
     def take(self, segment: Segment) -> None:

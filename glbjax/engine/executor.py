@@ -21,8 +21,9 @@ from glbjax.results.store import Store, seeds_in
 from glbjax.results.workspace import WHOLE, Shard
 from glbjax.settings import Settings
 
-Task = Callable[[Any], Iterator[int]]
-"""Given a device, it works in short steps, and yields the units of the progress bar that each step has done."""
+Task = Callable[[Any], Iterator[int | str]]
+"""Given a device, it works in short steps. It yields the units of the progress bar that each step has done, and
+before a wait, what it will be doing."""
 
 _BAR = "{desc}{percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
 
@@ -36,12 +37,17 @@ def progress_bar(total: int, progress: bool | None) -> tqdm:
     return tqdm(total=total, desc="", bar_format=_BAR, disable=not progress, smoothing=0.05, miniters=0)
 
 
-def run_tasks(tasks: Iterable[Task], devices: list[Any], bar: tqdm, stage: str | None = None) -> None:
-    """Runs the tasks in order, with a thread for each entry of `devices`. XLA releases the GIL while it works.
+def _show(bar: tqdm, waits: Iterable[str]) -> None:
+    """Labels the bar with something that is being waited for, if anything is."""
+    label = f"{max(waits) or 'simulating'} "
+    if not bar.disable and label != bar.desc:
+        bar.set_description_str(label)
 
-    The bar is labelled with `stage`, if that is given.
-    """
+
+def run_tasks(tasks: Iterable[Task], devices: list[Any], bar: tqdm) -> None:
+    """Runs the tasks in order, with a thread for each entry of `devices`. XLA releases the GIL while it works."""
     queue = iter(tasks)
+    waits = [""] * len(devices)
     lock = threading.Lock()
     stop = threading.Event()
     played = [0] * len(devices)
@@ -54,7 +60,8 @@ def run_tasks(tasks: Iterable[Task], devices: list[Any], bar: tqdm, stage: str |
             if task is None:
                 return
             for amount in task(devices[worker]):
-                played[worker] += amount
+                waits[worker] = amount if isinstance(amount, str) else ""
+                played[worker] += 0 if isinstance(amount, str) else amount
                 if stop.is_set():
                     return
 
@@ -65,13 +72,18 @@ def run_tasks(tasks: Iterable[Task], devices: list[Any], bar: tqdm, stage: str |
             finished, running = wait(running, timeout=0.1, return_when=FIRST_EXCEPTION)
             for future in finished:
                 future.result()
-            label = stage or ("simulating" if any(played) else "compiling")
-            bar.set_description_str(f"{label:11}", refresh=False)
+            _show(bar, waits)
             bar.update(earlier + sum(played) - bar.n)
     finally:
         # After Ctrl-C or an error, return at once. Each worker ends when its current step does.
         stop.set()
         pool.shutdown(wait=False)
+
+
+def compiling_of(block: Block) -> str:
+    """What the progress bar says while it waits for a block's code."""
+    spec = block.job.spec
+    return f"compiling {type(spec.policy).__name__} on {type(spec.env).__name__}"
 
 
 class Threads:
@@ -93,14 +105,15 @@ class Threads:
         """Stores each block as soon as it ends."""
         compile_seconds: dict[str, float] = {}
 
-        def compile_for(block: Block, device: Any) -> Iterator[int]:
+        def compile_for(block: Block, device: Any) -> Iterator[int | str]:
+            yield compiling_of(block)
             _, seconds = block.program(device)
             if seconds > 0:
                 key = block.job.key
                 compile_seconds[key] = max(seconds, compile_seconds.get(key, 0))
             yield 0
 
-        def play(block: Block, device: Any) -> Iterator[int]:
+        def play(block: Block, device: Any) -> Iterator[int | str]:
             yield from compile_for(block, device)
             results = yield from block.play(device, store)
             for (job, number), arrays in zip(block.portions, results, strict=True):
@@ -116,7 +129,13 @@ class Threads:
                 yield from (functools.partial(compile_for, group[0]) for group in some)
                 yield from (functools.partial(play, block) for block in itertools.chain(*some))
 
-        run_tasks(tasks(by_signature(blocks)), self.devices, bar)
+        # A debugger, and Ctrl-C, reach only the caller's thread.
+        for block in (block for block in blocks if block.job.engine == machine.PYTHON):
+            for amount in play(block, self.devices[0]):
+                _show(bar, [amount if isinstance(amount, str) else ""])
+                bar.update(0 if isinstance(amount, str) else amount)
+        compiled = [block for block in blocks if block.job.engine != machine.PYTHON]
+        run_tasks(tasks(by_signature(compiled)), self.devices, bar)
 
     def close(self) -> None:
         pass

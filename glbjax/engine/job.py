@@ -1,5 +1,6 @@
 """Jobs: what is to be played, by which engine, in blocks of what size, and under which key it is stored."""
 
+import dataclasses
 import math
 import uuid
 from typing import Any, NamedTuple
@@ -21,6 +22,9 @@ from glbjax.settings import Settings
 LARGEST_THREAD = 32_000
 """By default, a job whose thread would need more bytes than this runs on XLA, which spreads a seed over threads."""
 _HOST_KERNEL_BLOCK = 8
+_DRAFT_BLOCK = 16
+_FEW_SEEDS = (16, 64)
+"""On a CPU, a run with no more seeds than one of these has no wider block. More sizes would mean more compiling."""
 """On a CPU a kernel plays one seed after another, so a wide block would gain nothing."""
 
 
@@ -47,7 +51,7 @@ class Job(NamedTuple):
     @property
     def signature(self) -> Any:
         """Jobs with equal signatures share their compiled code."""
-        return self.outline.identity, self.engine, self.block_size, self.settings.optimised
+        return self.outline.identity, self.engine, self.block_size
 
     @property
     def portion_size(self) -> int:
@@ -81,17 +85,17 @@ class Job(NamedTuple):
         problem = outline.survey.problem
         n_arms = outline.survey.n_arms
         # Beside two copies of what is carried, XLA holds a few of the solver's operands.
-        carried = 2 * machine.bytes_of(outline.split.state) + 2 * STOPS * machine.bytes_of(outline.split.record)
+        carried = 2 * machine.bytes_of(outline.carry) + 2 * STOPS * machine.bytes_of(outline.record)
         copies = 16 if self.spec.policy.uneven_work else 6
         operands = copies * n_arms * (problem.dim + 2) + 8 * problem.dim**2
         if problem.dueling:
             operands += 4 * n_arms**2
         total = self.block_size * (carried + operands * np.dtype(self.spec.precision).itemsize)
-        if self.settings.hardware.is_accelerator:
+        if self.settings.hardware.is_accelerator and self.engine != machine.PYTHON:
             # So does the largest array that a block computes and does not carry, as in a design or a long chunk.
-            code = outline.block_code(outline.varying(), self.block_size)
-            of_carry = {self.block_size * machine.bytes_of(leaf) for leaf in jax.tree.leaves(outline.split.state)}
-            total += 3 * max(set().union(*(value_sizes(part.jaxpr) for part in code)) - of_carry)
+            code = outline.block_code(self.block_size)
+            of_carry = {self.block_size * machine.bytes_of(leaf) for leaf in jax.tree.leaves(outline.carry)}
+            total += 3 * max(set().union(*map(value_sizes, code)) - of_carry)
         if self.engine == machine.KERNEL:
             from glbjax.engine import kernels
 
@@ -122,20 +126,29 @@ def _of_values(tree: Any) -> str:
 
 def job_of(spec: RunSpec, settings: Settings, rounds: np.ndarray) -> Job:
     """Traces a run, and chooses its engine and its block size. Nothing is compiled."""
-    outline = outline_of(spec, settings)
-    engine, why_no_kernel = _choose_engine(spec, settings, outline)
-    block_size = _choose_block_size(spec, settings, outline, engine)
-    job = Job(spec, settings, outline, engine, why_no_kernel, block_size, rounds, settings.seeds, uuid.uuid4().hex, {})
-    if settings.out is None:
-        return job
-    inputs = job.fingerprint()
-    return job._replace(key=digest(inputs.items()), inputs=inputs)
+    outline: Outline
+    if settings.engine == machine.PYTHON or not spec.policy.traceable:
+        from glbjax.engine.python import PythonOutline
+
+        outline = PythonOutline(dataclasses.replace(spec, least_room=0), settings)
+        spec, engine, why_no_kernel = dataclasses.replace(spec, least_room=0), machine.PYTHON, None
+    else:
+        outline = outline_of(spec, settings)
+        engine, why_no_kernel = _choose_engine(spec, settings, outline)
+    jobs = []
+    for block_size in _block_sizes(spec, settings, outline, engine):
+        job = Job(spec, settings, outline, engine, why_no_kernel, block_size, rounds, settings.seeds, "", {})
+        if settings.out is None:
+            return job._replace(key=uuid.uuid4().hex)
+        inputs = job.fingerprint()
+        jobs.append(job._replace(key=digest(inputs.items()), inputs=inputs))
+    return next((job for job in jobs if job.key in settings.begun), jobs[0])
 
 
 def _choose_engine(spec: RunSpec, settings: Settings, outline: Outline) -> tuple[str, str | None]:
     """The engine, and why that is XLA where the default would be a kernel."""
     if not settings.wants_kernels:
-        return machine.XLA, None
+        return settings.engine or machine.XLA, None
     from glbjax.engine import kernels
 
     translation = kernels.translation_of(outline)
@@ -149,17 +162,22 @@ def _choose_engine(spec: RunSpec, settings: Settings, outline: Outline) -> tuple
     return machine.KERNEL, None
 
 
-def _choose_block_size(spec: RunSpec, settings: Settings, outline: Outline, engine: str) -> int:
+def _block_sizes(spec: RunSpec, settings: Settings, outline: Outline, engine: str) -> list[int]:
+    """The one to take, and then those that a folder may have begun with for another number of seeds."""
     hardware = settings.hardware
     given = settings.block_size
     if isinstance(given, dict):
         given = given.get(hardware.platform)
+    if engine == machine.PYTHON:
+        return [1]
     if isinstance(given, int):
-        return given
+        return [given]
+    if engine == machine.DRAFT:
+        return [_DRAFT_BLOCK]
     if engine == machine.KERNEL and not hardware.is_accelerator:
-        return _HOST_KERNEL_BLOCK
+        return [_HOST_KERNEL_BLOCK]
     problem = outline.survey.problem
-    return hardware.block_size(
+    usual = hardware.block_size(
         outline.survey.n_arms,
         problem.dim,
         keeps_rows=outline.keeps_rows,
@@ -168,3 +186,7 @@ def _choose_block_size(spec: RunSpec, settings: Settings, outline: Outline, engi
         shared=settings.share_batch,
         precision=spec.precision,
     )
+    if hardware.is_accelerator or settings.share_batch:
+        return [usual]
+    sizes = [*(size for size in _FEW_SEEDS if size < usual), usual]
+    return [next((size for size in sizes if size >= settings.seeds), usual), *sizes]

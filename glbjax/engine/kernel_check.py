@@ -13,8 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from glbjax._backend import machine
-from glbjax._backend.kernel import cache
+from glbjax._backend import disk, machine
 from glbjax._backend.kernel.targets import target_of
 from glbjax.engine.block import Block
 from glbjax.engine.job import job_of
@@ -66,7 +65,7 @@ def _fault_of_card(device: Any) -> str | None:
         files = sorted(importlib.resources.files("glbjax._backend.kernel").iterdir(), key=str)
         sources = [file.read_bytes() for file in files if file.is_file()]
         key = ["check", *target_of(device).identity, version("jax"), version("jaxlib"), *sources]
-        cache.kept(key, functools.partial(_compare_apart, device))
+        disk.kept(key, functools.partial(_compare_apart, device))
     except Exception as error:  # whatever a driver or a compiler raises, XLA can still run
         return str(error) or type(error).__name__
     return None

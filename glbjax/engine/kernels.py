@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from glbjax._backend import machine
-from glbjax._backend.compiling import Executable
 from glbjax._backend.digests import digest
+from glbjax._backend.executable import executable
 from glbjax._backend.kernel.stablehlo import Unsupported
 from glbjax._backend.kernel.targets import WARP, Kernel, target_of
 from glbjax._backend.kernel.translation import Arenas, Translation
@@ -36,9 +36,9 @@ def translation_of(outline: Outline) -> Translation | str:
 def state_bytes(outline: Outline, spec: RunSpec) -> int:
     """What a thread carries from round to round, apart from the rows of its row buffers."""
     rows = 0
-    for history in row_buffers(outline.split.state.state, spec.decisions or spec.horizon):
+    for history in row_buffers(outline.carry.state, spec.decisions or spec.horizon):
         rows += machine.bytes_of([leaf for leaf in jax.tree.leaves(history) if leaf.shape[-1:] == (history.capacity,)])
-    return machine.bytes_of(outline.split.state) - rows
+    return machine.bytes_of(outline.carry) - rows
 
 
 def arenas_of(outline: Outline, varying: Sequence[bool], seeds: int, lanes: int = WARP) -> Arenas:
@@ -52,23 +52,20 @@ def arenas_of(outline: Outline, varying: Sequence[bool], seeds: int, lanes: int 
 def for_kernel(outline: Outline, varying: Sequence[bool], seeds: int, device: Any) -> Program:
     """The programs of a block of that many seeds. All that it needs lies in its arenas, which are its carry."""
     target = target_of(device)
-    sharding = jax.sharding.make_single_device_sharding(device)
     arenas = arenas_of(outline, varying, seeds, target.lanes)
     source = arenas.source()
     with ThreadPoolExecutor(1) as pool, outline.tracing():
         compiling = pool.submit(Kernel, source, target)
-        arguments = outline.split.block_arguments(varying, seeds, sharding)
-        lowered = jax.jit(arenas.start, out_shardings=sharding).lower(arguments)
-        shapes = [jax.ShapeDtypeStruct(one.shape, one.dtype, sharding=sharding) for one in lowered.out_info]
-        starting = Executable(lowered, outline.precision, device.platform, optimised=False)
-        reading = Executable(jax.jit(arenas.read).lower(shapes), outline.precision, device.platform, optimised=False)
+        code, shapes = jax.make_jaxpr(arenas.start, return_shape=True)(outline.split.block_arguments(varying, seeds))
+        starting = executable(code, device, optimised=False)
+        reading = executable(jax.make_jaxpr(arenas.read)(shapes), device, optimised=False)
     kernel = compiling.result()
 
     def start(arguments: Leaves) -> tuple[Leaves, Leaves]:
-        return [], starting(arguments)[0]
+        return [], starting(*jax.device_put(arguments, device))[0]
 
     def advance(_: Leaves, carry: Leaves, edges: np.ndarray) -> tuple[Leaves, Leaves, float]:
         seconds = kernel(seeds, jax.device_put(edges, device), carry)
-        return carry, reading(carry)[0], seconds
+        return carry, reading(*carry)[0], seconds
 
     return Program(start, advance, starting.maps + reading.maps, kernel.reserved_bytes, digest([source]))

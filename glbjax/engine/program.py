@@ -2,7 +2,11 @@
 
 import contextlib
 import functools
+import importlib
+import itertools
+import pickle
 import threading
+import time
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -13,10 +17,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from glbjax._backend import digests
-from glbjax._backend.compiling import Executable
+from glbjax._backend import digests, disk, keys
+from glbjax._backend.executable import Executable, executable, hardware_of
+from glbjax._backend.parts import Routine, in_parts
 from glbjax._backend.split import Leaves, Split, Step, axes_of
-from glbjax._backend.tracing import afresh, for_compiler, numerics
+from glbjax._backend.tracing import afresh, explained, for_compiler, numerics, without_collecting
 from glbjax.rounds import loop
 from glbjax.rounds.loop import STOPS
 from glbjax.rounds.spec import RunSpec, check_rows, row_buffers, survey
@@ -35,22 +40,22 @@ class Program(NamedTuple):
             took. It uses the carry up.
         maps: About how many of the process's memory maps it holds.
         reserved_bytes: The device's memory that it takes beside its blocks.
-        layout: Two processes whose layouts agree hold a carry in the same arrays.
+        layout: Two processes whose layouts agree hold a carry in the same arrays. None if it is not held in arrays.
     """
 
     start: Callable[[Leaves], tuple[Leaves, Leaves]]
     advance: Callable[[Leaves, Leaves, np.ndarray], tuple[Leaves, Leaves, float]]
     maps: int
     reserved_bytes: int = 0
-    layout: str = ""
+    layout: str | None = ""
 
 
 class Outline:
-    """One seed's run, traced. Specs that differ only in real values share one.
+    """One seed's run, traced. Specs that differ only in real values share one. A pickle of it lacks the code.
 
     Attributes:
         survey: What the environment is like.
-        split: The traced code, with the shapes of its carry and of a record.
+        carry: The shapes of what passes from step to step. `record` has those of a record.
         absent: Why each metric that the policy cannot give is absent.
         keeps_rows: Whether the policy keeps a row for every step.
         digest: That of the code. It holds the horizon only if the code reads it, so horizons can share programs.
@@ -64,7 +69,6 @@ class Outline:
         self._shapes = shapes_of(spec)
         self._platform = settings.hardware.platform
         self._occasion: str | None = None
-        self.split = self.traced_for(self._platform)
         # JAX may have cached a user's jitted helper, or a solver's trace that holds a user's family.
         has_users_part = digests.is_foreign(spec) and any(map(digests.has_users_part, self._code()))
         if has_users_part or digests.is_foreign(self.survey.problem.family):
@@ -72,12 +76,22 @@ class Outline:
             self.split = self.traced_for(self._platform)
         code = self._code()
         if has_users_part:  # it may have a rule of its own for `vmap`
-            code = [part.jaxpr for part in self.block_code(self.varying(), seeds=2)]
-        check_rows(spec, self.split.state.state)
-        self.keeps_rows = bool(row_buffers(self.split.state.state, spec.decisions or spec.horizon))
+            code = self.block_code(seeds=2)
+        self.carry = self.split.state
+        self.record = self.split.record
+        check_rows(spec, self.carry.state)
+        self.keeps_rows = bool(row_buffers(self.carry.state, spec.decisions or spec.horizon))
         self.digest = digests.digest([*map(digests.of_program, code), *self.shapes])
         self.reads_from_python = any(map(digests.reads_from_python, code))
         self.identity = (self.digest, settings.occasion if any(map(digests.calls_python, code)) else None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "split"}
+
+    @functools.cached_property
+    def split(self) -> Split:
+        """The traced code."""
+        return self.traced_for(self._platform)
 
     def _code(self) -> list[Any]:
         return [self.split.start, self.split.step]
@@ -85,7 +99,7 @@ class Outline:
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """For each metric that the policy can give, the shape of one value."""
-        return {name: value.shape for name, value in self.split.record.readings.items()}
+        return {name: value.shape for name, value in self.record.readings.items()}
 
     def varying(self, of_spec: Sequence[bool] = ()) -> list[bool]:
         """Which of a block's arguments have an axis of seeds: those leaves of the spec, and the seeds' numbers."""
@@ -94,7 +108,7 @@ class Outline:
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
         """The settings under which its code is traced and transformed."""
-        with numerics(self.precision), for_compiler(self._platform), afresh(self._occasion):
+        with numerics(self.precision), for_compiler(self._platform), afresh(self._occasion), explained():
             yield
 
     def traced_for(self, platform: str) -> Split:
@@ -107,28 +121,33 @@ class Outline:
         with self.tracing():
             return Split(begin, (self._shapes, jax.ShapeDtypeStruct((), jnp.uint32)), platform)
 
-    def block_code(self, varying: Sequence[bool], seeds: int, sharding: Any = None) -> tuple[Any, Any]:
-        """XLA's `start` and `advance` for a block, as `jax.jit(...).trace` gives them."""
+    def start_code(self, varying: Sequence[bool], seeds: int) -> Any:
+        """The jaxpr that starts a block."""
+        with self.tracing():
+            start = self.split.block_start(varying, self.split.own(varying, seeds))
+            return jax.make_jaxpr(start)(self.split.block_arguments(varying, seeds))
+
+    def advance_code(self, varying: Sequence[bool], seeds: int, stops: int = STOPS) -> Any:
+        """The jaxpr that advances a block past this many stops. One stop needs no loop."""
         split = self.split
 
-        def placed(one: Any, has_seeds: bool = True) -> jax.ShapeDtypeStruct:
+        def of_block(one: Any, has_seeds: bool = True) -> jax.ShapeDtypeStruct:
             shape = (seeds, *one.shape) if has_seeds else one.shape
-            return jax.ShapeDtypeStruct(shape, one.dtype, weak_type=one.weak_type, sharding=sharding)
+            return jax.ShapeDtypeStruct(shape, one.dtype, weak_type=one.weak_type)
 
         def advance(constants: Leaves, carry: Leaves, edges: Array) -> tuple[Leaves, Leaves]:
-            return loop.advance(functools.partial(split.stepped, constants), carry, edges)
+            step = functools.partial(split.stepped, constants)
+            return step(carry, edges) if stops == 1 else loop.advance(step, carry, edges)
 
         with self.tracing():
             own = split.own(varying, seeds)
-            arguments = split.block_arguments(varying, seeds, sharding)
-            constants = arguments + list(map(placed, split.drawn, own))
-            carry = list(map(placed, jax.tree.leaves(split.state)))
-            edges = jax.ShapeDtypeStruct((STOPS + 1,), jnp.int32, sharding=sharding)
-            of_block = jax.vmap(advance, (axes_of([*varying, *own]), 0, None))
-            return (
-                jax.jit(split.block_start(varying, own), out_shardings=sharding).trace(arguments),
-                jax.jit(of_block, donate_argnums=1).trace(constants, carry, edges),
-            )
+            constants = split.block_arguments(varying, seeds) + list(map(of_block, split.drawn, own))
+            carry = list(map(of_block, jax.tree.leaves(split.state)))
+            edges = jax.ShapeDtypeStruct((stops + 1,), jnp.int32)
+            return jax.make_jaxpr(jax.vmap(advance, (axes_of([*varying, *own]), 0, None)))(constants, carry, edges)
+
+    def block_code(self, seeds: int) -> list[Any]:
+        return [self.start_code(self.varying(), seeds), self.advance_code(self.varying(), seeds)]
 
 
 def shapes_of(spec: RunSpec) -> RunSpec:
@@ -137,33 +156,93 @@ def shapes_of(spec: RunSpec) -> RunSpec:
     return jax.tree.map(lambda one: jax.ShapeDtypeStruct(one.shape, one.dtype, weak_type=one.weak_type), types)
 
 
+@functools.lru_cache(1)
+def _package(occasion: str) -> str | None:
+    return digests.of_package()
+
+
+def _kept(package: str | None, key: list[Any], build: Callable[[], Any]) -> Any:
+    """For what follows from the key and from the package's own code, and so needs no tracing the next time."""
+    return build() if package is None else disk.kept([package, *key], build)
+
+
 def outline_of(spec: RunSpec, settings: Settings) -> Outline:
     """A user's code is traced anew in each call of `gb.simulate`, and the package's own only once."""
-    leaves, structure = jax.tree.flatten(shapes_of(spec))
-    key = (structure, *leaves, settings.hardware.platform, settings.occasion if digests.is_foreign(spec) else None)
-    with _TRACING:
+    shapes = shapes_of(spec)
+    leaves, structure = jax.tree.flatten(shapes)
+    package = None if digests.is_foreign(spec) else _package(settings.occasion)
+    platform = settings.hardware.platform
+    key = (structure, *leaves, platform, settings.occasion if package is None else None)
+    build = functools.partial(Outline, spec, settings)
+    with _TRACING, without_collecting():
         if key not in _OUTLINES:
-            _OUTLINES[key] = Outline(spec, settings)
+            _OUTLINES[key] = _kept(package, [package and pickle.dumps(shapes), platform], build)
         return _OUTLINES[key]
 
 
-def for_xla(outline: Outline, varying: Sequence[bool], seeds: int, device: Any, optimised: bool) -> Program:
-    """The programs of XLA's engine, for a block of that many seeds."""
-    start_code, advance_code = outline.block_code(varying, seeds, jax.sharding.make_single_device_sharding(device))
+def _compiled(
+    outline: Outline, varying: Sequence[bool], seeds: int, device: Any, is_draft: bool
+) -> tuple[Routine, Any]:
+    """The code that starts a block, and that which advances it."""
+    start_code = outline.start_code(varying, seeds)
+
+    def starting() -> Routine:
+        with numerics(outline.precision):
+            start = in_parts(start_code, device)
+        importlib.import_module("xarray")  # the results will need it, and XLA is still busy
+        return start
+
     with ThreadPoolExecutor(1) as pool:
-        with outline.tracing():
-            # XLA compiles the one while Python lowers the other.
-            compiling = pool.submit(Executable, advance_code.lower(), outline.precision, device.platform, optimised)
-            lowered = start_code.lower()
-        starting = Executable(lowered, outline.precision, device.platform, optimised=False)
-        advancing = compiling.result()
+        start = pool.submit(starting)  # XLA compiles the one while Python traces the other
+        code = outline.advance_code(varying, seeds, 1 if is_draft else STOPS)
+        advance: Routine | Executable
+        if is_draft:
+            advance = in_parts(code, device, optimises_calls=True)
+        else:
+            before_edges = len(code.in_avals) - 1
+            carried = range(before_edges - len(jax.tree.leaves(outline.carry)), before_edges)
+            advance = executable(code, device, donated=carried)
+        return start.result(), advance
+
+
+def by_stretches(play: Callable[[np.ndarray], Leaves], edges: np.ndarray) -> tuple[Leaves, float]:
+    """The records and the seconds of `Program.advance`, where Python asks a block to `play` from edge to edge."""
+    began = time.perf_counter()
+    records: list[Leaves] = []
+    for done, last in itertools.pairwise(edges):
+        played = play(np.array([done, last])) if last > done else records[-1]
+        records.append(list(map(keys.to_numpy, played)))
+    return [np.stack(leaves, axis=1) for leaves in zip(*records, strict=True)], time.perf_counter() - began
+
+
+def for_xla(outline: Outline, varying: Sequence[bool], seeds: int, device: Any, is_draft: bool) -> Program:
+    """The programs of a block of that many seeds. Those of a draft are in parts, which are not optimised."""
+    key = [outline.identity, list(varying), seeds, hardware_of(device), is_draft]
+    with numerics(outline.precision), without_collecting():
+        build = functools.partial(_compiled, outline, varying, seeds, device, is_draft)
+        starting, advancing = _kept(digests.of_package(), key, build)
+    n_carried = len(jax.tree.leaves(outline.carry))
 
     def start(arguments: Leaves) -> tuple[Leaves, Leaves]:
-        (drawn, carry), _ = starting(arguments)
-        return arguments + drawn, carry
+        arguments = jax.device_put(arguments, device)
+        values = starting(*arguments)
+        # The carry is used up, so it must share no array with a constant, or with itself.
+        carry = jax.device_put(values[-n_carried:], device, may_alias=False)
+        return arguments + jax.device_put(values[:-n_carried], device), carry
 
     def advance(constants: Leaves, carry: Leaves, edges: np.ndarray) -> tuple[Leaves, Leaves, float]:
-        (carry, records), seconds = advancing(constants, carry, edges)
-        return carry, records, seconds
+        values, seconds = advancing(*constants, *carry, edges)
+        return values[:n_carried], values[n_carried:], seconds
 
-    return Program(start, advance, starting.maps + advancing.maps)
+    def advance_draft(constants: Leaves, carry: Leaves, edges: np.ndarray) -> tuple[Leaves, Leaves, float]:
+        carry = list(carry)
+
+        def play(two_edges: np.ndarray) -> Leaves:
+            values = advancing(*constants, *carry, two_edges)
+            carry[:] = values[:n_carried]
+            return values[n_carried:]
+
+        with numerics(outline.precision):
+            return carry, *by_stretches(play, edges)
+
+    return Program(start, advance_draft if is_draft else advance, starting.maps + advancing.maps)

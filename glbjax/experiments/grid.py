@@ -119,7 +119,9 @@ class Grid:
 
     def job(self, env: str, label: str, policy: Policy, is_trial: bool = False) -> Job:
         """The job of a policy, or an error that names it. A trial only serves to tune."""
-        settings = dataclasses.replace(self.settings, first_seed=FIRST_SEED) if is_trial else self.settings
+        settings = self.settings
+        if is_trial:
+            settings = dataclasses.replace(settings, first_seed=FIRST_SEED, seeds=settings.tune_seeds)
         metrics = self.metrics if self.rule is None else self.metrics | {standard.STOPPING: self.rule}
         try:
             # Each `GuaranteeWarning` is kept for the report, even one that the user's filters hide.

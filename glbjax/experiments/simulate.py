@@ -1,10 +1,9 @@
 """`gb.simulate` and `gb.identify`, and the experiment that plays a grid as far as its results are not yet stored."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Any
-
-import xarray as xr
+from typing import TYPE_CHECKING, Any
 
 from glbjax._backend import machine
 from glbjax._backend.compiling import KEPT
@@ -23,6 +22,9 @@ from glbjax.results.layout import assemble
 from glbjax.results.store import MemoryStore, Store
 from glbjax.results.workspace import WHOLE, Shard, Workspace
 from glbjax.settings import BlockSize, Folder, Settings
+
+if TYPE_CHECKING:  # slow to import
+    import xarray as xr
 
 
 def simulate(
@@ -48,7 +50,7 @@ def simulate(
     supersede: bool = False,
     scheduler: str | None = None,
     workers: int | None = None,
-) -> xr.Dataset:
+) -> "xr.Dataset":
     """Runs every policy in every environment, for many seeds.
 
     Seed number i meets the same instance, arms and reward noise under every policy, and does not depend on how many
@@ -64,10 +66,12 @@ def simulate(
         progress: Whether to show a bar; by default only in a terminal or a notebook.
         precision: "float64", or "float32", which is faster and may be wrong on a badly scaled problem.
         tolerance: How near each solve must be to the exact one, in standard errors.
-        engine: "xla", or "kernel", which plays each seed's whole run in one thread. By default it is the kernel on an
-            NVIDIA GPU, for each pairing that suits it, and else XLA.
-        block_size: The seeds that are computed together; by default it follows the problem and the kind of device.
-            A mapping such as `dict(cpu=64)` sets it for that platform alone.
+        engine: "xla"; "kernel", which plays each seed's whole run in one thread; "draft", for the soonest result of a
+            short run; or "python", which calls the policy as plain Python, for debugging. By default it is the kernel
+            on an NVIDIA GPU, for each pairing that suits it, and else XLA. A policy that is not `traceable` always
+            gets "python".
+        block_size: The seeds that are computed together. By default it follows the problem and the kind of device, and
+            is smaller for few seeds. A mapping such as `dict(cpu=64)` sets it for that platform alone.
         record: The rounds at which to keep the regret; by default a linear and a logarithmic grid. The horizon is
             always kept.
         metrics: What else to keep at those rounds: a mapping from names to metrics, such as
@@ -107,7 +111,7 @@ def identify(
     radius: str = "curvature",
     own_rule: bool = True,
     **options: Any,
-) -> xr.Dataset:
+) -> "xr.Dataset":
     """Runs each policy until the best arm can be named, for many seeds.
 
     A run stops once the likelihood-ratio set shows that no arm is better than its centre's best by `epsilon` or more.
@@ -146,7 +150,10 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         if settings.workers is not None and settings.scheduler is not None:
             raise InputError("workers counts the threads on this machine, and a scheduler has workers of its own")
         self.workspace = None if settings.out is None else Workspace(settings.out, settings.supersede)
-        self.store: Store = MemoryStore() if self.workspace is None else self.workspace.store
+        self.store: Store = MemoryStore()
+        if self.workspace is not None:
+            self.store = self.workspace.store
+            settings = dataclasses.replace(settings, begun=self.workspace.begun())
         self.played = 0
         self.executor = Threads(settings.workers) if settings.scheduler is None else Cluster(settings.scheduler)
         try:
@@ -177,17 +184,15 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         warnings.warn_of_absent_metrics(grid.jobs)
         if self.executor.hardware.is_accelerator:
             warnings.warn_of_idle_card(grid.jobs, grid.settings.seeds)
-        else:
-            warnings.warn_of_padding(grid.jobs, grid.settings.seeds)
 
-    def results(self, searches: Iterable[Search] = ()) -> xr.Dataset:
+    def results(self, searches: Iterable[Search] = ()) -> "xr.Dataset":
         """Plays all that is missing, after any further searches, and gives the Dataset."""
         runs = self.run(WHOLE, searches)
         if runs is None:
             raise OSError("some blocks were damaged or removed during the run; run it again")
         return runs
 
-    def run(self, shard: Shard, searches: Iterable[Search] = ()) -> xr.Dataset | None:
+    def run(self, shard: Shard, searches: Iterable[Search] = ()) -> "xr.Dataset | None":
         """The Dataset, or None if other shards still owe portions."""
         grid, workspace = self.grid, self.workspace
         with contextlib.nullcontext() if workspace is None else workspace.claimed(layout_of(grid), shard):

@@ -13,9 +13,9 @@ from tqdm import tqdm
 
 from glbjax import validation
 from glbjax._backend import machine
-from glbjax._backend.compiling import without_disk_cache
+from glbjax._backend.executable import from_scratch
 from glbjax.engine.block import Block, Portion, by_signature, pack, portions_of
-from glbjax.engine.executor import Threads, missing, on_executor, progress_bar, run_tasks
+from glbjax.engine.executor import Threads, compiling_of, missing, on_executor, progress_bar, run_tasks
 from glbjax.engine.job import Job, job_of
 from glbjax.experiments.grid import Grid
 from glbjax.experiments.simulate import Experiment, simulate
@@ -24,7 +24,7 @@ from glbjax.keywords import with_keywords_of
 from glbjax.protocol import Environment, Policy
 from glbjax.results.workspace import Shard
 from glbjax.rounds.spec import prepare
-from glbjax.settings import Settings
+from glbjax.settings import MANY_SEEDS, Settings
 
 REPEATS = 3
 _SPANS = 5
@@ -66,7 +66,8 @@ def timing(
     repeats = validation.integer("repeats", repeats, minimum=1, maximum=1000)
     if seeds is not None:
         seeds = validation.integer("seeds", seeds, minimum=1)
-    grid = Grid(env, policies, None, on_executor(Settings(block_size=block_size, **settings), Threads()))
+    settings |= {"block_size": block_size, "seeds": MANY_SEEDS}
+    grid = Grid(env, policies, None, on_executor(Settings(**settings), Threads()))
     width = min(job.block_size for job in grid.jobs.values())
     if block_size is None and seeds is not None:
         width = min(width, seeds)
@@ -88,8 +89,10 @@ def measure(grid: Grid, width: int, blocks: int = 1, repeats: int = REPEATS) -> 
         for env in grid.envs:
             own = {label: job for (where, label), job in jobs.items() if where == env}
             for job in (job for job in own.values() if job.signature not in compile_seconds):
-                with without_disk_cache():
-                    _, compile_seconds[job.signature] = Block.whole(job).program(device, again=True)
+                bar.set_description_str(f"{compiling_of(Block.whole(job))} ")
+                with from_scratch():
+                    _, compile_seconds[job.signature] = Block.whole(job).program(device)
+            bar.set_description_str("timing ")
             turns = [{label: _timed(job, blocks, device, bar) for label, job in own.items()} for _ in range(repeats)]
             for label, job in own.items():
                 timed = [turn[label] for turn in turns]
@@ -182,7 +185,8 @@ def forecast(experiment: Experiment, portions: list[Portion]) -> Forecast:
 
     reserved = [0]
 
-    def compile_for(block: Block, device: Any) -> Iterator[int]:
+    def compile_for(block: Block, device: Any) -> Iterator[int | str]:
+        yield compiling_of(block)
         reserved.append(block.program(device)[0].reserved_bytes)
         yield 1
 
@@ -194,7 +198,7 @@ def forecast(experiment: Experiment, portions: list[Portion]) -> Forecast:
 
     began = time.perf_counter()
     with progress_bar(len(groups), None) as bar:
-        run_tasks([functools.partial(compile_for, group[0]) for group in groups], devices, bar, "compiling")
+        run_tasks([functools.partial(compile_for, group[0]) for group in groups], devices, bar)
     compile_seconds = time.perf_counter() - began
     each = []
     with progress_bar(len(groups) * len(devices), None) as bar:
@@ -202,7 +206,7 @@ def forecast(experiment: Experiment, portions: list[Portion]) -> Forecast:
             # One block for each worker, from the middles of equal parts of the group.
             picks = [group[(2 * worker + 1) * len(group) // (2 * len(devices))] for worker in range(len(devices))]
             times: list[float] = []
-            run_tasks([functools.partial(measure, block, times) for block in picks], devices, bar, "timing")
+            run_tasks([functools.partial(measure, block, times) for block in picks], devices, bar)
             each.append(float(np.mean(times)))
     total = sum(seconds * len(group) for seconds, group in zip(each, groups, strict=True))
     memory = max(len(devices) * block_bytes + max(reserved), experiment.result_bytes)

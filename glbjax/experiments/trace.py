@@ -25,7 +25,7 @@ from glbjax.metrics.standard import Metrics
 from glbjax.protocol import Environment, Policy
 from glbjax.rounds.loop import Record
 from glbjax.rounds.spec import RunSpec
-from glbjax.settings import Settings
+from glbjax.settings import MANY_SEEDS, Settings
 
 Variables = dict[str, tuple[Any, Any]]
 """For each name, its dimensions and its values."""
@@ -37,6 +37,7 @@ def trace(
     policy: Policy,
     *,
     index: int = 0,
+    seeds: int | None = None,
     coverage: bool = False,
     metrics: Metrics | None = None,
     **settings: Any,
@@ -50,6 +51,7 @@ def trace(
         env: One environment.
         policy: One policy.
         index: The number of the run, which is its `seed` coordinate in the results.
+        seeds: Those of that call, which decide the size of its blocks if they are 64 or fewer; by default many.
         coverage: Whether to record the policy's confidence set.
         metrics: A mapping from names to metrics, or to functions of the step.
 
@@ -66,7 +68,8 @@ def trace(
     if len(labelled("environment", env, Environment)) > 1 or len(labelled("policy", policy, Policy)) > 1:
         raise InputError("trace takes one environment and one policy")
     index = validation.seed("index", index)
-    grid = Grid(env, policy, metrics, on_executor(Settings(coverage=coverage, **settings), Threads()))
+    settings |= {"coverage": coverage, "seeds": MANY_SEEDS if seeds is None else seeds}
+    grid = Grid(env, policy, metrics, on_executor(Settings(**settings), Threads()))
     warn_of_precision(grid.too_fine)
     warn_of_absent_metrics(grid.jobs)
     (job,) = grid.jobs.values()
@@ -80,6 +83,7 @@ def trace(
             variables[f"traced_{name}"] = variables[name]
         variables[name] = variable
     attributes = {"seed": job.settings.seed, "index": index, "precision": job.spec.precision, "engine": job.engine}
+    attributes["block_size"] = job.block_size
     return xr.Dataset(variables, {"t": records.played.astype(np.int64)}, attributes)
 
 

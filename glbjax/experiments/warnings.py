@@ -2,23 +2,23 @@
 
 import collections
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
-import xarray as xr
 
 from glbjax.engine.job import Job
 from glbjax.errors import warn
 from glbjax.protocol import Failure
 from glbjax.protocol.scope import GuaranteeWarning
 from glbjax.rounds.record import WHAT_HAPPENED
-from glbjax.rounds.spec import STEP_SECONDS
+
+if TYPE_CHECKING:  # slow to import
+    import xarray as xr
 
 Jobs = Mapping[tuple[str, str], Job]
 """By the labels of the environment and the policy."""
 
 _LISTED = 10
-_ROW_ROUND_COST = 10
-"""About how many rounds on fixed arms cost as much as one round of a policy that keeps rows."""
 _ADVICE = {
     Failure.FIT: "For a fit, a larger ridge usually helps where the policy has one.",
     Failure.STATE: (
@@ -83,23 +83,6 @@ def warn_of_absent_metrics(jobs: Jobs) -> None:
                 break
 
 
-def warn_of_padding(jobs: Jobs, seeds: int) -> None:
-    """One warning, if most of the seeds that are played only fill up their blocks, and that costs a second or more."""
-    wasteful = [job for job in jobs.values() if job.portion_size > 2 * seeds and not job.spec.jumps]
-    wasted_rounds = 0.0
-    for job in wasteful:
-        cost = _ROW_ROUND_COST if job.outline.keeps_rows else 1
-        wasted_rounds += cost * (job.portion_size - seeds) * job.spec.horizon
-    if wasted_rounds < 1 / STEP_SECONDS:
-        return
-    widest = max(job.portion_size for job in wasteful)
-    message = (
-        f"this run is mostly padding: it has seeds={seeds}, and plays blocks of up to {widest:,}. "
-        f"More seeds would cost nothing, and block_size={seeds} would take less time"
-    )
-    warn(message, PaddingWarning)
-
-
 def warn_of_idle_card(jobs: Jobs, seeds: int) -> None:
     """One warning, if the points of a sweep could share a GPU's blocks, and each leaves most of its own empty."""
     half_empty = [job for job in jobs.values() if job.block_size > 2 * seeds]
@@ -113,7 +96,7 @@ def warn_of_idle_card(jobs: Jobs, seeds: int) -> None:
         warn(message, PaddingWarning)
 
 
-def warn_of_failures(runs: xr.Dataset, jobs: Jobs) -> None:
+def warn_of_failures(runs: "xr.Dataset", jobs: Jobs) -> None:
     """One warning, which gives each pairing's first seed that went wrong, with its round and its cause."""
     lines = []
     advice: dict[str, None] = {}

@@ -3,6 +3,7 @@
 import abc
 import functools
 import math
+import uuid
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from glbjax._backend import arithmetic
-from glbjax._backend.tracing import on_host
+from glbjax._backend import arithmetic, digests
+from glbjax._backend.tracing import afresh, on_host
 from glbjax.errors import InputError
 from glbjax.validation import is_traced
 
@@ -330,13 +331,33 @@ def _check_flatness(family: Family, z: np.ndarray, values: np.ndarray) -> None:
         )
 
 
+def revision(family: Family) -> str | None:
+    """A value for `afresh`: a digest of a user's formulas as they stand now, or None for a built-in family."""
+
+    def formulas(own: Family, z: Array) -> Any:
+        slopes = own.fused_slopes(z, z, z, jnp.asarray), own.residual(z, z, z)
+        changes = own.fused_loss_change(z, z, z, z, jnp.asarray), own.loss_change(z, z, z, z)
+        bounds = own.concordance(z), own.concordance_within(z), own.flatness(z), own.largest_curvature(z)
+        return own.log_partition(z), own.mean(z), own.curvature(z), own.variance(z), slopes, changes, bounds
+
+    if not digests.is_foreign(family):
+        return None
+    constants = [family.self_concordance, family.higher_concordance, family.half_line, family.curved_range]
+    with on_host():
+        code = jax.make_jaxpr(formulas)(family, np.zeros(()))
+        if digests.has_users_part(code):
+            return uuid.uuid4().hex
+    return digests.digest([digests.of_program(code), family.reward_range, *constants])
+
+
 def checked_family(family: Any) -> Family:
     """`family`, if it is one. A user's own has its formulas checked too, unless its fields are traced."""
     if not isinstance(family, Family):
         raise InputError(f"family must be a family object such as gb.families.Bernoulli(), got {family!r}")
     built_in = type(family).__module__.startswith("glbjax.")
     if not built_in and not is_traced(family):
-        _check_definition(family)
+        with afresh(revision(family)):
+            _check_definition(family)
     return family
 
 

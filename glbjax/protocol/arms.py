@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 from glbjax import validation
 from glbjax._backend import keys
 from glbjax._backend.batching import when
+from glbjax._backend.compiling import stays_compiled
 from glbjax.errors import InputError, Refusal
 from glbjax.solvers.kernels.scores import leaders, linear_scores, ties
 
@@ -80,6 +81,7 @@ class ArmSet(eqx.Module):
         """Which rows of a finite set are on offer."""
         return jnp.ones(len(self.rows), bool)
 
+    @stays_compiled
     def take(self, index: ArrayLike) -> Arm:
         """The arm in row `index` of a finite set."""
         index = jnp.asarray(index, jnp.int32)
@@ -141,11 +143,13 @@ class FiniteArms(ArmSet):
     def dim(self) -> int:  # type: ignore[override, misc]
         return self._rows.shape[-1]
 
+    @stays_compiled
     def random(self, key: PRNGKeyArray) -> Arm:
         if self.restricted:
             return self.argmax(jnp.zeros(len(self.rows)), key)
         return self.take(keys.below(key, len(self.rows)))
 
+    @stays_compiled
     def best(self, theta: Float[Array, " dim"], key: PRNGKeyArray) -> Arm:
         if jnp.shape(theta) != (self.dim,):
             raise InputError(f"best needs a theta of {self.dim} entries, got shape {jnp.shape(theta)}")
@@ -153,6 +157,7 @@ class FiniteArms(ArmSet):
         scores = linear_scores(lax.stop_gradient(self.rows), lax.stop_gradient(theta))
         return self.argmax(scores, key)
 
+    @stays_compiled
     def argmax(self, scores: Float[Array, " arms"], key: PRNGKeyArray) -> Arm:
         scores = jnp.asarray(scores, float)
         if scores.shape != self.rows.shape[:1]:
@@ -205,9 +210,11 @@ class Ball(ArmSet):
     def _any_direction(self, key: PRNGKeyArray) -> Array:
         return keys.normal(key, (self.dim,))
 
+    @stays_compiled
     def random(self, key: PRNGKeyArray) -> Arm:
         return self.along(self._any_direction(key))
 
+    @stays_compiled
     def best(self, theta: Float[Array, " dim"], key: PRNGKeyArray) -> Arm:
         finite = jnp.isfinite(theta).all()
         aimless = ~finite | (theta == 0).all()

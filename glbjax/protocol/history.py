@@ -17,6 +17,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from glbjax._backend import keys
 from glbjax._backend.arithmetic import RunningSum
 from glbjax._backend.batching import block_max
+from glbjax._backend.compiling import stays_compiled
 from glbjax.errors import Refusal
 from glbjax.families.base import Family
 from glbjax.protocol.records import Feedback
@@ -112,6 +113,7 @@ class History(eqx.Module):
             return part(rows, 0)
         return sum_chunks(part, rows, block_max(rows.size))
 
+    @stays_compiled
     def loss(self, problem: Problem, theta: Float[Array, " dim"], *, ridge: ArrayLike = 0.0) -> Array:
         """What `fit` minimises: Σ (count·psi(x·theta) - reward_sum·x·theta) / g + ridge·‖theta‖²/2.
 
@@ -132,6 +134,7 @@ class History(eqx.Module):
 
         return self.sum(problem, term) / family.dispersion + ridge * (theta**2).sum() / 2
 
+    @stays_compiled
     def gradient(self, problem: Problem, theta: Float[Array, " dim"], *, ridge: ArrayLike = 0.0) -> Array:
         """The gradient of `loss`.
 
@@ -151,6 +154,7 @@ class History(eqx.Module):
 
         return self.sum(problem, term) / family.dispersion + ridge * theta
 
+    @stays_compiled
     def hessian(self, problem: Problem, theta: Array, *, ridge: ArrayLike = 0.0) -> Float[Array, "dim dim"]:
         """The Hessian of `loss`: ridge·I + Σ count·psi''(x·theta)·x xᵀ / g. `sum` gives the same, more slowly.
 
@@ -164,6 +168,7 @@ class History(eqx.Module):
         """
         return hessian(problem.family, self.rows(problem), self._summary(), theta, jnp.asarray(ridge, float))
 
+    @stays_compiled
     def fit(
         self,
         problem: Problem,
@@ -247,6 +252,7 @@ class History(eqx.Module):
         total = part(rows, 0) if rows.size is None else fold_chunks(part, rows, block_max(rows.size))
         return total / problem.family.dispersion
 
+    @stays_compiled
     def fitted_noise(self, problem: Problem, theta: Array, key: PRNGKeyArray) -> Float[Array, " dim"]:
         """`noise`, with the variance that a reward has under theta.
 
@@ -281,6 +287,7 @@ class Counts(History):
     def empty(n_arms: int) -> Counts:
         return Counts(jnp.zeros((n_arms, 4)))
 
+    @stays_compiled
     def add(self, feedback: Feedback, weight: ArrayLike = 1.0) -> Counts:
         # A write past the end is dropped.
         index = jnp.where(weight == 0, len(self.sums), feedback.arm.index)
@@ -313,6 +320,7 @@ class RowWindow(History):
         room = math.ceil(size / CHUNK) * CHUNK
         return RowWindow(jnp.zeros((dim, room)), jnp.zeros(room), jnp.zeros(room), jnp.zeros((), jnp.int32), size)
 
+    @stays_compiled
     def add(self, feedback: Feedback, weight: ArrayLike = 1.0) -> RowWindow:
         kept = jnp.asarray(weight) != 0
         place = jnp.where(kept, self.added % self.size, len(self.count))  # a write past the end is dropped
@@ -346,6 +354,7 @@ class CountWindow(History):
             counts, jnp.zeros(n_arms, jnp.int32), jnp.zeros(size, jnp.int32), jnp.zeros((size, 2)), nothing
         )
 
+    @stays_compiled
     def add(self, feedback: Feedback, weight: ArrayLike = 1.0) -> CountWindow:
         kept = jnp.asarray(weight) != 0
         size = len(self.index)
@@ -410,6 +419,7 @@ class RowBuffer(History):
     def capacity(self) -> int:
         return self._count.shape[-1]
 
+    @stays_compiled
     def add(self, feedback: Feedback, weight: ArrayLike = 1.0) -> "RowBuffer":
         kept = jnp.asarray(weight) != 0
         return self._with_row(feedback.arm.features, weight * feedback.count, weight * feedback.reward, kept)
@@ -448,8 +458,14 @@ class RowBuffer(History):
         return Rows(self._x, self._count, self._total, self.size)
 
     def discounted(self, factor: ArrayLike) -> "RowBuffer":
+        def scale_chunk(number: Array, array: Array) -> Array:
+            chunk = lax.dynamic_slice_in_dim(array, number * CHUNK, CHUNK)
+            return lax.dynamic_update_slice_in_dim(array, (chunk * factor).astype(array.dtype), number * CHUNK, 0)
+
+        in_use = (block_max(self.size) + CHUNK - 1) // CHUNK
+        count, total = (lax.fori_loop(0, in_use, scale_chunk, array) for array in (self._count, self._total))
         summary = None if self.summary is None else self.summary.scaled(factor)
-        return RowBuffer(self._x, self._count * factor, self._total * factor, self.size, summary)
+        return RowBuffer(self._x, count, total, self.size, summary)
 
     def windowed(self, size: int) -> History:
         return RowWindow.empty(len(self._x), size)

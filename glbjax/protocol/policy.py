@@ -44,6 +44,9 @@ class Policy(eqx.Module):
     uneven_work: ClassVar[bool] = False
     """Whether the work of a round varies so much between seeds that smaller blocks pay."""
 
+    traceable: ClassVar[bool] = True
+    """False for a policy in plain Python or NumPy, whose state may be any object. It runs on the engine "python"."""
+
     @abc.abstractmethod
     def init(self, problem: Problem, key: PRNGKeyArray) -> Any:
         """The state before round 1.
@@ -144,6 +147,15 @@ def has_proven_width(policy: Policy) -> bool:
     if policy.proven_settings is None:
         return False
     return all(getattr(policy, field) == value for field, value in policy.proven_settings.items())
+
+
+def check_traceable(policy: Policy, user: str) -> None:
+    """Refuses a policy in plain Python, for something that has to trace its methods."""
+    if not policy.traceable:
+        raise InputError(
+            f"{user} traces a policy, and {type(policy).__name__} has traceable = False. It runs in gb.simulate, "
+            "gb.identify, gb.tune, gb.trace and gb.timing"
+        )
 
 
 def check_suited(policy: Policy, problem: Problem, finite: bool = True) -> None:

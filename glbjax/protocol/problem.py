@@ -34,6 +34,7 @@ class Problem(eqx.Module):
         forgetting: Set by `Forgetting`: "discount" or "window", if the policy's histories fade in that way.
         jumps: Set by the loop: whether it plays a repeated decision as one step.
         sets_tested: Set by the loop: False if nothing will ask the policy's confidence set what it contains.
+        least_room: Set by the loop: the fewest rows that a history has room for, so that horizons can share code.
     """
 
     _: KW_ONLY
@@ -54,6 +55,7 @@ class Problem(eqx.Module):
     forgetting: str | None = eqx.field(static=True, default=None)
     jumps: bool = eqx.field(static=True, default=False)
     sets_tested: bool = eqx.field(static=True, default=True)
+    least_room: int = eqx.field(static=True, default=0)
 
     def __post_init__(self) -> None:
         if self.capacity < 0:
@@ -80,7 +82,7 @@ class Problem(eqx.Module):
             return Counts.empty(len(self.arms.rows))
         if self.capacity < self.horizon and not self.jumps:
             raise InputError(f"a history with capacity {self.capacity:,} cannot hold {self.horizon:,} rounds")
-        return RowBuffer.empty(self.dim, shared_room(self.capacity), self.family)
+        return RowBuffer.empty(self.dim, shared_room(max(self.capacity, self.least_room)), self.family)
 
     def by_item(self) -> "Problem":
         """The problem for a policy that ignores the features: its history then has a row for each item."""

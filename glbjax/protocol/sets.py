@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from glbjax._backend.batching import over_seeds, seed_count
+from glbjax._backend.compiling import stays_compiled
 from glbjax._backend.tracing import tolerance
 from glbjax.protocol.arms import Arm, ArmSet
 from glbjax.protocol.matrices import widths
@@ -62,6 +63,7 @@ class SublevelSet(NamedTuple):
         theta = jnp.asarray(theta, float)
         return within_ball(theta, self.region.norm_bound) & _is_low_enough(self.region, theta)
 
+    @stays_compiled
     def upper(self, rows: Float[Array, "arms dim"]) -> Float[Array, " arms"]:
         """The greatest x·theta over the set, for each row. It is NaN if the solve failed."""
         rows = jnp.asarray(rows, float)
@@ -69,6 +71,7 @@ class SublevelSet(NamedTuple):
         bounds = jnp.where(found.estimate.converged & self._centered(), found.upper, jnp.nan)
         return jnp.where(self._narrow(), rows @ self.center, bounds.reshape(rows.shape[:-1]))
 
+    @stays_compiled
     def best(self, arms: ArmSet, key: PRNGKeyArray) -> Arm:
         """The arm with the greatest `upper`. It is much faster, since it stops once the other arms are ruled out."""
         rows = arms.rows
@@ -109,10 +112,12 @@ class Ellipsoid(NamedTuple):
         """How far x·theta rises above the centre's, for each row."""
         return widths(self.matrix, rows) * self.radius
 
+    @stays_compiled
     def upper(self, rows: Float[Array, "arms dim"]) -> Float[Array, " arms"]:
         """The greatest x·theta over the set, for each row."""
         return rows @ self.center + self.widths(rows)
 
+    @stays_compiled
     def best(self, arms: ArmSet, key: PRNGKeyArray) -> Arm:
         """The arm with the greatest `upper`."""
         return arms.argmax(self.upper(arms.rows), key)

@@ -4,16 +4,18 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import msgspec
-import xarray as xr
 
 from glbjax.errors import InputError, warn
 from glbjax.results import files, timings, upgrade
 from glbjax.results.layout import Layout, assemble, what_is_missing
 from glbjax.results.store import DiskStore
 from glbjax.settings import Folder
+
+if TYPE_CHECKING:  # slow to import
+    import xarray as xr
 
 FORMAT = "glbjax-results"
 FORMAT_VERSION = 1
@@ -72,19 +74,21 @@ def write_next(path: Path, layout: Layout | None) -> None:
     _store_manifest(path, manifest)
 
 
-def write_data(runs: xr.Dataset, path: Path, layout: Layout | None = None) -> None:
+def write_data(runs: "xr.Dataset", path: Path, layout: Layout | None = None) -> None:
     # HDF5 does not survive a write that fails, as on a full disk, so the file is built in memory.
     files.write(path / DATA, runs.drop_encoding().to_netcdf(engine="h5netcdf"))
     write_manifest(path, runs.attrs, files.digest(path / DATA), layout)
 
 
-def save(runs: xr.Dataset, folder: Folder) -> None:
+def save(runs: "xr.Dataset", folder: Folder) -> None:
     """Writes results into a folder that holds none yet. `gb.load` reads them again.
 
     Args:
         runs: The Dataset of `gb.simulate`, or a selection from it.
         folder: The folder to write. It is made if it does not exist.
     """
+    import xarray as xr
+
     if not isinstance(runs, xr.Dataset) or not _Attributes.__required_keys__ <= set(runs.attrs):
         raise InputError("save takes a Dataset from gb.simulate or gb.load, with its attributes, and then the folder")
     path = Path(folder).expanduser()
@@ -132,7 +136,7 @@ def is_sound(path: Path, manifest: dict[str, Any]) -> bool:
     return (path / DATA).is_file() and files.digest(path / DATA) == manifest.get("sha256")
 
 
-def load(folder: Folder) -> xr.Dataset:
+def load(folder: Folder) -> "xr.Dataset":
     """Reads a results folder into memory.
 
     A run that has not ended gives what it has, with a warning. The variable `missing` then marks the other seeds.
@@ -143,6 +147,8 @@ def load(folder: Folder) -> xr.Dataset:
     Returns:
         The Dataset, as `gb.simulate` returned it.
     """
+    import xarray as xr
+
     path = Path(folder).expanduser()
     manifest = read_manifest(path)
     if manifest.get("sha256") is None and "layout" in manifest:

@@ -10,16 +10,18 @@ import math
 import platform
 from collections.abc import Iterator, Mapping
 from importlib import metadata
-from typing import Any, NamedTuple, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Any, NamedTuple, NotRequired, TypedDict
 
 import jax
 import numpy as np
-import xarray as xr
 
 from glbjax._backend import keys
 from glbjax.metrics.standard import CURVE, MARKS, RUN, VARIABLES
 from glbjax.protocol import Failure
 from glbjax.results.store import Store, seeds_in
+
+if TYPE_CHECKING:  # slow to import
+    import xarray as xr
 
 _LIBRARIES = ("glbjax", "jax", "jaxlib", "equinox", "optax", "numpy", "xarray")
 _INLINE_ENTRIES = 10_000
@@ -113,15 +115,31 @@ def _coordinate(values: list[Any]) -> np.ndarray:
     return array.astype(float) if array.dtype == object else array
 
 
-def _blank(layout: Layout) -> xr.Dataset:
+def _dataset(variables: dict[str, Any], labels: dict[str, np.ndarray], others: dict[str, Any]) -> "xr.Dataset":
+    """`xr.Dataset(variables, labels | others)`. Built that way, it would take half a second to import Dask."""
+    import pandas as pd
+    import xarray as xr
+
+    indexes = {}
+    coordinates: dict[Any, xr.Variable] = {}
+    for name, values in labels.items():
+        index = pd.Index(values, dtype=object if values.dtype.kind == "U" else None)
+        indexes[name] = xr.indexes.PandasIndex(index, name, coord_dtype=values.dtype)
+        coordinates |= indexes[name].create_variables()
+    coordinates |= {name: xr.Variable(axes, values, fastpath=True) for name, (axes, values) in others.items()}
+    data = {name: xr.Variable(axes, values, fastpath=True) for name, (axes, values) in variables.items()}
+    return xr.Dataset(data, xr.Coordinates(coordinates, indexes))
+
+
+def _blank(layout: Layout) -> "xr.Dataset":
     """The Dataset before any portion is put into it."""
-    coordinates: dict[str, Any] = {
-        "environment": layout["environments"],
-        "policy": layout["policies"],
+    labels = {
+        "environment": np.array(layout["environments"]),
+        "policy": np.array(layout["policies"]),
         "seed": layout["first_seed"] + np.arange(layout["seeds"]),
         "t": np.array(layout["rounds"], np.int64),
     }
-    sizes = {name: len(values) for name, values in coordinates.items()}
+    sizes = {name: len(values) for name, values in labels.items()}
     kinds = {name: VARIABLES[name][:2] for name in layout["variables"]}
     for name, metric in layout["metrics"].items():
         leading = CURVE if metric["over_rounds"] else RUN
@@ -131,9 +149,9 @@ def _blank(layout: Layout) -> xr.Dataset:
         name: (dimensions, np.full([sizes[dimension] for dimension in dimensions], absent))
         for name, (dimensions, absent) in kinds.items()
     }
-    for name, (dimensions, values) in layout["coordinates"].items():
-        coordinates[name] = (dimensions, _coordinate(values))
-    runs = xr.Dataset(variables, coordinates, layout["attributes"])
+    others = {name: (dimensions, _coordinate(values)) for name, (dimensions, values) in layout["coordinates"].items()}
+    runs = _dataset(variables, labels, others)
+    runs.attrs = layout["attributes"]
     runs.regret.attrs["long_name"] = "cumulative pseudo-regret"
     for name, metric in layout["metrics"].items():
         if best := metric["best"]:
@@ -143,7 +161,7 @@ def _blank(layout: Layout) -> xr.Dataset:
     return runs
 
 
-def assemble(layout: Layout, store: Store) -> xr.Dataset:
+def assemble(layout: Layout, store: Store) -> "xr.Dataset":
     """The Dataset. If portions are absent or damaged, the variable `missing` marks their seeds.
 
     The variable `spared` marks the seeds that a study's focus did not ask for.
@@ -175,7 +193,7 @@ def assemble(layout: Layout, store: Store) -> xr.Dataset:
     return runs
 
 
-def what_is_missing(runs: xr.Dataset) -> str:
+def what_is_missing(runs: "xr.Dataset") -> str:
     """A sentence on the seeds that a partial Dataset lacks."""
     counts = runs.missing.sum("seed").to_series()
     short = counts[counts > 0]

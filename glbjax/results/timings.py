@@ -4,13 +4,14 @@ import contextlib
 import json
 import os
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from glbjax.errors import InputError, warn
 from glbjax.results import files
 from glbjax.results.layout import Layout, pairings_of
+
+if TYPE_CHECKING:  # slow to import
+    import pandas as pd
 
 NAME = "timing.json"
 _FORMAT = "glbjax-timing"
@@ -36,7 +37,7 @@ def check_free(folder: Path) -> None:
         raise InputError(f"{folder} holds a {NAME} that glbjax cannot read, and so never overwrites; move it away")
 
 
-def write(folder: Path, table: pd.DataFrame, layout: Layout) -> None:
+def write(folder: Path, table: "pd.DataFrame", layout: Layout) -> None:
     """Stores the table of `gb.timing` for the results that have this layout."""
     keys = _keys(layout)
     rows = table.assign(key=[keys[pair] for pair in table.index]).reset_index().to_dict("records")

@@ -10,9 +10,7 @@ import shutil
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
-
-import xarray as xr
+from typing import TYPE_CHECKING, Any
 
 from glbjax.errors import InputError
 from glbjax.results import files, folder, upgrade
@@ -20,6 +18,9 @@ from glbjax.results.files import Locks
 from glbjax.results.layout import Layout, Place, assemble, pairings_of, places
 from glbjax.results.store import DiskStore, seeds_in
 from glbjax.settings import Folder
+
+if TYPE_CHECKING:  # slow to import
+    import xarray as xr
 
 _KINDS = {
     "settings": "a setting",
@@ -193,6 +194,15 @@ class Workspace:
         """Held while the manifest is read and then written."""
         return self._locks.named("manifest")
 
+    def begun(self) -> frozenset[str]:
+        """The keys of the pairings that it holds, whole or in part."""
+        try:
+            manifest = folder.read_manifest(self.path)
+        except InputError:  # `check` gives the reason, if there is a folder
+            return frozenset()
+        layouts = [manifest[name] for name in ("layout", folder.NEXT) if name in manifest]
+        return frozenset(one["key"] for layout in layouts for one in pairings_of(layout).values() if one["key"])
+
     def check(self, layout: Layout) -> Fate:
         """Refuses a folder with other results."""
         if not (self.path / folder.MANIFEST).exists():
@@ -294,7 +304,7 @@ class Workspace:
             if is_partial and manifest["layout"]["pairings"] != layout["pairings"]:
                 folder.write_manifest(self.path, layout["attributes"], None, layout)
 
-    def finish(self, layout: Layout) -> xr.Dataset | None:
+    def finish(self, layout: Layout) -> "xr.Dataset | None":
         """Writes the Dataset and returns it, unless other shards still owe blocks."""
         with self._turn():
             if not all(key and self.store.exists(key, number) for _, _, key, number in places(layout)):

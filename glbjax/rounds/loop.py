@@ -10,17 +10,16 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from glbjax._backend.batching import block_max
+from glbjax._backend.batching import block_max, where
 from glbjax._backend.tracing import solving_to
 from glbjax.protocol import Arm, ArmSet, Decision, Feedback, Observation, Step
 from glbjax.protocol.metric import can_end_run, jump_rule, measures
 from glbjax.rounds.record import Failures, Totals, reading, start_totals, updated
 from glbjax.rounds.spec import RunSpec
-from glbjax.rounds.steps import METRICS, REWARDS, Bandit, Counted, Learner, kept_alike, strong_types, zeros
+from glbjax.rounds.steps import METRICS, REWARDS, Bandit, Counted, Learner, kept_alike, one_number, strong_types, zeros
 
 STOPS = 32
 """The most steps that one call of a block's program records."""
@@ -31,7 +30,8 @@ class Run(NamedTuple):
 
     spec: RunSpec
     bandit: Bandit
-    learner: Learner
+    learner: Any
+    """A `Learner`, or a stand-in with its methods."""
 
 
 class StepContext(NamedTuple):
@@ -78,16 +78,16 @@ class Record(NamedTuple):
 StepFunction = Callable[[Array, Carry], Carry]
 
 
-def start(spec: RunSpec, index: ArrayLike) -> tuple[Run, Carry, dict[str, str]]:
+def start(spec: RunSpec, index: ArrayLike, learner: Any = None) -> tuple[Run, Carry, dict[str, str]]:
     """Run number `index`, its carry before round 1, and why each metric that the policy cannot give is absent."""
     bandit = spec.bandit(index)
-    run = Run(spec, bandit, Learner(spec.policy, bandit.problem, bandit.streams))
+    run = Run(spec, bandit, learner or Learner(spec.policy, bandit.problem, bandit.streams))
     with solving_to(spec.tolerance):
         state = run.learner.start()
         env_state = bandit.first_state()
         played = jnp.zeros((), int)
         number = jnp.ones((), jnp.int32)
-        observation = _observe(run, env_state, played, number)
+        observation = observe(run, env_state, played, number)
         blank = jax.eval_shape(lambda: _act(run, state, env_state, observation, number)[1])
         room = bandit.most_owed()
         carry = Carry(
@@ -109,7 +109,7 @@ def play_round(run: Run, carry: Carry, number: Array) -> tuple[Carry, ArmSet, Ar
     """The carry after step `number`, with the arms that it offered and the solves that failed in it."""
     bandit = run.bandit
     taught = _deliver(run, carry, number)
-    observation = _observe(run, carry.env_state, carry.played, number)
+    observation = observe(run, carry.env_state, carry.played, number)
     selected, feedback = _act(run, taught.state, carry.env_state, observation, number)
     counted = taught.then(selected)
     regret = bandit.instance.regret(bandit.problem, carry.env_state, observation, feedback.arm)
@@ -119,7 +119,7 @@ def play_round(run: Run, carry: Carry, number: Array) -> tuple[Carry, ArmSet, Ar
         env_state=kept_alike("the environment's update", carry.env_state, env_state),
         pending=feedback,
         ring=_with_entry(carry.ring, number, feedback),
-        context=StepContext(carry.env_state, strong_types(jnp.asarray(regret, float)), counted.refitted),
+        context=StepContext(carry.env_state, one_number("the environment's regret", regret), counted.refitted),
         played=carry.played + feedback.count.astype(int),
     )
     return after, observation.arms, counted.failed
@@ -154,7 +154,7 @@ def _deliver(run: Run, carry: Carry, number: Array) -> Counted:
     return lax.fori_loop(delivered + 1, due + 1, deliver, Counted.unchanged(carry.state))
 
 
-def _observe(run: Run, env_state: Any, played: Array, number: Array) -> Observation:
+def observe(run: Run, env_state: Any, played: Array, number: Array) -> Observation:
     t = jnp.minimum(played + 1, run.spec.last_round) if run.spec.jumps else number
     return Observation(t=t, arms=run.bandit.arms(env_state, t))
 
@@ -171,7 +171,7 @@ def _act(run: Run, state: Any, env_state: Any, observation: Observation, number:
     else:
         count = jnp.ones(())
         reward = instance.pull(problem, env_state, observation, decision.arm, key)
-    reward = jnp.asarray(reward, float)
+    reward = one_number("the environment's pull", reward)
     feedback = Feedback(arm=decision.arm, reward=reward, count=count, t=observation.t, memo=decision.memo)
     return after, strong_types(feedback)
 
@@ -213,6 +213,11 @@ def _has_stopped(spec: RunSpec, carry: Carry) -> Array:
     return jnp.array([spec.metrics[name].ends_run(carry.totals[name]) for name in _stoppers(spec, carry)], bool).any()
 
 
+def has_ended(spec: RunSpec, carry: Carry) -> Array:
+    """Whether no later step counts."""
+    return _has_stopped(spec, carry) | (carry.played >= spec.last_round)
+
+
 def _stopping(spec: RunSpec, step: StepFunction, number: Array, carry: Carry) -> Carry:
     """The step, which counts for nothing once a metric has ended the run. A run that jumps is then at its horizon."""
     after = step(number, carry)
@@ -221,11 +226,9 @@ def _stopping(spec: RunSpec, step: StepFunction, number: Array, carry: Carry) ->
     totals = {}
     for name, total in after.totals.items():
         is_frozen = had_stopped if name in _stoppers(spec, carry) else has_stopped
-        totals[name] = optax.tree.where(is_frozen, carry.totals[name], total)
+        totals[name] = where(is_frozen, carry.totals[name], total)
     played = jnp.where(has_stopped, spec.last_round, after.played) if spec.jumps else after.played
-    return after._replace(
-        totals=totals, played=played, failures=optax.tree.where(had_stopped, carry.failures, after.failures)
-    )
+    return after._replace(totals=totals, played=played, failures=where(had_stopped, carry.failures, after.failures))
 
 
 def _jumping(spec: RunSpec, step: StepFunction, number: Array, carry: Carry) -> Carry:
@@ -234,8 +237,8 @@ def _jumping(spec: RunSpec, step: StepFunction, number: Array, carry: Carry) -> 
     counts = carry.played < spec.last_round
     return after._replace(
         played=jnp.where(counts, after.played, carry.played),
-        failures=optax.tree.where(counts, after.failures, carry.failures),
-        totals=optax.tree.where(counts, after.totals, carry.totals),
+        failures=where(counts, after.failures, carry.failures),
+        totals=where(counts, after.totals, carry.totals),
     )
 
 

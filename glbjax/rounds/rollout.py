@@ -20,6 +20,7 @@ from glbjax.metrics.standard import Metrics, checked_metrics
 from glbjax.protocol import Environment, Policy
 from glbjax.protocol.environment import checked_environment
 from glbjax.protocol.metric import jump_rule
+from glbjax.protocol.policy import check_traceable
 from glbjax.rounds import loop
 from glbjax.rounds.loop import STOPS, Carry, Run
 from glbjax.rounds.precision import beyond_float32, scores_exceed_float32
@@ -165,6 +166,7 @@ def rollout(
     """
     if not isinstance(policy, Policy):
         raise InputError(f"policy must be one policy, such as gb.policies.SGLMPHE(), got {type(policy).__name__}")
+    check_traceable(policy, "gb.rollout")
     seed = _number("seed", seed)
     index = _number("index", index)
     asked = checked_metrics(metrics)

@@ -25,6 +25,7 @@ from glbjax.validation import is_traced
 MOST_STEPS = 10**8
 """Rounds, or decisions where they are jumped."""
 _MOST_ROWS = 10**7
+_SHARED_ROOM = 16_384
 STEP_SECONDS = 1e-6
 """A typical cost on one core, from docs/explanation/performance.md."""
 _NUMERIC = bool | int | float | np.ndarray | np.number | np.bool_ | jax.Array
@@ -46,6 +47,8 @@ class RunSpec(eqx.Module):
     tolerance: float = eqx.field(static=True)
     decisions: int | None = eqx.field(static=True, default=None)
     """In a run that jumps, how many a row buffer has room for; None round by round."""
+    least_room: int = eqx.field(static=True, default=0)
+    """A row buffer has room for at least this many rows, so that the horizons up to it share their code."""
 
     @property
     def jumps(self) -> bool:
@@ -58,6 +61,7 @@ class RunSpec(eqx.Module):
     def bandit(self, index: ArrayLike) -> Bandit:
         """What run number `index` meets."""
         told: dict[str, Any] = {"sets_tested": any(one.tests_sets for one in self.metrics.values())}
+        told["least_room"] = self.least_room
         if self.jumps:
             told |= {"jumps": True, "capacity": self.decisions}
         return Bandit(self.env, self.horizon, self.seed, index, **told)
@@ -139,8 +143,11 @@ def prepare(env: Environment, policy: Policy, metrics: dict[str, Metric], settin
         spec = dataclasses.replace(unplayed("float64"), decisions=_room_for_decisions(policy, found))
     else:
         _check_length(horizon, f"A longer run needs jumps, and this one takes none: {obstacle}")
+        if settings.shares_horizons:
+            spec = dataclasses.replace(spec, least_room=_SHARED_ROOM)
     metrics = {name: cast(metric, spec.precision) for name, metric in metrics.items()}
-    spec = dataclasses.replace(spec, policy=cast(policy, spec.precision), metrics=metrics)
+    played = cast(policy, spec.precision) if policy.traceable else policy
+    spec = dataclasses.replace(spec, policy=played, metrics=metrics)
     with numerics(spec.precision), for_compiler():
         _check_policy(policy, spec, found.arms.finite)
     return spec
@@ -190,6 +197,9 @@ def _check_policy(policy: Policy, spec: RunSpec, finite: bool) -> None:
         with _refusing():
             check_suited(policy, problem, finite)
 
+    if not policy.traceable:
+        check(first_problem(spec))
+        return
     try:
         jax.eval_shape(lambda spec: check(spec.bandit(0).problem), spec)
     except jax.errors.JAXTypeError:  # it reads values, not just shapes

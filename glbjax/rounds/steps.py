@@ -137,6 +137,29 @@ class Counted(NamedTuple):
         return Counted(later.state, self.refitted | later.refitted, self.failed + later.failed)
 
 
+def one_number(method: str, value: Any) -> Array:
+    """What a method gave, as a float."""
+    if not jax.tree_util.all_leaves([value]) or jnp.ndim(value) != 0:
+        given = f"an array of shape {value.shape}" if hasattr(value, "shape") else f"a {type(value).__name__}"
+        raise InputError(f"{method} must return one number, and returned {given}")
+    return strong_types(jnp.asarray(value, float))
+
+
+def checked_choice(problem: Problem, result: Any) -> tuple[Any, Decision]:
+    """What `select` gave, if that is a state and a decision."""
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Decision)):
+        raise InputError("select must return (state, Decision(arm=...))")
+    arm = result[1].arm
+    if not isinstance(arm, Arm):
+        raise InputError("Decision.arm must be an Arm, as arms.best, arms.argmax and arms.take return")
+    if jnp.shape(arm.features) != (problem.dim,) or jnp.shape(arm.index) != ():
+        raise InputError(
+            f"select must choose one arm, whose features have shape ({problem.dim},); it chose features of shape "
+            f"{jnp.shape(arm.features)} and an index of shape {jnp.shape(arm.index)}"
+        )
+    return result
+
+
 class Learner(NamedTuple):
     """A policy on one seed's problem. Steps count from 1, and are the rounds unless the run jumps."""
 
@@ -149,11 +172,7 @@ class Learner(NamedTuple):
 
     def select(self, state: Any, observation: Observation, step: Array) -> tuple[Counted, Decision]:
         result = self.policy.select(self.problem, state, observation, keys.for_round(self.streams[SELECT], step))
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Decision)):
-            raise InputError("select must return (state, Decision(arm=...))")
-        new_state, decision = result
-        if not isinstance(decision.arm, Arm):
-            raise InputError("Decision.arm must be an Arm, as arms.best, arms.argmax and arms.take return")
+        new_state, decision = checked_choice(self.problem, result)
         after = Counted.of(new_state).like("select", state)
         after = after._replace(failed=after.failed + jnp.logical_not(decision.arm.solved))
         return after, Decision(arm=strong_types(decision.arm), memo=decision.memo)

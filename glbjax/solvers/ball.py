@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array
 
-from glbjax._backend.batching import over_seeds, repeat_while, until_all_done
+from glbjax._backend.batching import over_seeds, repeat_while, until_all_done, where
 from glbjax._backend.tracing import tolerance
 from glbjax.families.logistic import Bernoulli
 from glbjax.solvers.estimate import Estimate, Status
@@ -73,7 +72,7 @@ def ball_step(
         least = jnp.where(tries >= 2 * _PATIENCE, 2 * nu + info.eps**2, 0)
         next_nu = jnp.maximum(jnp.where(norm > 0, nu + change, 0), least)
         new = BallStep(step, decrement, jnp.where(solved, nu, next_nu), solved)
-        return optax.tree.where(old.solved, old, new)
+        return where(old.solved, old, new)
 
     largest = 2 * len(theta) ** 1.5  # no solution has a greater nu, once the model has unit size
     first = BallStep(

@@ -8,15 +8,18 @@ import numpy as np
 
 from glbjax import validation
 from glbjax._backend.compiling import program
-from glbjax._backend.tracing import current, numerics, on_host, solving_to
+from glbjax._backend.tracing import afresh, current, numerics, on_host, solving_to
 from glbjax.errors import InputError
-from glbjax.families.base import Family, checked_family
+from glbjax.families.base import Family, checked_family, revision
 from glbjax.solvers.estimate import Estimate
 from glbjax.solvers.kernels.rows import Rows
 from glbjax.solvers.solve import solve, solver_name
 from glbjax.validation import is_traced
 
-compiled_solve = program(solve, static_argnames="solver")
+
+@program
+def compiled_solve(family: Family, rows: Rows, start: Any, keywords: dict[str, Any], solver: str) -> Estimate:
+    return solve(family, rows, start, solver=solver, **keywords)
 
 
 def checked_data(family: Family, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -98,9 +101,9 @@ def fit(
         shift = shift @ basis
         start = start @ basis
     rows = padded_rows(x, y)
-    with on_host():
-        found = compiled_solve(family, rows, start, ridge=ridge, norm_bound=norm_bound, shift=shift, solver=solver)
-        found = jax.device_get(found)
+    keywords = {"ridge": ridge, "norm_bound": norm_bound, "shift": shift}
+    with on_host(), afresh(revision(family)):
+        found = jax.device_get(compiled_solve(family, rows, start, keywords, solver=solver))
     theta = found.theta if basis is None else basis @ found.theta
     return Estimate(theta=theta, status=int(found.status), steps=int(found.steps))
 

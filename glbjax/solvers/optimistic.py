@@ -11,10 +11,9 @@ told all that it can about every arm that is still open.
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array
 
-from glbjax._backend.batching import over_seeds, seed_count, until_all_done
+from glbjax._backend.batching import over_seeds, seed_count, until_all_done, where
 from glbjax._backend.tracing import tolerance
 from glbjax.families.base import Family
 from glbjax.solvers.estimate import Estimate, Status
@@ -181,7 +180,7 @@ class _Search:
         x = x / arm_norm
         stuck = stay & (state.age == _PATIENCE)
         start = self.first_bounds.start(current, cautious=stuck)
-        point = optax.tree.where(stay & ~stuck, state.point, start)
+        point = where(stay & ~stuck, state.point, start)
         age = jnp.where(stay, state.age, 0) + 1
 
         # Expand the constraints at the iterate. `normal` and `room` belong to their sum, weighted by the duals.
@@ -275,7 +274,7 @@ class _Search:
         dual = point.dual + length * change.dual
         # Far outside the set, as where a Poisson mean has exploded, Newton only crawls back. Halve the move instead.
         lost = ~(excess <= _LOST) | ~jnp.isfinite(move.sum(axis=0) + dot(slack, dual))
-        return optax.tree.where(lost, point._replace(move=point.move / 2), Iterate(move, slack, dual))
+        return where(lost, point._replace(move=point.move / 2), Iterate(move, slack, dual))
 
 
 def _solve(region: Region, arms: Array, *, only_best: bool) -> Indices:

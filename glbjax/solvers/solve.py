@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import optax
 from jaxtyping import Array, ArrayLike
 
 from glbjax import validation
@@ -202,6 +201,8 @@ class _Descent(NamedTuple):
 def descend(task: Task) -> Estimate:
     """L-BFGS alone. It claims convergence only where ‖gradient‖²/ridge, a bound on the decrement, proves it."""
     objective = Objective(task)
+    import optax  # slow to import
+
     directions = optax.scale_by_lbfgs()
     target = _TIGHTER * tolerance(objective.start.dtype) ** 2
 

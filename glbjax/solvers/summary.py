@@ -15,12 +15,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from glbjax._backend.arithmetic import RunningSum, is_differentiated
-from glbjax._backend.batching import over_seeds, seed_count
+from glbjax._backend.batching import over_seeds, seed_count, where
 from glbjax.families.base import Family, derivative
 from glbjax.solvers.kernels import tensors
 from glbjax.solvers.kernels.linalg import (
@@ -208,7 +207,7 @@ def _renewed(summary: Summary, rows: Rows) -> Summary:
     def renew(old: Summary) -> Summary:
         due = sizes >= old.due
         new = _summed_again(old, Buffer(old.family, rows, sizes).only(due))
-        return jax.vmap(optax.tree.where)(due, new, old)
+        return jax.vmap(where)(due, new, old)
 
     # It runs at most once. A cond would copy the summaries in every round.
     return lax.while_loop(lambda old: (sizes >= old.due).any(), renew, _for_block(summary, seeds))

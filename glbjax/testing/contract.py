@@ -48,7 +48,7 @@ def check_policy(
         The reason for each environment that the policy refuses, by label.
     """
     labelled("policy", policy, Policy)
-    settings = Settings(horizon=horizon, block_size=len(_SEEDS), engine=machine.XLA, jump=False, optimised=False)
+    settings = Settings(horizon=horizon, block_size=len(_SEEDS), engine=machine.DRAFT, jump=False)
     candidates = env
     if env is None:
         candidates = example_environments(settings.horizon) if "arms" in policy.plays else example_duels()
@@ -68,6 +68,8 @@ def check_policy(
 
     env, first = accepted[0]
     _check_runs(env, policy, first)
+    if not policy.traceable:  # the other checks trace its methods
+        return refused
     _check_traces(env, policy, first)
     _check_under_delay(env if first.outline.survey.problem.delayed else Delayed(env, delay=_DELAY), policy, settings)
     if policy.repeats_decisions and (jumping := _job(env, policy, settings, jump=True)).spec.jumps:
@@ -106,8 +108,6 @@ def _play(job: Job, indices: np.ndarray = _SEEDS, when: str = "") -> Steps:
     for index, cause, t in zip(indices, causes, rounds, strict=True):
         _require(not cause, f"{when}{WHAT_HAPPENED.get(cause)}, first in round {t} of seed {index}")
     steps = {name: np.concatenate([part[name] for part in parts], axis=1) for name in parts[0]}
-    dim = job.outline.survey.problem.dim
-    _require(steps["features"].shape[2:] == (dim,), f"an arm's features must have shape ({dim},)")
     return steps
 
 

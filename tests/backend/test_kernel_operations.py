@@ -11,7 +11,7 @@ from helpers import slow
 from jax import lax
 
 from glbjax._backend import machine
-from glbjax._backend.compiling import compiler_options
+from glbjax._backend.executable import compiler_options
 from glbjax._backend.kernel import stablehlo
 from glbjax._backend.kernel.operations import RULES
 from glbjax._backend.kernel.stablehlo import Unsupported

@@ -56,8 +56,8 @@ def test_a_policy_reads_from_top_to_bottom_and_declares_nothing_in_private(kind)
 
 def test_xla_still_knows_our_options():
     """A version of JAX that drops one would otherwise only make runs slower. The older emitters are known to go."""
-    dropped = compiling._CPU_OPTIONS.keys() - compiling.compiler_options("cpu").keys()
-    assert dropped <= (set() if jax.__version__ == "0.10.2" else compiling._OLDER_EMITTERS.keys())
+    dropped = executable._CPU_OPTIONS.keys() - executable.compiler_options("cpu").keys()
+    assert dropped <= (set() if jax.__version__ == "0.10.2" else {"xla_cpu_use_fusion_emitters"})
 
 
 @pytest.mark.slow

@@ -1,5 +1,4 @@
 import gc
-import os
 import subprocess
 import sys
 import weakref
@@ -10,54 +9,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import Leaning, final, job_of, many_keys
+from helpers import Leaning, job_of, many_keys
+from jax.extend.core import jaxpr_as_fun
 
 import glbjax as gb
 from glbjax._backend import compiling, keys, machine
 from glbjax._backend.compiling import program
+from glbjax._backend.executable import executable
 from glbjax._backend.tracing import numerics
 from glbjax.engine.block import Block
 from glbjax.testing import example_environments
-
-STUDY = """\
-horizon = 20
-seeds = 8
-block_size = 8
-environments.e = { kind = "FixedArms", family = "Gaussian", arms = [[1], [0]], theta = [0.2] }
-policies.p.kind = "UCB"
-"""
-COUNTING = """\
-import collections, sys, jax
-from glbjax.cli import main
-events = collections.Counter()
-jax.monitoring.register_event_listener(lambda name, **_: events.update([name.split("/")[-1]]))
-main(sys.argv[1:])
-print(events["cache_hits"], events["cache_misses"])
-"""
 
 
 def test_help_imports_no_numerical_library():
     code = "import sys; from glbjax.cli import main; main(['--help']); print(*sys.modules)"
     words = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert {"compare", "replay"} <= words and not words & {"jax", "pandas", "matplotlib", "scipy"}
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="XDG_CACHE_HOME moves the cache only on Linux")
-@pytest.mark.slow
-def test_a_second_command_reuses_the_compiled_code(tmp_path):
-    (tmp_path / "study.toml").write_text(STUDY)
-    env = {name: value for name, value in os.environ.items() if "COMPILATION_CACHE" not in name}
-
-    def run(out):
-        command = [sys.executable, "-c", COUNTING, "run", "study.toml", "--out", out]
-        said = subprocess.check_output(command, cwd=tmp_path, env=env | {"XDG_CACHE_HOME": str(tmp_path)}, text=True)
-        return [int(word) for word in said.split()[-2:]]
-
-    (tmp_path / "glbjax").mkdir()
-    (tmp_path / "glbjax/interrupted-cache").write_text("half")
-    (hits, stored), (again, _) = run("first"), run("second")
-    assert hits == 0 < stored == again and any((tmp_path / "glbjax").glob("jit_advance*"))
-    np.testing.assert_array_equal(*(final(gb.load(tmp_path / out)) for out in ("first", "second")))
 
 
 def test_the_written_out_hash_is_jaxs():
@@ -71,8 +38,8 @@ def test_the_program_for_a_gpu_stays_on_it_and_keeps_full_precision(kind):
     env, policy = example_environments(40)["FixedArms/Bernoulli"], getattr(gb.policies, kind)()
     outline = job_of(env, policy, 40, precision="float32", hardware=machine.Hardware("gpu", "a card")).outline
     with outline.tracing():
-        _, advance = outline.block_code(outline.varying(), seeds=2)
-        text = advance.lower(lowering_platforms=("cuda",)).as_text()
+        code = outline.advance_code(outline.varying(), seeds=2)
+        text = jax.jit(jaxpr_as_fun(code)).trace(*code.in_avals).lower(lowering_platforms=("cuda",)).as_text()
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert products and all("HIGHEST" in line for line in products)
     assert not any(word in text for word in ("callback", "lapack", "outfeed", "stablehlo.send"))
@@ -111,8 +78,8 @@ def test_a_run_keeps_its_barriers_and_its_sums_away_from_the_faulty_library():
     with jax.default_device(jax.devices("cpu")[0]):
         outline = job_of(env, gb.policies.Greedy(), 40, precision="float32").outline
         with outline.tracing():
-            _, advance = outline.block_code(outline.varying(), seeds=4096)
-            text = compiling.Executable(advance.lower(), "float32", "cpu").compiled.as_text()
+            code = outline.advance_code(outline.varying(), seeds=4096)
+            text = executable(code, jax.devices("cpu")[0]).compiled.as_text()
     assert "opt-barrier" in text and "ynn_fusion" not in text
 
 

@@ -70,7 +70,6 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:this run is mostly padding")
 @pytest.mark.parametrize("name", ["best-arm", "drift", "duels"])
 def test_a_short_run_of_each_other_problem_is_reported(name, tmp_path):
     assert main(["run", name, "--out", str(tmp_path), "--seeds", "8", "--horizon", "300"]) == 0

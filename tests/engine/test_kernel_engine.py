@@ -15,7 +15,7 @@ from helpers import Leaning, final, forget_code, job_of, slow
 
 import glbjax as gb
 from glbjax._backend import machine
-from glbjax._backend.kernel import cache, targets
+from glbjax._backend.kernel import targets
 from glbjax._backend.machine import Hardware
 from glbjax.cli import main
 from glbjax.engine import kernel_check, kernels
@@ -272,27 +272,12 @@ def test_the_check_fails_on_a_compiler_that_gives_wrong_numbers(monkeypatch, tmp
         kernel_check._compare_apart(jax.devices("cpu")[0])
 
 
-def test_kernels_are_kept_on_disk_and_a_damaged_one_is_built_again(tmp_path, monkeypatch):
-    monkeypatch.setattr(cache.platformdirs, "user_cache_path", lambda _: tmp_path)
-    monkeypatch.setattr(cache, "SIZE", 100)
-    assert cache.kept(["a"], lambda: b"off") == b"off"
-    assert not list(tmp_path.iterdir())
-    jax.config.update("jax_enable_compilation_cache", True)
-    assert [cache.kept(["a"], lambda one=one: one) for one in (b"first", b"second")] == [b"first"] * 2
-    (path,) = (tmp_path / "kernels").iterdir()
-    path.write_bytes(path.read_bytes()[:-1])
-    assert cache.kept(["a"], lambda: b"third") == b"third"
-    for key in "bcd":
-        cache.kept([key], lambda: b"more")
-    assert len(list((tmp_path / "kernels").iterdir())) == 2
-
-
 def test_no_row_buffer_is_copied():
     """A copy would need as much workspace as the buffer."""
     outline = job_of(gb.envs.Delayed(CHANGING, delay=3), gb.policies.Greedy(), 100_000, precision="float32").outline
     translation = kernels.translation_of(outline)
     assert translation.workspace_bytes < 2000
-    assert f"< {outline.split.state.state.history.capacity};" not in "".join(translation.code.lines)
+    assert f"< {outline.carry.state.history.capacity};" not in "".join(translation.code.lines)
 
 
 def test_the_estimate_of_memory_counts_the_workspace():

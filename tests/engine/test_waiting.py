@@ -1,7 +1,7 @@
 """What a user waits for: compiling for a new horizon, and seeds that only fill up a block."""
 
+import json
 import sys
-import warnings
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,6 @@ from helpers import Leaning, final, job_of, slow
 
 import glbjax as gb
 from glbjax.cli import main
-from glbjax.experiments.simulate import Experiment
-from glbjax.experiments.tuning import Candidates
 from glbjax.protocol import Decision
 
 BERNOULLI = gb.families.Bernoulli()
@@ -62,16 +60,33 @@ def test_changing_arms_have_narrow_blocks_and_little_spare_room():
     assert rows <= long.block_bytes() / (2 * long.block_size) <= 1.1 * rows
 
 
-def test_a_run_that_is_mostly_padding_says_so():
-    with pytest.warns(UserWarning, match=r"mostly padding: it has seeds=10,.* 256.*block_size=10"):
-        Experiment(FIXED, Leaning(), seeds=10, horizon=10_000)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        Experiment(FIXED, Leaning(), seeds=10, horizon=10_000, block_size=10)
-        Experiment(FIXED, Leaning(), seeds=200, horizon=100_000)
-        Experiment(FIXED, Leaning(), seeds=10, horizon=100)
-        tuned = Candidates(gb.sweep(Leaning(), scale=[0.5, 1.0]))
-        Experiment(FIXED, {"tuned": tuned}, seeds=256, tune_seeds=8, horizon=10_000)
+def test_horizons_up_to_16384_share_their_code_on_changing_arms():
+    short, long, longer = (job_of(CHANGING, gb.policies.Greedy(), horizon) for horizon in (400, 16_384, 16_385))
+    assert short.signature == long.signature != longer.signature
+
+
+def test_few_seeds_get_a_narrow_block():
+    sizes = [job_of(FIXED, Leaning(), 10, seeds=seeds).block_size for seeds in (1, 16, 17, 64, 65)]
+    assert sizes == [16, 16, 64, 64, 256]
+
+
+def block_size_of(runs):
+    return json.loads(runs.attrs["configuration"])["block_size"][0][0]
+
+
+def test_a_folder_keeps_the_block_size_that_it_began_with(tmp_path):
+    first = gb.simulate(FIXED, Leaning(scale=0.7), horizon=20, seeds=10, out=tmp_path)
+    more = gb.simulate(FIXED, Leaning(scale=0.7), horizon=20, seeds=70, out=tmp_path)
+    assert block_size_of(first) == block_size_of(more) == 16
+    assert not (tmp_path / "earlier").exists()
+    np.testing.assert_array_equal(more.regret.isel(seed=slice(10)), first.regret)
+
+
+def test_a_trace_takes_the_block_of_a_run_with_few_seeds():
+    runs = gb.simulate(FIXED, Leaning(scale=0.7), horizon=20, seeds=10)
+    run = gb.trace(FIXED, Leaning(scale=0.7), horizon=20, seeds=10, index=7)
+    assert run.block_size == block_size_of(runs) < gb.trace(FIXED, Leaning(), horizon=20).block_size
+    assert run.regret[-1] == final(runs)[..., 7]
 
 
 def test_the_rounds_of_a_policy_that_keeps_rows_have_a_limit():
@@ -89,4 +104,4 @@ def test_a_dry_run_shows_its_progress_and_counts_the_rounds_that_were_asked_for(
     assert main(["run", str(tmp_path / "study.toml"), "--dry-run"]) == 0
     printed, shown = capsys.readouterr()
     assert "2 of 2 blocks, 200 seed-rounds" in printed
-    assert "compiling  100%" in shown and "timing     100%" in shown
+    assert "compiling Leaning on FixedArms" in shown

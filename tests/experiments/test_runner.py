@@ -62,7 +62,6 @@ def test_a_seed_is_the_same_run_in_whichever_block_it_falls():
     assert len(np.unique(wide.isel(t=-1))) == 12
 
 
-@pytest.mark.filterwarnings("ignore:this run is mostly padding")
 def test_fifty_scales_and_new_arms_compile_nothing():
     simulate()
     scales = [1, np.float64(2), np.float32(3), *np.linspace(0.1, 0.9, 47)]

@@ -50,7 +50,7 @@ def test_every_policy_keeps_the_contract_and_its_precision(kind, labels):
     refused = gb.testing.check_policy(policy, {label: EXAMPLES[label] for label in labels})
     assert set(refused) == {label for label in labels if not suits(kind, label)}
     for label in set(labels) - set(refused):
-        carry = job_of(EXAMPLES[label], policy, 40, coverage=True, jump=False).outline.split.state
+        carry = job_of(EXAMPLES[label], policy, 40, coverage=True, jump=False).outline.carry
         assert jnp.dtype("float32") not in {leaf.dtype for leaf in jax.tree.leaves(carry)}
 
 

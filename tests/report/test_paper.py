@@ -126,7 +126,7 @@ def test_timing_is_on_equal_terms_and_follows_the_round(monkeypatch):
 
 
 def test_timing_does_not_take_compiled_code_from_the_disk(tmp_path):
-    from glbjax._backend.compiling import without_disk_cache
+    from glbjax._backend.executable import from_scratch
 
     changed = {"jax_enable_compilation_cache": True, "jax_compilation_cache_dir": str(tmp_path)}
     changed["jax_persistent_cache_min_compile_time_secs"] = 0
@@ -134,7 +134,7 @@ def test_timing_does_not_take_compiled_code_from_the_disk(tmp_path):
     try:
         for name, value in changed.items():
             jax.config.update(name, value)
-        with without_disk_cache():
+        with from_scratch():
             jax.jit(lambda x: 3 * x)(np.ones(3))
         assert not list(tmp_path.glob("*-cache"))
         jax.jit(lambda x: 3 * x)(np.ones(3))

@@ -16,8 +16,7 @@ from typing import Any
 
 import jax
 
-from glbjax._backend import machine
-from glbjax._backend.kernel import cache
+from glbjax._backend import disk, machine
 from glbjax.errors import InputError
 
 WARP = 32
@@ -154,7 +153,7 @@ class Kernel:
                 return target.compile(source)
 
         self._target = target
-        self._function = target.load(cache.kept([source, *target.identity], build))
+        self._function = target.load(disk.kept([source, *target.identity], build))
         self.reserved_bytes = target.reserved_bytes(self._function)
 
     def __call__(self, seeds: int, edges: jax.Array, arenas: list[jax.Array]) -> float:

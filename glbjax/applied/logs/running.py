@@ -22,6 +22,7 @@ from glbjax.experiments.simulate import simulate
 from glbjax.experiments.warnings import FailedFitWarning, PaddingWarning
 from glbjax.families import Gaussian
 from glbjax.protocol import Policy
+from glbjax.protocol.policy import check_traceable
 from glbjax.protocol.scope import GuaranteeWarning
 from glbjax.rounds.spec import duration
 
@@ -109,6 +110,8 @@ def play(
     model: Model, logger: Logger, policies: dict[str, Policy], seeds: int, seed: int, progress: bool | None
 ) -> dict[str, Played]:
     """The replay of each policy, by label."""
+    for policy in policies.values():
+        check_traceable(policy, "A replay")
     groups = [(_stage(model, logger, with_context=False), dict(policies))]
     if logger.data.context is not None:
         stage = _stage(model, logger, with_context=True)

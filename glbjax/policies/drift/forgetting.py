@@ -27,7 +27,7 @@ from glbjax.protocol import (
     when,
 )
 from glbjax.protocol.history import History
-from glbjax.protocol.policy import check_suited
+from glbjax.protocol.policy import check_suited, check_traceable
 
 
 def _is_history(node: Any) -> bool:
@@ -113,6 +113,7 @@ class Forgetting(Policy):
     def __check_init__(self) -> None:
         if not isinstance(self.policy, Policy):
             raise InputError(f"Forgetting wraps one policy, such as gb.policies.GLMTSL(), got {self.policy!r}")
+        check_traceable(self.policy, "Forgetting")
         if sum(way is not None for way in (self.discount, self.window, self.restart)) > 1:
             raise InputError("give only one of discount, window and restart")
 
@@ -196,7 +197,8 @@ class Forgetting(Policy):
         if self.restart is None:
             return dataclasses.replace(problem, forgetting="discount" if self._discounts else "window")
         horizon = min(self.restart, problem.horizon)
-        return dataclasses.replace(problem, horizon=horizon, capacity=horizon + problem.capacity - problem.horizon)
+        capacity = horizon + problem.capacity - problem.horizon
+        return dataclasses.replace(problem, horizon=horizon, capacity=capacity, least_room=0)
 
     def _discount(self, problem: Problem) -> Array:
         return from_path_length(problem, self.discount) if self._discounts else jnp.ones(())

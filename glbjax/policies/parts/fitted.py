@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from glbjax.protocol import Arm, Decision, Estimate, Feedback, InputError, Observation, Problem, draw_normal, keys
 from glbjax.protocol.history import History
@@ -49,6 +49,24 @@ class Fitted(NamedTuple):
 
     def add(self, feedback: Feedback) -> "Fitted":
         return self._replace(history=self.history.add(feedback))
+
+
+def fit_and_perturb(
+    problem: Problem, history: History, start: Estimate, ridge: ArrayLike, shift_at: Callable[[Array], Array]
+) -> tuple[Estimate, Estimate]:
+    """The plain fit, and the fit with the shift that `shift_at` gives for its theta.
+
+    They are two turns of a loop, so that the solver is compiled only once.
+    """
+
+    def turn(state: tuple[Array, Array, Estimate, Estimate]) -> tuple[Array, Array, Estimate, Estimate]:
+        done, shift, _, latest = state
+        fit = history.fit(problem, latest, ridge=ridge, shift=shift)
+        return done + 1, lax.cond(done == 0, shift_at, jnp.zeros_like, fit.theta), latest, fit
+
+    first = (jnp.zeros((), jnp.int32), jnp.zeros(problem.dim), start, start)
+    _, _, plain, perturbed = lax.while_loop(lambda state: state[0] < 2, turn, first)
+    return plain, perturbed
 
 
 def check_first_fit(name: str, problem: Problem, ridge: float, warmup_rounds: int) -> None:
