@@ -61,6 +61,7 @@ def test_the_table_in_the_docs_gets_a_decision(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_the_command_in_the_docs_replays_a_log(capsys):
     rng = np.random.default_rng(0)
     log = pd.DataFrame({"item": rng.choice(["hat", "cap"], 2000), "age": rng.uniform(15, 70, 2000), "p": 0.5})

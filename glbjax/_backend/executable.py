@@ -119,11 +119,12 @@ def _found(key: str, platform: str, number: int) -> Executable:
 
 
 def _built(code: Any, device: Any, optimised: bool, donated: Sequence[int], key: str | None) -> Executable:
-    sharding = jax.sharding.make_single_device_sharding(device)
+    places = {}
+    if jax.local_devices() != [device]:
+        places = dict.fromkeys(["in_shardings", "out_shardings"], jax.sharding.make_single_device_sharding(device))
     shapes = [jax.ShapeDtypeStruct(one.shape, one.dtype, weak_type=one.weak_type) for one in code.in_avals]
     run = core.jaxpr_as_fun(code)
-    jitted = jax.jit(lambda *given: run(*given), in_shardings=sharding, out_shardings=sharding, donate_argnums=donated)
-    lowered = jitted.lower(*shapes)
+    lowered = jax.jit(lambda *given: run(*given), donate_argnums=donated, **places).lower(*shapes)  # type: ignore[call-overload]
     text = lowered.as_text()
     compiled = lowered.compile(compiler_options(device.platform, optimised))
     facts = (text.count("\n") // _LINES_FOR_A_MAP, _HANGS and bool(_BATCHED_LAPACK.search(text)))

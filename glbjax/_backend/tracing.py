@@ -93,10 +93,12 @@ def explained() -> Iterator[None]:
             raise
         fault = next(text for kind, text in _NEEDS_A_VALUE.items() if isinstance(error, kind))
         line = f" (`{frames[-1].line}`)" if frames[-1].line else ""
-        raise InputError(
+        lines = [
             f"{frames[-1].filename}, line {frames[-1].lineno}, in {frames[-1].name}{line} {fault}. A policy can "
-            "instead run as plain Python, which is slower: set traceable = False on its class"
-        ) from None
+            "instead run as plain Python, which is slower: set traceable = False on its class",
+            *getattr(error, "__notes__", []),
+        ]
+        raise InputError("\n".join(lines)) from None
 
 
 def under(fn: Callable[..., Any], precision: str, asked_tolerance: float | None) -> Callable[..., Any]:

@@ -255,8 +255,12 @@ class Piecewise(Environment):
         changes: For each change, the first round in which it holds and the new theta*, of shape (dim,).
     """
 
-    env: Environment = eqx.field(converter=checked_environment)
-    changes: Mapping[int, Any] = eqx.field(converter=_checked_changes)
+    env: Environment
+    changes: dict[int, np.ndarray]
+
+    def __init__(self, env: Environment, changes: Mapping[int, Any]) -> None:
+        self.env = checked_environment(env)
+        self.changes = _checked_changes(changes)
 
     def check(self, horizon: int) -> None:
         self.env.check(horizon)

@@ -26,6 +26,8 @@ MOST_STEPS = 10**8
 """Rounds, or decisions where they are jumped."""
 _MOST_ROWS = 10**7
 _SHARED_ROOM = 16_384
+_SHARED_UP_TO = 64
+"""With more features, that room would take too much memory in a short run."""
 STEP_SECONDS = 1e-6
 """A typical cost on one core, from docs/explanation/performance.md."""
 _NUMERIC = bool | int | float | np.ndarray | np.number | np.bool_ | jax.Array
@@ -143,7 +145,7 @@ def prepare(env: Environment, policy: Policy, metrics: dict[str, Metric], settin
         spec = dataclasses.replace(unplayed("float64"), decisions=_room_for_decisions(policy, found))
     else:
         _check_length(horizon, f"A longer run needs jumps, and this one takes none: {obstacle}")
-        if settings.shares_horizons:
+        if settings.shares_horizons and found.problem.dim <= _SHARED_UP_TO:
             spec = dataclasses.replace(spec, least_room=_SHARED_ROOM)
     metrics = {name: cast(metric, spec.precision) for name, metric in metrics.items()}
     played = cast(policy, spec.precision) if policy.traceable else policy

@@ -15,7 +15,7 @@ from helpers import final, forget_code
 from pages import ROOT
 
 import glbjax as gb
-from glbjax._backend import batching, compiling, faulty_sums
+from glbjax._backend import batching, executable, faulty_sums
 
 PROTOCOLS = [getattr(gb.protocol, name) for name in ("Policy", "Instance", "Environment", "Family", "Metric")]
 
@@ -70,7 +70,7 @@ def test_the_results_do_not_rest_on_the_tuning(monkeypatch):
 
     tuned = regret()
     with monkeypatch.context() as patch:
-        patch.setattr(compiling, "_CPU_OPTIONS", {faulty_sums.OPTION: ""})
+        patch.setattr(executable, "_CPU_OPTIONS", {faulty_sums.OPTION: ""})
         patch.setattr(batching, "_settle", lambda array, _: array)
         np.testing.assert_allclose(regret(), tuned, rtol=1e-9)
     forget_code()

@@ -46,9 +46,10 @@ def test_the_coverage_study(tmp_path):
 
 @pytest.mark.optimised
 @pytest.mark.slow
-def test_the_curvature_radius_has_less_regret_at_every_norm_bound(tmp_path):
-    assert main(["run", "ofuglb-2024", "--out", str(tmp_path)]) == 0
-    regret = gb.load(tmp_path).regret.isel(t=-1)
+def test_the_curvature_radius_has_less_regret_at_every_norm_bound():
+    study = reader.read(reader.find("ofuglb-2024"))
+    policies = {label: study["policy"][label] for label in ("OFUGLB", "OFUGLB (curvature)")}
+    regret = gb.simulate(study["env"], policies, horizon=study["horizon"], seeds=study["seeds"]).regret.isel(t=-1)
     saved = regret.sel(policy="OFUGLB") - regret.sel(policy="OFUGLB (curvature)")
     assert (saved.mean("seed") > 3 * saved.std("seed") / np.sqrt(saved.sizes["seed"])).all()
 
@@ -67,6 +68,12 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
         str(tmp_path / "site/glbjax/experiments/study/bundled" / f"{name}.toml") in found
         for name in reader.bundled_studies()
     )
+
+
+@pytest.mark.slow
+def test_a_short_run_of_every_policy_of_the_ofuglb_study(tmp_path):
+    assert main(["run", "ofuglb-2024", "--out", str(tmp_path), "--seeds", "2", "--horizon", "20"]) == 0
+    assert gb.load(tmp_path).regret.notnull().all()
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from helpers import Leaning, final, job_of, slow
 
 import glbjax as gb
 from glbjax.cli import main
+from glbjax.engine.block import Block
 from glbjax.protocol import Decision
 
 BERNOULLI = gb.families.Bernoulli()
@@ -101,6 +103,8 @@ def test_a_dry_run_shows_its_progress_and_counts_the_rounds_that_were_asked_for(
         'environments.e = { kind = "FixedArms", family = "Gaussian", arms = [[1], [0]], theta = [0.2] }'
     )
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    build = Block.program
+    monkeypatch.setattr(Block, "program", lambda *arguments: time.sleep(0.3) or build(*arguments))
     assert main(["run", str(tmp_path / "study.toml"), "--dry-run"]) == 0
     printed, shown = capsys.readouterr()
     assert "2 of 2 blocks, 200 seed-rounds" in printed

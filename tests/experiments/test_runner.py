@@ -63,7 +63,7 @@ def test_a_seed_is_the_same_run_in_whichever_block_it_falls():
 
 
 def test_fifty_scales_and_new_arms_compile_nothing():
-    simulate()
+    simulate(seeds=3)
     scales = [1, np.float64(2), np.float32(3), *np.linspace(0.1, 0.9, 47)]
     env = gb.envs.FixedArms(2 * ARMS, [0.1, 0.2], BERNOULLI)
     policies = {str(i): gb.policies.SGLMPHE(scale=a) for i, a in enumerate(scales)}

@@ -88,7 +88,7 @@ def test_a_study_with_a_sweep_an_override_and_tuning(tmp_path, capsys):
     xr.testing.assert_equal(runs.regret.sel(policy="tuned").variable, direct.regret.sel(policy="tuned").variable)
     trial = json.loads(runs.attrs["tuning"])[0]["points"][1]["mean"]
     assert 0 < abs(trial - final(direct)[0].mean()) < 3  # the same policy, on other seeds
-    assert main([*command, "--dry-run"]) == 0 and "0 of 14 blocks" in capsys.readouterr().out
+    assert main([*command, "--dry-run"]) == 0 and "0 of 18 blocks" in capsys.readouterr().out
 
 
 def test_a_grid_of_sizes_is_whole_and_families_can_be_swept(tmp_path):

@@ -115,7 +115,7 @@ def test_timing_is_on_equal_terms_and_follows_the_round(monkeypatch):
     monkeypatch.setattr(Block, "segments", segments)
     monkeypatch.setattr("glbjax.experiments.timing.time", Clock)
     policies = {"a": Uneven(), "b": Leaning()}
-    usual = json.loads(gb.simulate(ENV, policies, horizon=50, seeds=2).configuration)["block_size"][0]
+    usual = json.loads(gb.simulate(ENV, policies, horizon=50, seeds=65).configuration)["block_size"][0]
     calls.clear()
     found = gb.timing(ENV, policies, horizon=50, seeds=min(usual) + 1, repeats=2).droplevel(0)
     assert usual[0] != usual[1] and {width for _, width in calls} == {min(usual)}

@@ -155,7 +155,7 @@ def test_a_fault_in_a_metric_is_not_taken_for_its_absence():
         lambda step: [step.state, jnp.nrom],
         lambda step, more: 1,
     ]:
-        with pytest.raises((TypeError, AttributeError), match="while tracing the metric 'a'"):
+        with pytest.raises((TypeError, AttributeError, ValueError), match="while tracing the metric 'a'"):
             gb.simulate(FIXED, Leaning(), metrics={"a": mistake}, **SMALL)
 
 

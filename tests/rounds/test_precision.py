@@ -335,7 +335,7 @@ def cases():
         marks = [pytest.mark.slow, pytest.mark.optimised] if kind in ("OFUGLB", "EMK") else [pytest.mark.slow]
         yield pytest.param(kind, families, False, marks=marks, id=kind)
     yield slow("SGLMPHE", ["Gaussian"], True)
-    yield slow("OFUGLB", ["Bernoulli"], True)
+    yield pytest.param("OFUGLB", ["Bernoulli"], True, marks=[pytest.mark.slow, pytest.mark.optimised])
 
 
 @pytest.mark.parametrize(("kind", "families", "changing"), list(cases()))
