@@ -1,6 +1,7 @@
 """Lets code written for one seed see the block of seeds that `vmap` runs it on, and keeps that code vectorised."""
 
 import functools
+import uuid
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -12,7 +13,9 @@ from jaxtyping import Array, ArrayLike
 
 from glbjax._backend import machine, tracing
 from glbjax._backend.compiling import stays_compiled
+from glbjax._backend.digests import is_foreign
 from glbjax._backend.tracing import keeps_barriers
+from glbjax.validation import is_traced
 
 T = TypeVar("T")
 
@@ -100,11 +103,20 @@ def over_seeds(kernel: Callable[..., T]) -> Callable[..., T]:
     for_settings = functools.cache(functools.partial(_for_blocks, kernel))
 
     def single(*args: Any) -> T:
-        block = for_settings(tracing.current(), tracing.solving_to.value)
+        block = for_settings(tracing.current(), tracing.solving_to.value, tracing.afresh.value)
         as_block = jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], args)
         return jax.tree.map(lambda leaf: leaf[0], block(*as_block))
 
-    return stays_compiled(jax.jit(single))
+    jitted = jax.jit(single)
+
+    def as_it_stands(*args: Any) -> T:
+        """JAX knows a user's family by its class, and would miss an edit of a helper or a global."""
+        if tracing.afresh.value is None and is_foreign(args) and is_traced(args):
+            with tracing.afresh(uuid.uuid4().hex):
+                return jitted(*args)
+        return jitted(*args)
+
+    return stays_compiled(as_it_stands)
 
 
 def _for_blocks(kernel: Callable[..., T], *settings: Any) -> Callable[..., T]:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import cachetools
 import jax
+import numpy as np
 from jax import lax
 
 from glbjax._backend import digests, faulty_sums, machine
@@ -60,17 +61,16 @@ def is_staged() -> bool:
     return is_traced(lax.add(0, 0))
 
 
-def traced(fn: Callable[..., Any], *arguments: Any, has_own_family: bool = False) -> tuple[Any, str | None]:
+def traced(fn: Callable[..., Any], *arguments: Any) -> tuple[Any, str | None]:
     """What `jax.jit(fn).trace` gives for the code as it stands now, and the value of `afresh` that this took.
 
-    JAX keys its caches on classes, and so would miss a user's redefined helper or global. `has_own_family` says that
-    the solvers' cached traces may hold such code.
+    JAX keys its caches on classes, and so would miss a user's redefined helper or global.
     """
     with explained():
         if not digests.is_foreign(arguments):
             return jax.jit(fn).trace(*arguments), None
         found = jax.jit(functools.partial(fn)).trace(*arguments)
-        if not (has_own_family or digests.has_users_part(found.jaxpr)):
+        if not digests.has_users_part(found.jaxpr):
             return found, None
         occasion = uuid.uuid4().hex
         with afresh(occasion):
@@ -100,11 +100,11 @@ class _Function(NamedTuple):
         return jax.tree.unflatten(self.results, self.code.begin(*leaves))
 
 
-def call(fn: Callable[..., T], *arguments: Any, optimised: bool = False, has_own_family: bool = False) -> T:
+def call(fn: Callable[..., T], *arguments: Any, optimised: bool = False) -> T:
     """`fn(*arguments)` for the code as it stands now. It is compiled with our options, except under a user's `jit`."""
     is_direct = not is_staged() and not is_traced(arguments)
     with for_compiler() if is_direct else contextlib.nullcontext():
-        code, occasion = traced(fn, *arguments, has_own_family=has_own_family)
+        code, occasion = traced(fn, *arguments)
     leaves = jax.tree.leaves(arguments)
     # A user's function may hold a value that is being traced, which the code then takes as one more argument.
     if not is_direct or len(code.jaxpr.in_avals) > len(leaves) or is_traced(code.jaxpr.consts):
@@ -166,6 +166,7 @@ def stays_compiled(fn: F) -> F:
         with plain_python(None):
             if is_traced((arguments, keywords)):
                 return fn(*arguments, **keywords)
-            return compiled(arguments, keywords, occasion=occasion)
+            arrays = tuple(np.asarray(one) if isinstance(one, list) else one for one in arguments)
+            return compiled(arrays, keywords, occasion=occasion)
 
     return cast(F, part)

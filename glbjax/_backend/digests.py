@@ -115,31 +115,41 @@ _WRAPPED = {"property": "fget", "staticmethod": "__func__", "classmethod": "__fu
 """By the name of its type, where a wrapper keeps its function."""
 
 
+_TRACED = (
+    *("_backend.arithmetic", "_backend.batching", "_backend.keys", "applied.logs", "confidence", "design", "envs"),
+    *("families", "metrics", "policies", "protocol", "rounds", "solvers"),
+)
+"""The modules whose code can be part of a trace."""
+_FIRST_SEEN: dict[str, Any] = {}
+
+
 def _members() -> Iterator[tuple[str, Any]]:
-    """All that the package's modules and classes hold now."""
-    for name in sorted(name for name in list(sys.modules) if name.startswith("glbjax.")):
-        for key, value in list(vars(sys.modules[name]).items()):
-            yield key, value
-            if isinstance(value, type) and value.__module__ == name:
-                yield from list(vars(value).items())
+    """All that those modules and their classes hold now, by name."""
+    for module in sorted(name for name in list(sys.modules) if name.startswith("glbjax.")):
+        if not module.removeprefix("glbjax.").startswith(_TRACED):
+            continue
+        for name, value in list(vars(sys.modules[module]).items()):
+            yield f"{module}.{name}", value
+            if isinstance(value, type) and value.__module__ == module:
+                yield from ((f"{module}.{name}.{inner}", member) for inner, member in list(vars(value).items()))
 
 
 def of_package() -> str | None:
-    """A digest of the package's own code. None if a file has changed since its import, or a function was replaced."""
-    if _files() != _FILES:
-        return None
-    found: list[Any] = [*_FILES]
+    """A digest of the package's own code. None while any of that is not what it was: a file, a function or a number."""
+    found: dict[str, Any] = {}
     for name, value in _members():
         if attribute := _WRAPPED.get(type(value).__name__):
             value = getattr(value, attribute)
-        if inspect.isfunction(value):
-            file = value.__code__.co_filename
-            if not file.startswith(LIBRARY_FOLDERS) and not name.startswith("__"):
+        if inspect.isfunction(value) and not name.endswith("__"):
+            if not value.__code__.co_filename.startswith(LIBRARY_FOLDERS):
                 return None
-            found.append((name, file, value.__code__.co_firstlineno))
+            found[name] = (value.__code__.co_filename, value.__code__.co_firstlineno)
         elif isinstance(value, int | float | type):
-            found.append((name, value))
-    return digest([found])
+            found[name] = repr(value)
+        elif callable(value):
+            found[name] = repr(type(value))
+    is_changed = [_FIRST_SEEN.setdefault(name, value) != value for name, value in found.items()]
+    return None if any(is_changed) or _files() != _FILES else digest([_FILES, found])
 
 
 def _parts(operation: Any) -> list[Any]:
@@ -183,8 +193,9 @@ def has_users_part(traced: Any) -> bool:
     """Whether a part of it, such as a `jit` or the body of a loop, is a user's function, whose trace JAX may keep."""
     for operation in _operations(traced, set()):
         for part in _parts(operation):
-            _, _, place = getattr(part, "jaxpr", part).debug_info.func_src_info.partition(" at ")
-            if place and not place.startswith(OUR_FOLDERS):
+            name, _, place = getattr(part, "jaxpr", part).debug_info.func_src_info.partition(" at ")
+            is_users_object = operation.primitive.name == "jit" and name.startswith("<unknown")
+            if is_users_object or (place and not place.startswith(OUR_FOLDERS)):
                 return True
     return False
 

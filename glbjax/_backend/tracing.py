@@ -101,11 +101,13 @@ def explained() -> Iterator[None]:
         raise InputError("\n".join(lines)) from None
 
 
-def under(fn: Callable[..., Any], precision: str, asked_tolerance: float | None) -> Callable[..., Any]:
+def under(
+    fn: Callable[..., Any], precision: str, asked_tolerance: float | None, occasion: str | None
+) -> Callable[..., Any]:
     """A function that keeps these settings, though a user's `vmap` may trace it again after their block has ended."""
 
     def with_settings(*arguments: Any) -> Any:
-        with numerics(precision), solving_to(asked_tolerance):
+        with numerics(precision), solving_to(asked_tolerance), afresh(occasion):
             return fn(*arguments)
 
     return with_settings

@@ -17,8 +17,8 @@ import numpy as np
 from glbjax import validation
 from glbjax._backend import machine
 from glbjax._backend.compiling import program, traced
-from glbjax._backend.digests import digest, is_foreign
-from glbjax._backend.tracing import TOLERANCE, afresh, numerics, solving_to
+from glbjax._backend.digests import digest
+from glbjax._backend.tracing import TOLERANCE, numerics, solving_to
 from glbjax.agent import saving, steps
 from glbjax.agent.settings import AgentSettings
 from glbjax.errors import InputError, warn
@@ -153,8 +153,7 @@ class Agent:
 
     def _run(self, step: Any, *arguments: Any) -> Any:
         """A user's code is read anew for each agent, as it is for each simulation."""
-        occasion = self._occasion if is_foreign(self._family) else None
-        with numerics("float64"), solving_to(self._settings.tolerance), afresh(occasion):
+        with numerics("float64"), solving_to(self._settings.tolerance):
             return _compiled(step)(self._learner, *arguments, occasion=self._occasion)
 
     def _directed(self, reward: Any) -> Any:

@@ -38,8 +38,8 @@ def run(
         seeds: The number of seeds, instead of the study's.
         horizon: The number of rounds, instead of the study's.
         seed: The root of all randomness, instead of the study's.
-        engine: xla, kernel, draft or python, instead of the study's. By default an NVIDIA GPU gets the kernel where that
-            suits.
+        engine: xla, kernel, draft or python, instead of the study's. By default an NVIDIA GPU gets the kernel
+            where that suits.
         shard: I/N, to play part I of N in a folder that the others share. I may count from 0 or from 1.
         scheduler: The address of a dask.distributed scheduler, whose workers then play the blocks.
         workers: How many blocks are played at once on this machine; by default one for each core or GPU.

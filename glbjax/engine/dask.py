@@ -43,7 +43,8 @@ def _rebuilt(recipe: bytes) -> Job:
     except ImportError as error:
         raise InputError(f"a worker cannot import your code ({error}); put its folder on their PYTHONPATH") from None
     job = job_of(spec, settings, rounds)._replace(seeds=seeds)
-    if job.fingerprint() != expected or settings.hardware != machine.hardware():
+    is_same = job.fingerprint() | {"callback": ""} == expected | {"callback": ""}  # that entry is never the same
+    if not is_same or settings.hardware != machine.hardware():
         raise InputError("a worker has other code, other library versions or another kind of device than this run")
     return job
 

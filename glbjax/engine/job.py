@@ -22,17 +22,17 @@ from glbjax.settings import Settings
 LARGEST_THREAD = 32_000
 """By default, a job whose thread would need more bytes than this runs on XLA, which spreads a seed over threads."""
 _HOST_KERNEL_BLOCK = 8
+"""On a CPU a kernel plays one seed after another, so a wide block would gain nothing."""
 _DRAFT_BLOCK = 16
 _FEW_SEEDS = (16, 64)
 """On a CPU, a run with no more seeds than one of these has no wider block. More sizes would mean more compiling."""
-"""On a CPU a kernel plays one seed after another, so a wide block would gain nothing."""
 
 
 class Job(NamedTuple):
     """A run, to be played for its first `seeds` seeds, recorded at `rounds` and stored under `key`.
 
     Attributes:
-        engine: "xla" or "kernel". `why_no_kernel` says why a default is not the kernel.
+        engine: One of `machine.ENGINES`. `why_no_kernel` says why a default is not the kernel.
         block_size: The seeds that are computed together.
         inputs: If it is stored in a folder, the digests that its key is made of.
     """
@@ -116,7 +116,7 @@ class Job(NamedTuple):
             "metrics": digest(sorted(metrics)),
             "libraries": digest([settings.hardware.name, *map(version, ("glbjax", "jax", "jaxlib"))]),
             "code": digest([self.outline.digest, self.block_size]),
-            "callback": settings.occasion if self.outline.reads_from_python else "",
+            "callback": str(self.outline.identity[1]) if self.outline.reads_from_python else "",
         }
 
 
@@ -130,8 +130,9 @@ def job_of(spec: RunSpec, settings: Settings, rounds: np.ndarray) -> Job:
     if settings.engine == machine.PYTHON or not spec.policy.traceable:
         from glbjax.engine.python import PythonOutline
 
-        outline = PythonOutline(dataclasses.replace(spec, least_room=0), settings)
-        spec, engine, why_no_kernel = dataclasses.replace(spec, least_room=0), machine.PYTHON, None
+        spec = dataclasses.replace(spec, least_room=0)
+        outline = PythonOutline(spec, settings)
+        engine, why_no_kernel = machine.PYTHON, None
     else:
         outline = outline_of(spec, settings)
         engine, why_no_kernel = _choose_engine(spec, settings, outline)

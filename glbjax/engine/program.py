@@ -7,6 +7,7 @@ import itertools
 import pickle
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -60,7 +61,7 @@ class Outline:
         keeps_rows: Whether the policy keeps a row for every step.
         digest: That of the code. It holds the horizon only if the code reads it, so horizons can share programs.
         reads_from_python: Whether the results depend on a callback, which no digest can see into.
-        identity: Outlines with the same one share their programs.
+        identity: Outlines with the same one share their programs. Each one that calls Python has its own.
     """
 
     def __init__(self, spec: RunSpec, settings: Settings) -> None:
@@ -68,12 +69,10 @@ class Outline:
         self.precision = spec.precision
         self._shapes = shapes_of(spec)
         self._platform = settings.hardware.platform
-        self._occasion: str | None = None
-        # JAX may have cached a user's jitted helper, or a solver's trace that holds a user's family.
-        has_users_part = digests.is_foreign(spec) and any(map(digests.has_users_part, self._code()))
-        if has_users_part or digests.is_foreign(self.survey.problem.family):
-            self._occasion = settings.occasion
-            self.split = self.traced_for(self._platform)
+        # JAX may have cached a trace that holds a user's family, a replaced part of the package, or a jitted helper.
+        may_be_stale = digests.is_foreign(self.survey.problem.family) or package_at(settings.occasion) is None
+        self._occasion = settings.occasion if may_be_stale else None
+        has_users_part = self._retrace_for_users_parts(settings.occasion)
         code = self._code()
         if has_users_part:  # it may have a rule of its own for `vmap`
             code = self.block_code(seeds=2)
@@ -83,7 +82,15 @@ class Outline:
         self.keeps_rows = bool(row_buffers(self.carry.state, spec.decisions or spec.horizon))
         self.digest = digests.digest([*map(digests.of_program, code), *self.shapes])
         self.reads_from_python = any(map(digests.reads_from_python, code))
-        self.identity = (self.digest, settings.occasion if any(map(digests.calls_python, code)) else None)
+        self.identity = (self.digest, uuid.uuid4().hex if any(map(digests.calls_python, code)) else None)
+
+    def _retrace_for_users_parts(self, occasion: str) -> bool:
+        """Whether the code has a part of the user's. If so, it is traced with no help from JAX's caches."""
+        has_users_part = digests.is_foreign(self._shapes) and any(map(digests.has_users_part, self._code()))
+        if has_users_part and self._occasion is None:
+            self._occasion = occasion
+            self.split = self.traced_for(self._platform)
+        return has_users_part
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "split"}
@@ -157,7 +164,8 @@ def shapes_of(spec: RunSpec) -> RunSpec:
 
 
 @functools.lru_cache(1)
-def _package(occasion: str) -> str | None:
+def package_at(occasion: str) -> str | None:
+    """`digests.of_package`, which is taken to stay the same within one call."""
     return digests.of_package()
 
 
@@ -170,7 +178,7 @@ def outline_of(spec: RunSpec, settings: Settings) -> Outline:
     """A user's code is traced anew in each call of `gb.simulate`, and the package's own only once."""
     shapes = shapes_of(spec)
     leaves, structure = jax.tree.flatten(shapes)
-    package = None if digests.is_foreign(spec) else _package(settings.occasion)
+    package = None if digests.is_foreign(spec) else package_at(settings.occasion)
     platform = settings.hardware.platform
     key = (structure, *leaves, platform, settings.occasion if package is None else None)
     build = functools.partial(Outline, spec, settings)

@@ -7,6 +7,7 @@ import collections
 import contextlib
 import dataclasses
 import functools
+import uuid
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -15,15 +16,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax._backend import compiling, digests, keys
+from glbjax._backend import compiling, keys
 from glbjax._backend.executable import executable
 from glbjax._backend.split import Leaves, Split, Step
 from glbjax._backend.tracing import afresh, numerics, solving_to
-from glbjax.engine.program import Outline, Program, by_stretches, shapes_of
+from glbjax.engine.program import Outline, Program, by_stretches, package_at, shapes_of
 from glbjax.errors import InputError
 from glbjax.metrics import standard
 from glbjax.protocol import Decision, Estimate, Feedback, Observation, Problem
-from glbjax.protocol.policy import is_estimate
+from glbjax.protocol.policy import flattened, is_estimate
 from glbjax.rounds import loop
 from glbjax.rounds.spec import RunSpec, survey
 from glbjax.rounds.steps import POLICY_INIT, SELECT, UPDATE, Counted, checked_choice, kept_alike, strong_types
@@ -96,7 +97,8 @@ class _Learner:
         self._has_answer = spec.policy.has_answer
         self._delivered = 0
         self._solves: list[bool] = []
-        self.problem, key, self.turn = _compiled_opening(spec.without_policy(), index, occasion=outline.occasion)
+        problem, key, self.turn = _compiled_opening(spec.without_policy(), index, occasion=outline.occasion)
+        self.problem = self._handed(problem)
         with outline.in_python():
             self._take(self._policy.init(self.problem, key))
 
@@ -105,10 +107,14 @@ class _Learner:
         """That which metrics can read."""
         return self._state if self._policy.traceable else None
 
+    def _handed(self, tree: Any) -> Any:
+        """NumPy code gets NumPy's arrays and numbers, since JAX's would spread through its own."""
+        return tree if self._policy.traceable else jax.tree.map(lambda leaf: np.array(leaf)[()], tree)
+
     def _take(self, state: Any) -> None:
         """Keeps a state. Unless it holds a new estimate, it stays the very object that the policy gave."""
         self._state = state
-        nodes, structure = jax.tree.flatten(state, is_leaf=is_estimate)
+        nodes, structure = flattened(state)
         new = [place for place, node in enumerate(nodes) if is_estimate(node) and not np.asarray(node.counted).all()]
         for place in new:
             one = nodes[place]
@@ -122,7 +128,7 @@ class _Learner:
     def owe(self, feedback: Feedback, key: PRNGKeyArray) -> None:
         """Keeps the last step's feedback until it is due. A memo that is not arrays has not gone through the loop."""
         if not self._policy.traceable:
-            feedback = dataclasses.replace(feedback, memo=self._memo)
+            feedback = dataclasses.replace(self._handed(feedback), memo=self._memo)
         self._owed.append((feedback, key))
 
     def play(self) -> Played:
@@ -133,7 +139,7 @@ class _Learner:
             while self._delivered < int(self.turn.due):
                 self._take(policy.update(problem, self._state, *self._owed.popleft()))
                 self._delivered += 1
-            chosen = policy.select(problem, self._state, self.turn.observation, self.turn.key)
+            chosen = policy.select(problem, self._state, self._handed(self.turn.observation), self.turn.key)
             state, decision = checked_choice(problem, chosen)
             self._take(state)
             self._memo = decision.memo
@@ -164,7 +170,13 @@ def _as_arrays(played: Played) -> Played:
 
 
 class PythonOutline(Outline):
-    """The loop around a policy, traced. To learn the shapes, it first has the policy choose once, for seed 0."""
+    """The loop around a policy, traced. To learn the shapes, it first has the policy choose once, for seed 0.
+
+    Attributes:
+        example: What the policy did then.
+        occasion: It stands for the present state of the user's code.
+        patch: The same, if a part of the package has been replaced; else None.
+    """
 
     def __init__(self, spec: RunSpec, settings: Settings) -> None:
         self.survey = survey(spec)
@@ -174,20 +186,17 @@ class PythonOutline(Outline):
         self._tolerance = spec.tolerance
         self._shapes = shapes_of(dataclasses.replace(spec, policy=None))
         self._platform = settings.hardware.platform
-        self._occasion = self.occasion if digests.is_foreign(self.survey.problem.family) else None
-        with numerics(spec.precision), afresh(self._occasion):
+        self.patch = self._occasion = self.occasion if package_at(self.occasion) is None else None
+        with numerics(spec.precision), afresh(self.patch):
             self.example = _as_arrays(_Learner(spec, np.uint32(0), self).play())
-        self.family_occasion = self._occasion
-        if digests.is_foreign(self._shapes) and any(map(digests.has_users_part, self._code())):
-            self._occasion = self.occasion
-            self.split = self.traced_for(self._platform)
+        self._retrace_for_users_parts(self.occasion)
         self.carry, _ = self.split.state
         self.record, *_ = self.split.record
         self.keeps_rows = False
         # Nothing can tell what plain Python will compute.
         self.reads_from_python = True
         self.digest = "python"
-        self.identity = (str(id(self)), self.occasion)
+        self.identity = (self.digest, uuid.uuid4().hex)
 
     @contextlib.contextmanager
     def in_python(self) -> Iterator[None]:
@@ -240,7 +249,9 @@ class _Seed:
             return leaves
         parts = _as_arrays(played)._asdict()
         for part, value in parts.items():
-            parts[part] = kept_alike(_SOURCES.get(part, "answer"), getattr(self._example, part), value, part)
+            source = _SOURCES.get(part, "answer")
+            name = "state" if part == "state" else "result"
+            parts[part] = kept_alike(source, getattr(self._example, part), value, name)
         conformed = jax.tree.leaves(Played(**parts))
         if [jax.typeof(leaf).dtype for leaf in leaves] == [leaf.dtype for leaf in conformed]:
             self._types = types
@@ -268,7 +279,7 @@ def for_python(outline: PythonOutline, spec: RunSpec, device: Any) -> Program:
 
     @contextlib.contextmanager
     def playing() -> Iterator[None]:
-        with numerics(spec.precision), afresh(outline.family_occasion):
+        with numerics(spec.precision), afresh(outline.patch):
             yield
 
     def start(arguments: Leaves) -> tuple[Leaves, Leaves]:

@@ -195,6 +195,8 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
     def run(self, shard: Shard, searches: Iterable[Search] = ()) -> "xr.Dataset | None":
         """The Dataset, or None if other shards still owe portions."""
         grid, workspace = self.grid, self.workspace
+        if shard != WHOLE and any(job.outline.reads_from_python for job in grid.jobs.values()):
+            raise InputError("a run in plain Python, or with a callback into it, cannot be sharded; use a scheduler")
         with contextlib.nullcontext() if workspace is None else workspace.claimed(layout_of(grid), shard):
             self._search(list(searches), shard)
             self._tune(shard)

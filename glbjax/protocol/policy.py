@@ -20,9 +20,17 @@ def is_estimate(node: Any) -> bool:
     return isinstance(node, Estimate)
 
 
+def flattened(state: Any) -> tuple[list[Any], Any]:
+    """A state's estimates and other leaves, and its structure. One that JAX cannot take apart is a single leaf."""
+    try:
+        return jax.tree.flatten(state, is_leaf=is_estimate)
+    except ValueError:  # it has a dict whose keys cannot be sorted
+        return [state], jax.tree.structure(0)
+
+
 def estimates(state: Any) -> list[Estimate]:
     """The estimates in a state, in the order of its fields."""
-    return [node for node in jax.tree.leaves(state, is_leaf=is_estimate) if is_estimate(node)]
+    return [node for node in flattened(state)[0] if is_estimate(node)]
 
 
 class Policy(eqx.Module):

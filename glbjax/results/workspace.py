@@ -29,7 +29,7 @@ _KINDS = {
     "libraries": "the kind of device, or the version of glbjax or JAX,",
     "metrics": "the list of metrics, or a value in one,",
     "code": "a size or choice in the policy, the environment or a metric, or their code",
-    "callback": "its code calls back into Python, so nobody can tell whether what that computes",
+    "callback": "it is plain Python, or its code calls back into Python, so nobody can tell whether what that computes",
 }
 """The kinds of input that have a digest."""
 _SETTINGS = ("horizon", "seed", "tolerance", "coverage", "record_refits", "share_batch", "identify")

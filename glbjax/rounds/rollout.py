@@ -14,7 +14,6 @@ from jaxtyping import Array, ArrayLike
 from glbjax import validation
 from glbjax._backend import compiling, tracing
 from glbjax._backend.batching import block_max
-from glbjax._backend.digests import is_foreign
 from glbjax.errors import InputError, warn
 from glbjax.metrics.standard import Metrics, checked_metrics
 from glbjax.protocol import Environment, Policy
@@ -25,7 +24,7 @@ from glbjax.rounds import loop
 from glbjax.rounds.loop import STOPS, Carry, Run
 from glbjax.rounds.precision import beyond_float32, scores_exceed_float32
 from glbjax.rounds.record import at_rounds
-from glbjax.rounds.spec import MOST_STEPS, RunSpec, check_rows, prepare, survey
+from glbjax.rounds.spec import MOST_STEPS, RunSpec, check_rows, prepare
 from glbjax.settings import Settings
 
 Curves = dict[str, Array]
@@ -188,8 +187,7 @@ def rollout(
         spec = prepare(checked_environment(env), policy, asked, settings)
         _refuse_float32_if_too_coarse(spec)
         spec = dataclasses.replace(spec, seed=seed)
-        has_own_family = is_foreign(survey(spec).problem.family)
-        run = compiling.call(_play, spec, index, rounds, optimised=True, has_own_family=has_own_family)
+        run = compiling.call(_play, spec, index, rounds, optimised=True)
         if spec.precision == "float32" and validation.is_traced(env):  # nothing can be raised for such values
             run = dataclasses.replace(run, regret=jnp.where(scores_exceed_float32(spec, index), jnp.nan, run.regret))
         if not asked.keys() <= run.metrics.keys():

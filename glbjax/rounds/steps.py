@@ -46,7 +46,7 @@ def kept_alike(method: str, before: Any, after: Any, name: str = "state") -> Any
         if old.get(part) != new.get(part):
             raise InputError(
                 f"{method} changed {part} from {old.get(part, 'absent')} to {new.get(part, 'absent')}; "
-                f"a {name} must keep the structure, shapes and dtypes that init gave it"
+                f"a {name} must keep the structure, shapes and dtypes that it began with"
             )
     return after
 

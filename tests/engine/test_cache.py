@@ -1,5 +1,6 @@
 """The cache on disk: what it spares, that it never plays stale code, and that no state of it does harm."""
 
+import dataclasses
 import json
 import os
 import shutil
@@ -200,3 +201,47 @@ def test_another_version_of_a_library_or_other_settings_of_jax_miss(folder, monk
     assert disk.read(["a"]) == 1
     monkeypatch.setattr(disk, "_VERSIONS", [*disk._VERSIONS[:-1], "0.0"])
     assert disk.read(["a"]) is None
+
+
+class OfOwnFamily(gb.policies.Greedy):
+    def select(self, problem, *rest):
+        return super().select(dataclasses.replace(problem, family=Wide()), *rest)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["xla", "python"])
+def test_an_edited_family_that_only_the_policy_uses_reaches_the_solver(engine, monkeypatch):
+    env = gb.envs.FixedArms([[1.0]], [1.0], gb.families.Gaussian())
+    for width in (1.0, 3.0):
+        monkeypatch.setitem(globals(), "WIDTH", width)
+        run = gb.trace(env, OfOwnFamily(ridge=1.0, warmup=0), horizon=2, block_size=2, engine=engine)
+        assert run.estimate[-1, 0] == pytest.approx(run.reward[0] / (width + 1))
+
+
+def test_an_edited_global_reaches_an_object_under_jit(monkeypatch):
+    class Chooser:
+        def __call__(self):
+            return jnp.int32(ARM)
+
+    choose = jax.jit(Chooser())
+
+    class Choosing(Leaning):
+        def select(self, problem, state, observation, key):
+            return None, gb.protocol.Decision(arm=observation.arms.take(choose()))
+
+    env = gb.envs.FixedArms([[1.0], [0.0]], [1.0], gb.families.Gaussian())
+    for arm in (0, 1):
+        monkeypatch.setitem(globals(), "ARM", arm)
+        assert (final(gb.simulate(env, Choosing(), horizon=5, seeds=1)) == 5 * arm).all()
+
+
+@on_linux
+@pytest.mark.slow
+def test_a_patch_that_has_been_undone_leaves_nothing_behind(tmp_path):
+    plain = "\nresult = regret(gb.policies.Greedy())"
+    patched = """
+from unittest import mock
+with mock.patch.object(gb.families.Gaussian, "fused_slopes", lambda self, z, n, total, keep: (n * z + total, n)):
+    assert regret(gb.policies.Greedy()) > 20
+"""
+    assert in_new_process(tmp_path, patched + plain)["result"] == in_new_process(tmp_path, plain)["result"] < 20

@@ -4,6 +4,7 @@ import json
 import threading
 from typing import ClassVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +13,7 @@ import xarray as xr
 from helpers import Leaning, compilations, final, slow
 
 import glbjax as gb
+from glbjax.experiments.simulate import Experiment
 from glbjax.protocol import Decision, Ellipsoid, Estimate, Policy, Wrapper
 
 BERNOULLI = gb.families.Bernoulli()
@@ -276,3 +278,42 @@ class Growing(Leaning):
 def test_a_wrong_shape_names_the_method_that_returned_it(wrapper, policy, message, engine):
     with pytest.raises(ValueError, match=message):
         gb.simulate(wrapper(FIXED.instance(jax.random.key(0))), policy, horizon=5, seeds=1, engine=engine)
+
+
+class Always(Leaning):
+    """Only plain Python reads its field, and its state and its arrays are such as only NumPy code has."""
+
+    arm: int = eqx.field(static=True, default=0)
+    traceable = False
+
+    def init(self, problem, key):
+        return {0: 0, "sum": np.zeros(problem.dim)}
+
+    def select(self, problem, state, observation, key):
+        observation.arms.best([1.0, 0.0], key)
+        return state, Decision(arm=observation.arms.take(self.arm))
+
+    def update(self, problem, state, feedback, key):
+        state["sum"] += feedback.reward * feedback.arm.features
+        state["sum"][0] = 0
+        state[feedback.arm.index] = 1
+        return state
+
+
+class AlwaysByCallback(Leaning):
+    arm: int = eqx.field(static=True, default=0)
+
+    def select(self, problem, state, observation, key):
+        index = jax.pure_callback(lambda _: np.int32(self.arm), jnp.int32(0), observation.t, vmap_method="sequential")
+        return None, Decision(arm=observation.arms.take(index))
+
+
+@pytest.mark.parametrize("kind", [Always, AlwaysByCallback])
+def test_pairings_that_only_python_tells_apart_keep_their_own_results(kind, tmp_path):
+    runs = gb.simulate(FIXED, {"best": kind(arm=0), "worst": kind(arm=2)}, horizon=10, seeds=1, out=tmp_path)
+    np.testing.assert_allclose(runs.regret.isel(t=-1).squeeze(), [0, 17])
+
+
+def test_a_run_in_plain_python_is_not_sharded(tmp_path):
+    with pytest.raises(ValueError, match="cannot be sharded"):
+        Experiment(FIXED, Always(), horizon=5, seeds=2, out=tmp_path).run((0, 2))
