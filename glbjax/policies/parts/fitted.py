@@ -52,9 +52,9 @@ class Fitted(NamedTuple):
 
 
 def fit_and_perturb(
-    problem: Problem, history: History, start: Estimate, ridge: ArrayLike, shift_at: Callable[[Array], Array]
+    problem: Problem, history: History, start: Estimate, ridge: ArrayLike, shift_at: Callable[[Estimate], Array]
 ) -> tuple[Estimate, Estimate]:
-    """The plain fit, and the fit with the shift that `shift_at` gives for its theta.
+    """The plain fit, and the fit with the shift that `shift_at` gives for it.
 
     They are two turns of a loop, so that the solver is compiled only once.
     """
@@ -62,7 +62,7 @@ def fit_and_perturb(
     def turn(state: tuple[Array, Array, Estimate, Estimate]) -> tuple[Array, Array, Estimate, Estimate]:
         done, shift, _, latest = state
         fit = history.fit(problem, latest, ridge=ridge, shift=shift)
-        return done + 1, lax.cond(done == 0, shift_at, jnp.zeros_like, fit.theta), latest, fit
+        return done + 1, lax.cond(done == 0, lambda: shift_at(fit), lambda: shift), latest, fit
 
     first = (jnp.zeros((), jnp.int32), jnp.zeros(problem.dim), start, start)
     _, _, plain, perturbed = lax.while_loop(lambda state: state[0] < 2, turn, first)

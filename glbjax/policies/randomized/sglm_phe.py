@@ -3,7 +3,7 @@
 from jaxtyping import Array, PRNGKeyArray
 
 from glbjax.policies.parts.fitted import Fits, Fitted, check_first_fit, fit_and_perturb, usual_warmup
-from glbjax.protocol import Arm, Decision, Feedback, Observation, Policy, Problem, Warmup, fields, scope
+from glbjax.protocol import Arm, Decision, Estimate, Feedback, Observation, Policy, Problem, Warmup, fields, scope
 from glbjax.protocol.warmup import DESIGNS
 
 
@@ -40,8 +40,8 @@ class SGLMPHE(Policy):
         self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray
     ) -> tuple[Fitted, Decision]:
         def rule(noise_key: PRNGKeyArray, tie_key: PRNGKeyArray) -> tuple[Fits, Arm]:
-            def noise(theta: Array) -> Array:
-                return self.scale * state.history.fitted_noise(problem, theta, noise_key)
+            def noise(plain: Estimate) -> Array:
+                return self.scale * state.history.fitted_noise(problem, plain.theta, noise_key)
 
             plain, perturbed = fit_and_perturb(problem, state.history, state.fits[0], self.ridge, noise)
             return (plain, perturbed), observation.arms.best(perturbed.theta, tie_key)

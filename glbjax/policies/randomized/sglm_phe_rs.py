@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax.policies.parts.fitted import Fits, check_first_fit, usual_warmup
+from glbjax.policies.parts.fitted import Fits, check_first_fit, fit_and_perturb, usual_warmup
 from glbjax.policies.parts.regression import by_the_clock, has_grown, kept_arm, most_switches, pulls_until_grown
 from glbjax.protocol import (
     Decision,
@@ -115,10 +115,11 @@ class SGLMPHERS(Policy):
         arms = observation.arms
         noise_key, tie_key = jax.random.split(key)
 
+        def noise(plain: Estimate) -> Array:
+            return self.scale * state.history.fitted_noise(problem, plain.theta, noise_key)
+
         def switch() -> Epoch:
-            plain = state.history.fit(problem, state.epoch.fits[0], ridge=self.ridge)
-            shift = self.scale * state.history.fitted_noise(problem, plain.theta, noise_key)
-            perturbed = state.history.fit(problem, plain, ridge=self.ridge, shift=shift)
+            plain, perturbed = fit_and_perturb(problem, state.history, state.epoch.fits[0], self.ridge, noise)
             arm = state.epoch.arm if problem.arms is None else problem.arms.best(perturbed.theta, tie_key)
 
             hessian = state.history.hessian(problem, plain.theta, ridge=self.ridge)
