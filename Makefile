@@ -7,7 +7,7 @@ NEWEST ?= $(shell .ci/newest-python)
 CUDA ?= cuda
 COMMIT ?= $(shell git rev-parse --short HEAD 2>/dev/null || echo 0)
 # The tests that lean most on other libraries, for other versions of them.
-QUICK := $(wildcard $(patsubst %,tests/*/test_%.py,cluster columns devices kernel_engine kernel_operations layout machines precision results tables))
+QUICK := $(wildcard $(patsubst %,tests/*/test_%.py,cache cluster columns devices engines kernel_engine kernel_operations layout machines precision results tables))
 
 .PHONY: quickstart test test-all test-share test-newest test-lowest test-bounds lint docs notebooks benchmarks gpu
 

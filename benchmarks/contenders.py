@@ -16,7 +16,7 @@ from glbjax._backend import machine
 from glbjax.engine.block import Block
 from glbjax.engine.job import job_of
 from glbjax.rounds.spec import prepare
-from glbjax.settings import Settings
+from glbjax.settings import MANY_SEEDS, Settings
 
 NORM_BOUND, DELTA = 4.0, 0.05
 
@@ -53,7 +53,9 @@ def _policy(bandit):
 
 def compiled_pairing(bandit, policy=None, block_size=None):
     """Checks, traces and compiles what `gb.simulate` will run."""
-    settings = Settings(horizon=bandit.horizon, precision="float32", block_size=block_size, jump=False)
+    settings = Settings(
+        horizon=bandit.horizon, seeds=MANY_SEEDS, precision="float32", block_size=block_size, jump=False
+    )
     spec = prepare(bandit.env(), policy or _policy(bandit), {}, settings)
     job = job_of(spec, settings, settings.recorded_rounds())
     for device in machine.devices():
