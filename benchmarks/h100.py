@@ -17,11 +17,13 @@ import re
 
 import jax
 import numpy as np
-from glbjax.engine.pairing import Pairing
 from jax._src import xla_bridge
+from jax.extend.core import jaxpr_as_fun
 
 import glbjax as gb
 from glbjax._backend.machine import Hardware
+from glbjax.engine.job import job_of
+from glbjax.rounds.spec import prepare
 from glbjax.settings import Settings
 
 CARD = "NVIDIA H100 80GB HBM3"
@@ -73,17 +75,19 @@ def h100():
     return topology._make_compile_only_devices()[0]
 
 
-def compiled(pairing, device):
-    """The pairing's two programs, as a run would build them."""
+def compiled(job, device):
+    """The code that starts a job's block, as one program, and the code that advances it."""
     sharding = jax.sharding.make_single_device_sharding(device)
 
-    def on_device(leaf):
-        kind = jax.typeof(leaf)
-        return jax.ShapeDtypeStruct(kind.shape, kind.dtype, sharding=sharding, weak_type=kind.weak_type)
+    def build(code, carried):
+        shapes = [jax.ShapeDtypeStruct(one.shape, one.dtype, sharding=sharding) for one in code.in_avals]
+        donated = range(len(shapes) - 1 - carried, len(shapes) - 1)
+        run = jaxpr_as_fun(code)
+        return jax.jit(lambda *given: run(*given), donate_argnums=donated).lower(*shapes).compile()
 
-    arguments = jax.tree.map(on_device, (pairing.setup, np.uint32(0), pairing.indices(0)))
-    built = pairing.programs.build(pairing.precision, pairing.plan, arguments, pairing.carry, device)
-    return built.start.compiled, built.advance.compiled
+    start, advance = job.outline.block_code(job.block_size)
+    with job.outline.tracing():
+        return build(start, 0), build(advance, len(jax.tree.leaves(job.outline.carry)))
 
 
 def megabytes(program):
@@ -105,11 +109,11 @@ if __name__ == "__main__":
         name = f"`{kind}`, `{env}`, d = {dim}, K = {n_arms:,}, T = {horizon:,}"
         if all(word in name for word in sys.argv[1:]):
             problem = getattr(gb.envs, env)(dim=dim, n_arms=n_arms, theta_norm=3.0, family=gb.families.Bernoulli())
-            settings = Settings(horizon, 0, "float32", None, hardware=Hardware("gpu", CARD))
-            pairing = Pairing(problem, getattr(gb.policies, kind)(), settings)
-            start, advance = compiled(pairing, device)
-            sizes = [megabytes(start), megabytes(advance), pairing.block_bytes / 1e6]
+            settings = Settings(horizon=horizon, precision="float32", hardware=Hardware("gpu", CARD))
+            job = job_of(prepare(problem, getattr(gb.policies, kind)(), {}, settings), settings, np.array([horizon]))
+            start, advance = compiled(job, device)
+            sizes = [megabytes(start), megabytes(advance), job.block_bytes() / 1e6]
             too_low |= sizes[-1] < max(sizes)
-            cells = " | ".join(f"{value:,.0f}" for value in (pairing.block_size, *sizes, loops_in_a_round(advance)))
+            cells = " | ".join(f"{value:,.0f}" for value in (job.block_size, *sizes, loops_in_a_round(advance)))
             print(f"| {name} | {cells} |", flush=True)
     sys.exit(int(too_low))
