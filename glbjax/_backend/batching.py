@@ -65,7 +65,7 @@ def when(flag: ArrayLike, fn: Callable[[], T], old: T) -> T:
 
 
 def where(condition: ArrayLike, first: T, second: T) -> T:
-    """`jnp.where` for each leaf of two pytrees."""
+    """`jnp.where` for each leaf of two pytrees. optax has the same, but is too slow to import for every run."""
     return jax.tree.map(functools.partial(jnp.where, condition), first, second)
 
 

@@ -188,8 +188,10 @@ class Block(NamedTuple):
 
     def checkpoint(self, store: Store | None, device: Any) -> Checkpoint | None:
         """Where its state is saved while it is played; None without a folder, or if the state is not arrays."""
+        if not isinstance(store, DiskStore):
+            return None
         layout = self.program(device)[0].layout
-        if not isinstance(store, DiskStore) or layout is None:
+        if layout is None:
             return None
         contents = [(portion.job.key, portion.number, portion.wanted_seeds) for portion in self.portions]
         return Checkpoint(store, digest([contents, self.varying, layout]))

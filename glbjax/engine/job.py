@@ -136,14 +136,21 @@ def job_of(spec: RunSpec, settings: Settings, rounds: np.ndarray) -> Job:
     else:
         outline = outline_of(spec, settings)
         engine, why_no_kernel = _choose_engine(spec, settings, outline)
-    jobs = []
-    for block_size in _block_sizes(spec, settings, outline, engine):
-        job = Job(spec, settings, outline, engine, why_no_kernel, block_size, rounds, settings.seeds, "", {})
-        if settings.out is None:
-            return job._replace(key=uuid.uuid4().hex)
-        inputs = job.fingerprint()
-        jobs.append(job._replace(key=digest(inputs.items()), inputs=inputs))
-    return next((job for job in jobs if job.key in settings.begun), jobs[0])
+    sizes = _block_sizes(spec, settings, outline, engine)
+    job = Job(spec, settings, outline, engine, why_no_kernel, sizes[0], rounds, settings.seeds, uuid.uuid4().hex, {})
+    if settings.out is None:
+        return job
+    job = _keyed(job)
+    if not settings.begun or job.key in settings.begun:
+        return job
+    others = (_keyed(job._replace(block_size=size)) for size in sizes if size != job.block_size)
+    return next((other for other in others if other.key in settings.begun), job)
+
+
+def _keyed(job: Job) -> Job:
+    """The job, under the key that a folder stores it by."""
+    inputs = job.fingerprint()
+    return job._replace(key=digest(inputs.items()), inputs=inputs)
 
 
 def _choose_engine(spec: RunSpec, settings: Settings, outline: Outline) -> tuple[str, str | None]:
