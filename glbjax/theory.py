@@ -75,8 +75,8 @@ class Seed:
         if not self._bandit.instance.has_true_theta:
             raise InputError(f"the theory is about a true theta*, and this {type(env).__name__} has none")
         problem = self._bandit.problem
-        if problem.dueling:
-            raise InputError("the theory is about single arms, and does not cover duels")
+        if problem.action.name != "arms":
+            raise InputError(f"the theory is about single arms, and does not cover {problem.action.name}")
         self.family = problem.family
         self.dim = problem.dim
         self.arm_bound = float(np.asarray(problem.arm_bound))

@@ -19,13 +19,13 @@ from glbjax._backend import machine
 from glbjax._backend.compiling import program, traced
 from glbjax._backend.digests import digest
 from glbjax._backend.tracing import TOLERANCE, numerics, solving_to
-from glbjax.agent import saving, steps
+from glbjax.agent import inputs, saving, steps
 from glbjax.agent.settings import AgentSettings
 from glbjax.errors import InputError, warn
 from glbjax.experiments.grid import labelled
 from glbjax.experiments.warnings import FailedFitWarning
 from glbjax.families.base import Family
-from glbjax.protocol import Arm, Ball, Feedback, Policy
+from glbjax.protocol import ActionKind, Arm, Feedback, Policy, Slate
 from glbjax.protocol.history import RowBuffer
 from glbjax.protocol.policy import check_suited, check_traceable
 from glbjax.rounds.spec import cast, row_buffers
@@ -39,11 +39,12 @@ T = TypeVar("T")
 class Choice:
     """The arm that was chosen in round `t`: its row `index` (-1 on the ball), and its `features`.
 
-    In a duel, `pair` has the rows of the two items, and the features are the first's less the second's.
+    In a duel, `pair` has the rows of the two items, and the features are the first's less the second's. For an
+    assortment, a list or a slate, `index` is a tuple with the row of each item, which a slate counts within its slot.
     """
 
     t: int
-    index: int
+    index: Any
     features: np.ndarray
     pair: tuple[int, int] | None = None
 
@@ -56,8 +57,16 @@ class Choice:
 
 def _choice_id(t: int, index: Any, features: Any) -> str:
     """Zeros at the end of the features do not count, since an agent may go on with more features."""
-    trimmed = np.trim_zeros(np.asarray(features, np.float32), "b")
-    return f"{t}-{digest([None if index is None else int(index), trimmed])[:12]}"
+    trimmed = np.trim_zeros(np.asarray(features, np.float32).T.ravel(), "b")
+    return f"{t}-{digest([np.asarray(index).tolist(), trimmed])[:12]}"
+
+
+def _filled(arm: Arm) -> tuple[Any, np.ndarray]:
+    """An arm's index and features, as a `Choice` has them: without the places that it leaves empty."""
+    if arm.index.ndim == 0:
+        return int(arm.index), arm.features
+    is_filled = arm.index >= 0
+    return tuple(arm.index[is_filled].tolist()), arm.features if is_filled.all() else arm.features[is_filled]
 
 
 def _alone(method: Callable[Concatenate["Agent", P], T]) -> Callable[Concatenate["Agent", P], T]:
@@ -93,6 +102,8 @@ class Agent:
             in and the rounds; by default `horizon`.
         dueling: Whether each round chooses a pair of the arms. The reward is then 1 if the first won, and else 0. A
             duel keeps every observation, as changing arms do.
+        action: What a round chooses, if not one arm: a `gb.protocol.Assortment`, `RankedList`, `MultiOutcome` or
+            `Slate`. `arms`, `dim` and `arm_bound` are then those of the items.
         minimize: Whether less of the reward is better, as for a cost.
         tolerance: How near each solve must be to the exact one, in standard errors.
 
@@ -116,6 +127,7 @@ class Agent:
         index: int = 0,
         capacity: int | None = None,
         dueling: bool = False,
+        action: ActionKind | None = None,
         minimize: bool = False,
         tolerance: float = TOLERANCE,
     ) -> None:
@@ -177,45 +189,49 @@ class Agent:
                 f"{self.t:,}, so {more:,} more do not fit; save it, and open it with a larger capacity"
             )
 
-    def _members(self, index: Any, offer: steps.Offer) -> tuple[Any, Any] | None:
-        """The rows of a pair's two items; None if this is no duel."""
-        problem = self._learner.problem
-        return divmod(index, offer.n_items(problem)) if problem.dueling else None
+    def _offer(self, arms: Any, available: Any, revenues: Any) -> steps.Offer:
+        return inputs.checked_offer(self._settings, self._learner.problem, self.t, arms, available, revenues)
 
-    def _check_chosen(self, arm: Arm, offer: steps.Offer) -> None:
+    def _n_items(self, offer: steps.Offer) -> int:
+        return len(offer.rows if self._settings.arms is None else self._settings.arms)
+
+    def _check_chosen(self, arm: Arm, offer: steps.Offer, is_offered: Any) -> None:
         """Refuses a policy that cannot choose here. `arm` may hold several choices."""
         name = type(self._learner.policy).__name__
         if not np.all(arm.valid) and math.isnan(self._learner.problem.norm_bound):  # type: ignore[arg-type]
             raise InputError(f"{name} has no finite scores; it may need a norm_bound")
-        rows = self._members(arm.index, offer) or (arm.index,)
-        if offer.available is not None and not np.asarray(offer.available)[np.asarray(rows)].all():
+        if offer.available is not None and not np.all(is_offered):
             raise InputError(f"{name} chose an arm that is not available; it must choose by arms.best or arms.argmax")
 
     @_alone
-    def choose(self, arms: Any = None, *, available: Any = None) -> Choice:
+    def choose(self, arms: Any = None, *, available: Any = None, revenues: Any = None) -> Choice:
         """Plays a round.
 
         Args:
             arms: Where the arms change, this round's, of shape (arms, dim).
             available: Which arms are on offer in this round, as booleans of shape (arms,); by default all.
+            revenues: For an assortment that was made with `revenues=None`, this round's, of shape (arms,).
 
         Returns:
             The choice. It has the round `t`, the arm's row `index` (-1 on the ball), its `features` of shape (dim,),
             in a duel the `pair` of the two items' rows, and an `id` that `observe` takes in its place.
         """
-        offer = steps.checked_offer(self._learner.problem, self.t, arms, available)
+        offer = self._offer(arms, available, revenues)
         self._check_room(1)
-        after, owed = self._run(steps.select, self._state, offer, np.int32(self.t + 1))
+        after, owed, is_offered = self._run(steps.select, self._state, offer, np.int32(self.t + 1))
         owed = jax.device_get(owed)
-        self._check_chosen(owed.arm, offer)
+        self._check_chosen(owed.arm, offer, is_offered)
         self.t += 1
         self._owed[self.t] = owed
         self._accept(after.state, max(int(after.failed), 0 if owed.arm.valid else 1))
-        index = int(owed.arm.index)
-        return Choice(t=self.t, index=index, features=owed.arm.features, pair=self._members(index, offer))
+        index, features = _filled(owed.arm)
+        pair = divmod(index, self._n_items(offer)) if self._learner.problem.dueling else None
+        return Choice(t=self.t, index=index, features=features, pair=pair)
 
     @_alone
-    def chances(self, arms: Any = None, draws: int = 1000, *, available: Any = None) -> np.ndarray:
+    def chances(
+        self, arms: Any = None, draws: int = 1000, *, available: Any = None, revenues: Any = None
+    ) -> np.ndarray:
         """Each arm's chance of being chosen now. It changes nothing in the agent.
 
         It repeats the choice `draws` times. One of them is the choice that `choose` will make from the same arguments,
@@ -225,26 +241,30 @@ class Agent:
             arms: Where the arms change, this round's, of shape (arms, dim).
             draws: How often the choice is repeated.
             available: Which arms are on offer in this round, as booleans of shape (arms,); by default all.
+            revenues: For an assortment that was made with `revenues=None`, this round's, of shape (arms,).
 
         Returns:
             The chances, of shape (arms,). In a duel the shape is (items, items), with the first of the pair on the
-            first axis.
+            first axis. Where an action has several items, each item has its chance of being one of them.
         """
         draws = validation.integer("draws", draws, minimum=1, maximum=10**7)
-        fixed = self._learner.problem.arms
-        if isinstance(fixed, Ball):
+        if self._settings.on_ball:
             raise InputError("chances needs a finite set of arms, and the ball is not one")
-        offer = steps.checked_offer(self._learner.problem, self.t, arms, available)
+        offer = self._offer(arms, available, revenues)
         problem = self._learner.problem
-        shape = (offer.n_items(problem),) * (2 if problem.dueling else 1)
+        shape = (self._n_items(offer),) * (2 if problem.dueling else 1)
+        first_rows: Any = 0
+        if isinstance(problem.action, Slate):
+            first_rows = np.arange(problem.action.slots) * (shape[0] // problem.action.slots)
         counts = np.zeros(math.prod(shape))
         any_failed = False
         for first in range(0, draws, steps.DRAWS_AT_ONCE):
             numbers = np.arange(first, first + steps.DRAWS_AT_ONCE, dtype=np.int32)
             repeats = self._run(steps.repeat_select, self._state, offer, np.int32(self.t + 1), numbers)
-            chosen, failed = jax.device_get(repeats)
-            self._check_chosen(chosen, offer)
-            counts += np.bincount(chosen.index[: draws - first], minlength=len(counts))
+            chosen, failed, is_offered = jax.device_get(repeats)
+            self._check_chosen(chosen, offer, is_offered)
+            rows = chosen.index[: draws - first] + first_rows
+            counts += np.bincount(rows[rows >= 0], minlength=len(counts))
             any_failed |= failed.any() or not chosen.valid.all()
         if any_failed:
             warn("a fit failed in some of the draws; they count as they fell", FailedFitWarning)
@@ -256,10 +276,11 @@ class Agent:
 
         Args:
             arm: The index of a fixed arm, or an arm's features; or an array with one of those for each observation.
-                In a duel, it is the first item's features less the second's.
-            reward: Its reward, or an array of them.
+                In a duel, it is the first item's features less the second's. An action that has several items is given
+                by the index of each if they are fixed, and else by the features of each.
+            reward: Its reward as `observe` takes it, or an array of them.
         """
-        given = steps.checked_observations(self._learner.problem, arm, reward)
+        given = inputs.checked_observations(self._settings, self._learner.problem, arm, reward)
         if jax.tree.leaves(self._blank_feedback.memo):
             raise InputError(
                 f"{type(self._learner.policy).__name__} cannot learn from a choice that it did not make, since its "
@@ -268,7 +289,6 @@ class Agent:
         if len(given.reward) == 0:
             return
         self._check_room(len(given.reward))
-        steps.warn_of_length(self._learner.problem, given.features)
         given = given._replace(reward=self._directed(given.reward))
         state = self._state
         learned = self._learned
@@ -312,8 +332,8 @@ class Agent:
             raise InputError(f"round {t:,} has not been played")
         if t not in self._owed:
             raise InputError(f"round {t:,} already has its reward. Give any other reward for its arm to learn")
-        arm = self._owed[t].arm
-        own_id = _choice_id(t, None if self._settings.dueling else arm.index, arm.features)
+        index, features = _filled(self._owed[t].arm)
+        own_id = _choice_id(t, None if self._learner.problem.dueling else index, features)
         if isinstance(choice, str) and choice != own_id:
             raise InputError(
                 f"this agent chose another arm in round {t:,}, so the choice is another agent's, or was made after the "
@@ -322,18 +342,17 @@ class Agent:
         return t
 
     @_alone
-    def observe(self, choice: Choice | str | int, reward: float) -> None:
+    def observe(self, choice: Choice | str | int, reward: Any) -> None:
         """Takes in the reward of a choice. Rewards may come late, and in any order.
 
         Args:
             choice: What `choose` returned, or its `id`. Either is refused unless this agent chose that arm in that
                 round. A bare round `t` stands for whatever this agent chose in it.
-            reward: The reward, as one number.
+            reward: The reward, as one number. A list has one for each of its items. An assortment has a 1 for the item
+                that was taken and a 0 for each other, and an arm with several outcomes has the same for those.
         """
         t = self._owed_round(choice)
-        low, high = self._learner.problem.family.reward_range
-        reward = int(reward) if isinstance(reward, bool | np.bool_) else reward
-        value = np.float64(validation.real("reward", reward, minimum=low, maximum=high))
+        value = inputs.checked_outcome(self._learner.problem, self._owed[t].arm, reward)
         feedback = dataclasses.replace(self._owed[t], reward=self._directed(value))
         after = self._run(Learner.update, self._state, feedback, np.int32(t))
         failed = int(after.failed)
@@ -424,7 +443,11 @@ class Agent:
 
     @functools.cached_property
     def _blank_feedback(self) -> Feedback:
-        offer = steps.Offer(np.zeros((2, self._learner.problem.dim)))
+        problem = self._learner.problem
+        n_items = 2 * problem.action.slots if isinstance(problem.action, Slate) else 2
+        offer = steps.Offer(np.zeros((n_items, self._settings.dim)), revenues=1.0)
+        if problem.arms is not None:
+            offer = steps.Offer()
         with numerics("float64"):
-            _, shapes = jax.eval_shape(steps.select, self._learner, self._state, offer, np.int32(1))
+            _, shapes, _ = jax.eval_shape(steps.select, self._learner, self._state, offer, np.int32(1))
             return zeros(shapes)

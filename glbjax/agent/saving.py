@@ -30,10 +30,10 @@ from glbjax._backend.arithmetic import RunningSum
 from glbjax._backend.compiling import program
 from glbjax._backend.digests import digest
 from glbjax._backend.tracing import numerics
-from glbjax.agent.settings import AgentSettings
+from glbjax.agent.settings import ACTIONS, AgentSettings, described_action
 from glbjax.errors import InputError
 from glbjax.families.base import Family
-from glbjax.protocol import Feedback, Gram, Policy
+from glbjax.protocol import ActionKind, Feedback, Gram, Pairs, Policy
 from glbjax.protocol.history import Counts, CountWindow, RowBuffer, RowWindow
 from glbjax.protocol.warmup import PlannedPlay
 from glbjax.results import files
@@ -44,10 +44,11 @@ from glbjax.solvers.estimate import Estimate
 from glbjax.solvers.kernels.rows import Rows
 
 FORMAT = "glbjax agent"
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 """Version 1 lacks each arm's `solved` and a row buffer's summary, and gives the buffer another capacity. It describes
 the policy and the family by their public fields only. Versions 1 and 2 have the differences that `upgraded` undoes.
-Versions 1 to 3 lack the arms, the direction, the tolerance and the ancestors, and round the bounds to float32."""
+Versions 1 to 3 lack the arms, the direction, the tolerance and the ancestors, and round the bounds to float32.
+Versions 1 to 4 have the flag "dueling" in place of the kind of action."""
 
 ANCESTORS = 1000
 """An agent remembers this many of the files that it has grown out of."""
@@ -77,6 +78,12 @@ def _built(description: Any, module: ModuleType) -> Any:
     kind = getattr(module, description["kind"])
     keywords = [name for name in inspect.signature(kind.__init__).parameters if name in description]
     return kind(**{name: _built(description[name], module) for name in keywords})
+
+
+def _action(settings: dict[str, Any]) -> ActionKind:
+    """The kind of action among the settings of any version."""
+    fields = dict(settings.get("action") or {"kind": "Duel" if settings.get("dueling") else "SingleArm"})
+    return ACTIONS[fields.pop("kind")](**fields)
 
 
 class SavedAgent(NamedTuple):
@@ -110,7 +117,10 @@ class SavedAgent(NamedTuple):
         """None for a file of a version that did not store them whole."""
         if self.header["format_version"] < 4:
             return None
-        return AgentSettings(**self.header["settings"], arms=self.arrays.get("arms"))
+        fields = dict(self.header["settings"])
+        fields["action"] = _action(fields)
+        fields.pop("dueling", None)
+        return AgentSettings(**fields, arms=self.arrays.get("arms"))
 
     def settings(self, own: AgentSettings) -> AgentSettings:
         """Those of the saved agent. What an earlier version did not store is taken from `own`."""
@@ -136,7 +146,7 @@ class SavedAgent(NamedTuple):
             arm_bound=identity["bounds"][1],
             seed=identity["seed"][0],
             index=identity["seed"][1],
-            dueling=identity.get("dueling", False),
+            action=_action(identity),
         )
 
     def check_made_with(self, policy: Policy, family: Family) -> None:
@@ -218,7 +228,8 @@ def packed(
     path: Path, header: dict[str, Any], settings: AgentSettings, state: Any, owed: dict[int, Feedback]
 ) -> SavedAgent:
     """An agent as a file holds it."""
-    fields = dataclasses.asdict(settings)
+    fields = dict(vars(settings))
+    fields["action"] = described_action(settings.action)
     arms = fields.pop("arms")
     arrays = named("state", state)
     if arms is not None:
@@ -362,7 +373,7 @@ class Growth(NamedTuple):
             raise self._refusal("memos")
         arm = dataclasses.replace(owed.arm, features=_padded(owed.arm.features, like.arm.features))
         old, new = self.before.problem.arms, self.after.problem.arms
-        if old is not None and old.items is not None and new is not None and new.items is not None:
-            first, second = divmod(int(arm.index), len(old.items.rows))  # type: ignore[arg-type]
+        if isinstance(old, Pairs) and isinstance(new, Pairs):
+            first, second = divmod(int(arm.index), len(old.items.rows))
             arm = dataclasses.replace(arm, index=np.int32(first * len(new.items.rows) + second))
         return dataclasses.replace(owed, arm=arm)

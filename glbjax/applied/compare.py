@@ -41,11 +41,11 @@ LOGGER = logging.getLogger("glbjax.compare")
 class _IgnoringContext(Agent):
     """An agent whose policy ignores the context. It has fixed arms, and passes over those of the round."""
 
-    def choose(self, arms: Any = None, *, available: Any = None) -> Choice:
-        return super().choose(available=available)
+    def choose(self, arms: Any = None, **offer: Any) -> Choice:
+        return super().choose(**offer)
 
-    def chances(self, arms: Any = None, draws: int = 1000, *, available: Any = None) -> np.ndarray:
-        return super().chances(None, draws, available=available)
+    def chances(self, arms: Any = None, draws: int = 1000, **offer: Any) -> np.ndarray:
+        return super().chances(None, draws, **offer)
 
 
 class Comparison:

@@ -310,6 +310,6 @@ def _variables(job: Job, curves: dict[str, _Curve]) -> Arrays:
         # A run that stops has no last tenth of its horizon.
         names = [name for name, variable in standard.VARIABLES.items() if variable.setting == "identify"]
         results |= zip(names, results.pop(standard.STOPPING).T, strict=True)
-    elif job.outline.survey.arms.items is not None:
+    elif job.outline.survey.items is not None:
         results["best_arm_share"] = best_rounds / standard.final_rounds(job.spec.horizon)
     return results

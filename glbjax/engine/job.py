@@ -87,9 +87,7 @@ class Job(NamedTuple):
         # Beside two copies of what is carried, XLA holds a few of the solver's operands.
         carried = 2 * machine.bytes_of(outline.carry) + 2 * STOPS * machine.bytes_of(outline.record)
         copies = 16 if self.spec.policy.uneven_work else 6
-        operands = copies * n_arms * (problem.dim + 2) + 8 * problem.dim**2
-        if problem.dueling:
-            operands += 4 * n_arms**2
+        operands = copies * n_arms * (problem.dim + 2) + 8 * problem.dim**2 + problem.action.working_room(n_arms)
         total = self.block_size * (carried + operands * np.dtype(self.spec.precision).itemsize)
         if self.settings.hardware.is_accelerator and self.engine != machine.PYTHON:
             # So does the largest array that a block computes and does not carry, as in a design or a long chunk.

@@ -27,7 +27,16 @@ from glbjax.protocol import Decision, Estimate, Feedback, Observation, Problem
 from glbjax.protocol.policy import flattened, is_estimate
 from glbjax.rounds import loop
 from glbjax.rounds.spec import RunSpec, survey
-from glbjax.rounds.steps import POLICY_INIT, SELECT, UPDATE, Counted, checked_choice, kept_alike, strong_types
+from glbjax.rounds.steps import (
+    POLICY_INIT,
+    SELECT,
+    UPDATE,
+    Counted,
+    check_shapes,
+    checked_choice,
+    kept_alike,
+    strong_types,
+)
 from glbjax.settings import Settings
 
 
@@ -47,6 +56,7 @@ class Played(NamedTuple):
         return self.state
 
     def select(self, state: Any, observation: Observation, step: Array) -> tuple[Counted, Decision]:
+        check_shapes(observation.arms, self.decision.arm)
         failed = self.failed + jnp.logical_not(self.decision.arm.solved)
         return Counted(self.state, self.refitted, failed), self.decision
 
@@ -140,7 +150,7 @@ class _Learner:
                 self._take(policy.update(problem, self._state, *self._owed.popleft()))
                 self._delivered += 1
             chosen = policy.select(problem, self._state, self._handed(self.turn.observation), self.turn.key)
-            state, decision = checked_choice(problem, chosen)
+            state, decision = checked_choice(chosen)
             self._take(state)
             self._memo = decision.memo
             state = self._state

@@ -1,3 +1,7 @@
+from .combined import Assortments as Assortments
+from .combined import Lists as Lists
+from .combined import Outcomes as Outcomes
+from .combined import Slates as Slates
 from .contextual import Classification as Classification
 from .contextual import Contextual as Contextual
 from .feedback import Delayed as Delayed

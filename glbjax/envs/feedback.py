@@ -25,7 +25,7 @@ from glbjax.protocol import (
 )
 from glbjax.protocol.arms import Arm, ArmSet
 from glbjax.protocol.environment import checked_environment
-from glbjax.protocol.pairs import in_pairs
+from glbjax.protocol.pairs import Duel
 
 _TWICE = "this environment is delayed already; give delay and batch to one Delayed"
 
@@ -102,7 +102,7 @@ class _Duels(Wrapper):
     def problem(self, horizon: int) -> Problem:
         if not self.base.follows_model:
             raise InputError("a duel is judged by x·theta*, and this environment's rewards do not follow that model")
-        return in_pairs(self.base.problem(horizon))
+        return Duel().posed(self.base.problem(horizon))
 
     def init(self, key: PRNGKeyArray) -> _State:
         return _State(self.base.init(key), jnp.zeros((), jnp.int32), jax.random.fold_in(key, _OWN_STREAM))
@@ -111,10 +111,7 @@ class _Duels(Wrapper):
         return self.base.theta(state.inner, t)
 
     def arms(self, state: _State, t: Array, key: PRNGKeyArray) -> ArmSet:
-        items = self.base.arms(state.inner, t, key)
-        if not items.finite:
-            raise InputError("a duel needs a finite set of single arms")
-        return Pairs(items)
+        return Duel().over(self.base.arms(state.inner, t, key))
 
     def _label(self, state: _State, t: Array, arm: Arm) -> tuple[Array, Array]:
         """The true label of a duel, and whether it is flipped."""
@@ -129,6 +126,8 @@ class _Duels(Wrapper):
     def pull(self, problem: Problem, state: _State, observation: Observation, arm: Arm, key: PRNGKeyArray) -> Array:
         label, flips = self._label(state, observation.t, arm)
         return jnp.where(flips, 1 - label, label)
+
+    worth = Instance.worth
 
     def update(self, state: _State, feedback: Feedback) -> _State:
         _, flips = self._label(state, feedback.t, feedback.arm)

@@ -22,7 +22,7 @@ from glbjax.experiments.simulate import simulate
 from glbjax.experiments.warnings import warn_of_absent_metrics, warn_of_precision
 from glbjax.keywords import with_keywords_of
 from glbjax.metrics.standard import Metrics
-from glbjax.protocol import Environment, Policy
+from glbjax.protocol import ArmSet, Environment, Policy
 from glbjax.rounds.loop import Record
 from glbjax.rounds.spec import RunSpec
 from glbjax.settings import MANY_SEEDS, Settings
@@ -64,6 +64,8 @@ def trace(
         `arms` (absent on the ball) and `theta` have a `t` dimension only if they change. With `coverage`, a policy
         that keeps a confidence set adds its `radius`, and whether theta* has `escaped` from it so far. A run that
         jumps has an entry for each decision instead: `t` is its last round, and `reward` sums its `count` pulls.
+        Where an action has several places, `choice` and `features` have the dimension `place`, and `arms` has the
+        items. An `outcome` that is not one number is kept beside the `reward` that it was worth, and so are `revenues`.
     """
     if len(labelled("environment", env, Environment)) > 1 or len(labelled("policy", policy, Policy)) > 1:
         raise InputError("trace takes one environment and one policy")
@@ -93,6 +95,7 @@ def _trace_bytes(job: Job) -> int:
     survey = job.outline.survey
     vectors = 3 if survey.problem.arms is not None else survey.n_arms + 3
     readings = sum(int(np.prod(shape)) for shape in job.outline.shapes.values())
+    readings += machine.bytes_of((job.outline.record.arm, job.outline.record.outcome)) // 4
     return 16 * job.spec.horizon * (survey.problem.dim * vectors + readings + 5)
 
 
@@ -119,10 +122,24 @@ def _play(job: Job, index: int) -> tuple[Record, dict[str, Any]]:
     return records, {name: values[place] for name, values in segment.failures.items()}
 
 
+def _parts(name: str, value: Any, axes: tuple[str, ...]) -> Variables:
+    """An array whose last dimensions are the last of `axes`, or each array of a pytree, named by its path."""
+    if isinstance(value, np.ndarray) and value.ndim <= len(axes) + 1:
+        return {name: (("t", *axes[len(axes) + 1 - value.ndim :]), value)}
+    variables: Variables = {}
+    for path, leaf in jax.tree_util.tree_leaves_with_path(value):
+        own = f"{name}_{jax.tree_util.keystr(path, simple=True, separator='_')}" if path else name
+        variables[own] = (("t", *(f"{own}_axis_{number}" for number in range(1, leaf.ndim))), leaf)
+    return variables
+
+
 def _of_steps(job: Job, records: Record) -> Variables:
+    is_own_kind = job.outline.survey.problem.action.outcome_shape is None
+    places = () if is_own_kind else ("place",)
     variables: Variables = {
-        "choice": ("t", records.arm.index),
-        "features": (("t", "feature"), records.arm.features),
+        **_parts("choice", records.arm.index, places),
+        **_parts("features", records.arm.features, (*places, "feature")),
+        **_parts("outcome", records.outcome, places),
         "reward": ("t", records.reward),
         "regret": ("t", np.asarray(records.readings["regret"], np.float64)),
         "failed_fits": ("t", records.failures["failed_fits"]),
@@ -159,8 +176,8 @@ def _metrics(job: Job, records: Record) -> Variables:
     return variables
 
 
-def _rebuild(spec: RunSpec, index: Array, rounds: Array, states_after: Any) -> tuple[Array, Array | None]:
-    """theta* and the arms' rows in some rounds. The rows have no axis of rounds if they stay the same."""
+def _rebuild(spec: RunSpec, index: Array, rounds: Array, states_after: Any) -> tuple[Array, dict[str, Array]]:
+    """theta* in some rounds, and what is known of their items. That has no axis of rounds if it stays the same."""
     bandit = spec.bandit(index)
     first = bandit.first_state()
 
@@ -169,10 +186,13 @@ def _rebuild(spec: RunSpec, index: Array, rounds: Array, states_after: Any) -> t
 
     states = jax.tree.map(before_each_round, first, states_after)
     theta = jax.vmap(bandit.instance.theta)(states, rounds)
-    arms = bandit.problem.arms
-    if arms is None:
-        arms = jax.vmap(bandit.arms)(states, rounds)
-    return theta, None if arms.items is None else arms.items.rows
+
+    def known_of(arms: ArmSet) -> dict[str, Array]:
+        return arms.side_information | ({} if arms.items is None else {"arms": arms.items.rows})
+
+    if bandit.problem.arms is not None:
+        return theta, known_of(bandit.problem.arms)
+    return theta, jax.vmap(lambda state, t: known_of(bandit.arms(state, t)))(states, rounds)
 
 
 def _surroundings(job: Job, index: int, records: Record) -> Variables:
@@ -182,10 +202,11 @@ def _surroundings(job: Job, index: int, records: Record) -> Variables:
     states = jax.tree.map(lambda values: values[:steps], records.env_state)
     with numerics(job.spec.precision):
         rebuilt = compiling.call(_rebuild, job.spec.without_policy(), np.uint32(index), rounds, states, optimised=True)
-    theta, rows = jax.device_get(rebuilt)
+    theta, known = jax.device_get(rebuilt)
     variables: Variables = {"theta": (("t", "feature"), theta)}
     if np.allclose(theta, theta[0], rtol=0, atol=0, equal_nan=True):
         variables["theta"] = ("feature", theta[0])
-    if rows is not None:
-        variables["arms"] = (("t", "arm", "feature") if rows.ndim == 3 else ("arm", "feature"), rows)
+    over_items = ("t", "arm") if job.outline.survey.problem.arms is None else ("arm",)
+    for name, values in known.items():
+        variables[name] = ((*over_items, "feature") if name == "arms" else over_items, values)
     return variables

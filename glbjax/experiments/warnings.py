@@ -48,8 +48,13 @@ class GridEdgeWarning(UserWarning):
 
 def caveat(job: Job) -> str | None:
     """What the policy's paper assumes and this problem lacks."""
-    scope = job.spec.policy.paper_scope
-    return None if scope is None else scope.caveat(job.outline.survey.problem)
+    policy = job.spec.policy
+    problem = job.outline.survey.problem
+    if policy.paper_scope is None:
+        return None
+    if policy.paper_scope.paper and policy.plays[0] not in (problem.action.name, "any"):
+        return "single arms" if policy.plays[0] == "arms" else policy.plays[0]
+    return policy.paper_scope.caveat(problem)
 
 
 def warn_of_precision(too_fine: Mapping[tuple[str, str], str]) -> None:

@@ -22,7 +22,8 @@ class EstimationError(Metric):
 class Pulls(Metric):
     """The pulls of each arm so far, along the dimension `arm`.
 
-    Where the arms change, it counts the pulls of each row of the set. It is NaN on the unit ball.
+    Where the arms change, it counts the pulls of each row of the set. Where an action has several items, it counts each
+    of them. It is NaN on the unit ball.
     """
 
     axes = ("arm",)
@@ -32,12 +33,11 @@ class Pulls(Metric):
         return jnp.zeros((), int)
 
     def update(self, total: Array, step: Step) -> Array:
-        pulled = jnp.arange(len(step.arms.rows)) == step.arm.index
-        return total + jnp.where(pulled, step.count.astype(int), 0)
+        return total + jnp.where(step.arms.chosen(step.arm), step.count.astype(int), 0)
 
 
 class Reward(Metric):
-    """The sum of the rewards so far, as they were drawn.
+    """The sum of the rewards so far, as they were drawn. Of any other outcome, it sums what that is worth.
 
     A jump draws only the sum of its rewards. A recorded round inside it gets its share of that sum, which has the
     right mean, but varies less than the rewards up to that round would.
@@ -78,7 +78,7 @@ class SimpleRegret(Metric):
     def update(self, total: History | None, step: Step) -> History | None:
         if total is None:
             return None
-        return total.add(Feedback(arm=step.arm, reward=step.reward, count=step.count, t=step.t))
+        return total.add(step.feedback)
 
     def measure(self, total: History | None, step: Step) -> Array:
         if total is None or self.ridge is None:
@@ -103,7 +103,10 @@ class SmallestEigenvalue(Metric):
         return Gram.empty(problem.dim)
 
     def update(self, total: Gram, step: Step) -> Gram:
-        return total.add(step.arm.features, step.count)
+        def take_in(gram: Gram, row: Feedback) -> Gram:
+            return gram.add(row.arm.features, row.count)
+
+        return step.problem.action.each_row(step.feedback, take_in, total)
 
     def read(self, total: Gram) -> Array:
         return eigenvalues(total.matrix())[0]

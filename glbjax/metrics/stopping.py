@@ -7,7 +7,7 @@ from jaxtyping import Array
 
 from glbjax.confidence.radii import RADII
 from glbjax.policies.parts.optimism import Centered
-from glbjax.protocol import Feedback, InputError, Metric, Policy, Problem, Step, fields, scope, when
+from glbjax.protocol import InputError, Metric, Policy, Problem, Step, fields, scope, when
 
 _GROWTH = 100
 """The set is tested again once the rounds have grown by 1 in this many. Any schedule keeps the guarantee."""
@@ -42,7 +42,7 @@ class Stopping(Metric):
         return None if self.defers_to(policy) else "the stopping rule is tested within a repeated decision"
 
     def init(self, problem: Problem) -> _Total:
-        if not scope.FIXED.holds(problem):
+        if not scope.FIXED.holds(problem) or problem.action.name != "arms":
             raise InputError("naming the best arm needs a finite set of single arms that stays the same")
         if problem.delayed:
             raise InputError("naming the best arm needs each reward before the next choice, and these are delayed")
@@ -90,9 +90,8 @@ class Stopping(Metric):
 
         is_due = (total.rounds >= total.next_test) & (total.named < 0)
         centered, named, failed = when(is_due, test, (total.centered, total.named, jnp.zeros((), bool)))
-        feedback = Feedback(arm=step.arm, reward=step.reward, count=step.count, t=step.t)
         next_test = jnp.where(is_due, total.rounds + 1 + total.rounds // _GROWTH, total.next_test)
-        return total._replace(centered=centered.add(problem, feedback), next_test=next_test, failed=failed), named
+        return total._replace(centered=centered.add(problem, step.feedback), next_test=next_test, failed=failed), named
 
     def _is_right(self, step: Step, named: Array) -> Array:
         arm = step.arms.take(named)

@@ -26,6 +26,11 @@ from .linear.lin_ts_rs import LinTSRS as LinTSRS
 from .linear.oful import OFUL as OFUL
 from .linear.oful_rs import OFULRS as OFULRS
 from .linear.sup_lin_ucb import SupLinUCB as SupLinUCB
+from .multinomial.ofu_mnl_plus import OFUMNLPlus as OFUMNLPlus
+from .multinomial.oful_mlogb import OFULMLogB as OFULMLogB
+from .multinomial.rs_mnl import RSMNL as RSMNL
+from .multinomial.ts_mnl import TSMNL as TSMNL
+from .multinomial.ucb_mnl import UCBMNL as UCBMNL
 from .online.ada_ofu_ecolog import AdaOFUECOLog as AdaOFUECOLog
 from .online.glb_omd import GLBOMD as GLBOMD
 from .online.gloc import GLOC as GLOC
@@ -60,3 +65,5 @@ from .randomized.polya_gamma_ts import PolyaGammaTS as PolyaGammaTS
 from .randomized.sglm_phe import SGLMPHE as SGLMPHE
 from .randomized.sglm_phe_rs import SGLMPHERS as SGLMPHERS
 from .randomized.square_cb import SquareCB as SquareCB
+from .slates.slate_glm_ofu import SlateGLMOFU as SlateGLMOFU
+from .slates.slate_glm_ts import SlateGLMTS as SlateGLMTS

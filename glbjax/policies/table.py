@@ -34,6 +34,6 @@ def rows() -> list[tuple[str, ...]]:
         policy = getattr(policies, name)()
         one = policy.paper_scope or Scope()
         found.append(
-            (name, one.paper, one.families.name, one.arms.name if "arms" in policy.plays else "pairs", one.cost)
+            (name, one.paper, one.families.name, one.arms.name if "arms" in policy.plays else policy.plays[0], one.cost)
         )
     return found

@@ -1,10 +1,12 @@
 """Arm sets. Each can name its best arm under a theta; a finite one also offers its rows."""
 
 import abc
+from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
@@ -14,11 +16,15 @@ from glbjax._backend import keys
 from glbjax._backend.batching import when
 from glbjax._backend.compiling import stays_compiled
 from glbjax.errors import InputError, Refusal
+from glbjax.families.base import Family
 from glbjax.solvers.kernels.scores import leaders, linear_scores, ties
+from glbjax.solvers.optimistic import Contest
 
 
 class Arm(eqx.Module):
-    """One choice. If `valid` or `solved` is False, the round is counted in `failed_fits`.
+    """One action. If `valid` or `solved` is False, the round is counted in `failed_fits`.
+
+    For an action that is not a single arm, `features` and `index` are whatever pytrees of arrays its set gives them.
 
     Attributes:
         features: Its feature vector, of shape (dim,).
@@ -28,14 +34,38 @@ class Arm(eqx.Module):
     """
 
     _: KW_ONLY
-    features: Float[Array, " dim"]
-    index: ArrayLike
+    features: Any
+    index: Any
     valid: ArrayLike = True
     solved: ArrayLike = True
 
 
+def checked_theta(theta: Any, dim: int) -> Array:
+    """A theta to choose by. If any entry is not finite, all are NaN."""
+    if jnp.shape(theta) != (dim,):
+        raise InputError(f"best needs a theta of {dim} entries, got shape {jnp.shape(theta)}")
+    return lax.stop_gradient(jnp.where(jnp.isfinite(theta).all(), theta, jnp.nan))
+
+
+def checked_scores(scores: Any, n_rows: int) -> Array:
+    scores = jnp.asarray(scores, float)
+    if scores.shape != (n_rows,):
+        raise InputError(f"argmax needs one score for each of {n_rows} rows, got shape {scores.shape}")
+    return lax.stop_gradient(scores)
+
+
+def greatest(scores: Array, available: Array | None, key: PRNGKeyArray) -> tuple[Array, Array]:
+    """The index of the greatest available score, with ties broken at random, and whether none was NaN."""
+    top = leaders(scores, available)
+
+    def break_tie() -> Array:
+        return (jnp.cumsum(top.tied) <= keys.below(key, top.number)).sum(dtype=jnp.int32)
+
+    return when(top.number > 1, break_tie, top.last), top.valid
+
+
 class ArmSet(eqx.Module):
-    """The arms on offer in one round.
+    """The actions on offer in one round. A subclass needs `best`, `random` and `offers`.
 
     Attributes:
         finite: Whether the arms can be listed, so that `rows`, `take` and `argmax` work.
@@ -103,9 +133,51 @@ class ArmSet(eqx.Module):
     def offers(self, arm: Arm) -> Array:
         """Whether the arm is one of the set."""
 
-    @abc.abstractmethod
+    def scores(self, theta: Float[Array, " dim"]) -> Float[Array, " arms"]:
+        """x·theta for each of the rows."""
+        return linear_scores(lax.stop_gradient(self.rows), checked_theta(theta, self.dim))
+
+    def optimistic(self, upper: Callable[[Array], Array], key: PRNGKeyArray) -> Arm:
+        """The action that may be the best, given a function that bounds x·theta from above for each of some rows."""
+        return self.argmax(upper(self.rows), key)
+
+    @property
+    def contest(self) -> Contest | None:
+        """What tells a search that a row cannot be in the best action; None if any row may matter."""
+        return None
+
+    @property
+    def side_information(self) -> dict[str, Array]:
+        """What else the round tells of each row, such as its revenue, for `gb.trace` to keep."""
+        return {}
+
+    def chosen(self, arm: Arm) -> Bool[Array, " arms"]:
+        """Which of the rows an action is made of."""
+        return (jnp.arange(len(self.rows))[:, None] == jnp.ravel(arm.index)).any(axis=1)
+
+    def shapes(self) -> tuple[Any, Any]:
+        """Those of an action's `features` and `index`."""
+        if self.finite:
+            return (self.dim,), ()
+        arm = jax.eval_shape(lambda: self.random(keys.root(0)))
+        return jax.tree.map(lambda leaf: leaf.shape, (arm.features, arm.index))
+
     def values(self, theta: Float[Array, " dim"], arm: Arm) -> tuple[Array, Array]:
         """The greatest x·theta, and the arm's. The second equals the first for a best arm, and is NaN off the set."""
+        top, own = ((one.features * theta).sum() for one in (self.best(theta, keys.root(0)), arm))
+        return top, jnp.where(self.offers(arm), jnp.where(ties(own, top), top, own), jnp.nan)
+
+    def draw(self, family: Family, theta: Float[Array, " dim"], arm: Arm, key: PRNGKeyArray) -> Any:
+        """The outcome of an action, if theta is true. By default it is one reward of the family."""
+        return family.sample(key, arm.features @ theta)
+
+    def worth(self, arm: Arm, outcome: Any) -> Any:
+        """What an outcome of an action earns, as one number. By default that is the outcome itself."""
+        return outcome
+
+    def regret(self, family: Family, theta: Float[Array, " dim"], arm: Arm) -> Array:
+        """The greatest mean worth less that of an action, if theta is true. It is NaN off the set."""
+        return family.gap(*self.values(theta, arm))
 
 
 class FiniteArms(ArmSet):
@@ -151,24 +223,12 @@ class FiniteArms(ArmSet):
 
     @stays_compiled
     def best(self, theta: Float[Array, " dim"], key: PRNGKeyArray) -> Arm:
-        if jnp.shape(theta) != (self.dim,):
-            raise InputError(f"best needs a theta of {self.dim} entries, got shape {jnp.shape(theta)}")
-        theta = jnp.where(jnp.isfinite(theta).all(), theta, jnp.nan)
-        scores = linear_scores(lax.stop_gradient(self.rows), lax.stop_gradient(theta))
-        return self.argmax(scores, key)
+        return self.argmax(self.scores(theta), key)
 
     @stays_compiled
     def argmax(self, scores: Float[Array, " arms"], key: PRNGKeyArray) -> Arm:
-        scores = jnp.asarray(scores, float)
-        if scores.shape != self.rows.shape[:1]:
-            raise InputError(f"argmax needs one score for each of {len(self.rows)} arms, got shape {scores.shape}")
-        top = leaders(lax.stop_gradient(scores), self._available)
-
-        def break_tie() -> Array:
-            return (jnp.cumsum(top.tied) <= keys.below(key, top.number)).sum(dtype=jnp.int32)
-
-        index = when(top.number > 1, break_tie, top.last)
-        return Arm(features=self.rows[index], index=index, valid=top.valid)
+        index, valid = greatest(checked_scores(scores, len(self.rows)), self._available, key)
+        return Arm(features=self.rows[index], index=index, valid=valid)
 
     def offers(self, arm: Arm) -> Array:
         index = jnp.asarray(arm.index)

@@ -68,14 +68,17 @@ class Instance(Environment):
         """The state after a round, given what was played and won in it."""
         return state
 
-    def pull(self, problem: Problem, state: Any, observation: Observation, arm: Arm, key: PRNGKeyArray) -> Array:
-        """The reward of one pull. By default it follows the problem's family."""
-        return problem.family.sample(key, arm.features @ self.theta(state, observation.t))
+    def pull(self, problem: Problem, state: Any, observation: Observation, arm: Arm, key: PRNGKeyArray) -> Any:
+        """The outcome of one pull, which is usually its reward. By default it follows the problem's family."""
+        return observation.arms.draw(problem.family, self.theta(state, observation.t), arm, key)
+
+    def worth(self, problem: Problem, state: Any, observation: Observation, arm: Arm, outcome: Any) -> Array:
+        """What an outcome earns, as one number. An environment with an outcome of its own overrides it."""
+        return observation.arms.worth(arm, outcome)
 
     def regret(self, problem: Problem, state: Any, observation: Observation, arm: Arm) -> Array:
         """The best mean on offer, less the arm's. Exactly 0 marks a best arm."""
-        best, own = observation.arms.values(self.theta(state, observation.t), arm)
-        return problem.family.gap(best, own)
+        return observation.arms.regret(problem.family, self.theta(state, observation.t), arm)
 
     def pull_repeatedly(self, problem: Problem, state: Any, arm: Arm, count: Array, key: PRNGKeyArray) -> Array | None:
         """The sum of `count` rewards in one draw, in float64; None, the default, if there is no such draw.
@@ -181,8 +184,11 @@ class Wrapper(Instance):
     def update(self, state: Any, feedback: Feedback) -> Any:
         return self.base.update(state, feedback)
 
-    def pull(self, problem: Problem, state: Any, observation: Observation, arm: Arm, key: PRNGKeyArray) -> Array:
+    def pull(self, problem: Problem, state: Any, observation: Observation, arm: Arm, key: PRNGKeyArray) -> Any:
         return self.base.pull(problem, state, observation, arm, key)
+
+    def worth(self, problem: Problem, state: Any, observation: Observation, arm: Arm, outcome: Any) -> Array:
+        return self.base.worth(problem, state, observation, arm, outcome)
 
     def regret(self, problem: Problem, state: Any, observation: Observation, arm: Arm) -> Array:
         return self.base.regret(problem, state, observation, arm)

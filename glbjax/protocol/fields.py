@@ -48,6 +48,12 @@ def whole(name: str, default: int | None, **limits: int) -> Any:
     return _field(default, functools.partial(validation.integer, name, **limits), static=True)
 
 
+def size(name: str, maximum: int) -> Any:
+    """A size that has no default, from 1 up."""
+    check = functools.partial(validation.integer, name, minimum=1, maximum=maximum)
+    return eqx.field(converter=check, static=True, kw_only=True)
+
+
 def choice(name: str, options: Collection[str], default: str | None = None) -> Any:
     """One of some words, by default the first."""
     check = functools.partial(validation.choice, name, options=options)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
@@ -18,7 +19,7 @@ from glbjax._backend import keys
 from glbjax._backend.arithmetic import RunningSum
 from glbjax._backend.batching import block_max
 from glbjax._backend.compiling import stays_compiled
-from glbjax.errors import Refusal
+from glbjax.errors import InputError, Refusal
 from glbjax.families.base import Family
 from glbjax.protocol.records import Feedback
 from glbjax.protocol.sets import SublevelSet
@@ -66,6 +67,17 @@ class History(eqx.Module):
         """The feedbacks that it has room for, if it keeps a row for each; None if its size does not depend on them."""
         return None
 
+    def _family(self, problem: Problem) -> Family:
+        """The law of a row."""
+        return problem.family
+
+    def _row_loss(self, problem: Problem, theta: Array, x: Array, count: Array, total: Array) -> Array:
+        z = _natural(problem.family, theta, x, count)
+        return count * problem.family.log_partition(z) - total * z
+
+    def _row_gradient(self, problem: Problem, theta: Array, x: Array, count: Array, total: Array) -> Array:
+        return problem.family.residual(_natural(problem.family, theta, x, count), count, total) * x
+
     def _summary(self) -> Summary | None:
         """What spares the solvers a pass over the rows, if it keeps that."""
         return None
@@ -94,19 +106,19 @@ class History(eqx.Module):
         # An empty row's term is dropped, but its gradient would still be NaN if it overflowed. So a pulled arm
         # takes its place.
         pulled = jnp.argmax(rows.count != 0) if rows.size is None else 0
-        stand_in = (rows.x[:, pulled], rows.count[pulled], rows.total[pulled])
+        stand_in = (rows.x[..., pulled].T, rows.count[..., pulled], rows.total[..., pulled])
         stream = None if key is None else keys.pair(key)[0]
 
         def term(number: Array, *row: Array) -> T:
-            empty = row[1] == 0
+            empty = (row[1] == 0).all()
             arguments = [jnp.where(empty, other, own) for other, own in zip(stand_in, row, strict=True)]
             if stream is not None:
                 arguments.append(keys.for_round(stream, number))
             return jax.tree.map(lambda value: jnp.where(empty, 0, value), fn(*arguments))
 
         def part(some: Rows, first: ArrayLike) -> T:
-            numbers = jnp.arange(len(some.count)) + first
-            terms = jax.vmap(term)(numbers, some.x.T, some.count, some.total)
+            numbers = jnp.arange(some.count.shape[-1]) + first
+            terms = jax.vmap(term)(numbers, some.x.T, some.count.T, some.total.T)
             return jax.tree.map(lambda values: values.sum(axis=0), terms)
 
         if rows.size is None:
@@ -125,14 +137,9 @@ class History(eqx.Module):
         Returns:
             One number.
         """
-        family = problem.family
         theta = jnp.asarray(theta, float)
-
-        def term(x: Array, count: Array, total: Array) -> Array:
-            z = _natural(family, theta, x, count)
-            return count * family.log_partition(z) - total * z
-
-        return self.sum(problem, term) / family.dispersion + ridge * (theta**2).sum() / 2
+        total = self.sum(problem, functools.partial(self._row_loss, problem, theta))
+        return total / problem.family.dispersion + ridge * (theta**2).sum() / 2
 
     @stays_compiled
     def gradient(self, problem: Problem, theta: Float[Array, " dim"], *, ridge: ArrayLike = 0.0) -> Array:
@@ -146,13 +153,9 @@ class History(eqx.Module):
         Returns:
             An array of shape (dim,).
         """
-        family = problem.family
         theta = jnp.asarray(theta, float)
-
-        def term(x: Array, count: Array, total: Array) -> Array:
-            return family.residual(_natural(family, theta, x, count), count, total) * x
-
-        return self.sum(problem, term) / family.dispersion + ridge * theta
+        total = self.sum(problem, functools.partial(self._row_gradient, problem, theta))
+        return total / problem.family.dispersion + ridge * theta
 
     @stays_compiled
     def hessian(self, problem: Problem, theta: Array, *, ridge: ArrayLike = 0.0) -> Float[Array, "dim dim"]:
@@ -166,7 +169,7 @@ class History(eqx.Module):
         Returns:
             An array of shape (dim, dim).
         """
-        return hessian(problem.family, self.rows(problem), self._summary(), theta, jnp.asarray(ridge, float))
+        return hessian(self._family(problem), self.rows(problem), self._summary(), theta, jnp.asarray(ridge, float))
 
     @stays_compiled
     def fit(
@@ -193,8 +196,8 @@ class History(eqx.Module):
             An `Estimate`, whose `theta` has shape (dim,).
         """
         theta = start.theta if isinstance(start, Estimate) else start
-        rows, summary = self.rows(problem), self._summary()
-        return solve(problem.family, rows, theta, ridge=ridge, norm_bound=norm_bound, shift=shift, summary=summary)
+        family, rows, summary = self._family(problem), self.rows(problem), self._summary()
+        return solve(family, rows, theta, ridge=ridge, norm_bound=norm_bound, shift=shift, summary=summary)
 
     def sublevel_set(
         self, problem: Problem, center: Estimate | Array, threshold: ArrayLike, *, ridge: ArrayLike | None = None
@@ -215,7 +218,7 @@ class History(eqx.Module):
         """
         theta = center.theta if isinstance(center, Estimate) else center
         region = Region(
-            family=problem.family.dominating_family,
+            family=self._family(problem).dominating_family,
             rows=self.rows(problem),
             center=jnp.asarray(theta, float),
             threshold=jnp.asarray(threshold, float),
@@ -392,6 +395,25 @@ def shared_room(rows: int) -> int:
     return math.ceil(rows / step) * step
 
 
+def room_for(problem: Problem, feedbacks: int | None, rows_each: int = 1, entries_each: int = 1) -> int:
+    """The rows that a buffer needs for this many feedbacks, or for all of a run's.
+
+    A feedback may take several rows, and a row may have several entries, which leave less room to spare.
+    """
+    if feedbacks is not None:
+        return max(1, feedbacks) * rows_each
+    if problem.capacity < problem.horizon and not problem.jumps:
+        raise InputError(f"a history with capacity {problem.capacity:,} cannot hold {problem.horizon:,} rounds")
+    return shared_room(max(problem.capacity * rows_each, problem.least_room // entries_each))
+
+
+def plain_history(problem: Problem, feedbacks: int | None) -> History:
+    """An empty one, in which each feedback is a row."""
+    if feedbacks is None and problem.arms is not None and problem.arms.finite:
+        return Counts.empty(len(problem.arms.rows))
+    return RowBuffer.empty(problem.dim, room_for(problem, feedbacks), problem.family if feedbacks is None else None)
+
+
 class RowBuffer(History):
     """One row for each feedback, with the rows on the last axis so that a pass over them vectorises.
 
@@ -405,15 +427,18 @@ class RowBuffer(History):
     summary: Summary | None = None
 
     @staticmethod
-    def empty(dim: int, capacity: int, family: Family | None = None) -> "RowBuffer":
-        """Given a family, it keeps a summary of that family's loss if it can."""
+    def empty(dim: int, capacity: int, family: Family | None = None, entries: tuple[int, ...] = ()) -> "RowBuffer":
+        """Given a family, it keeps a summary of that loss if it can. A row's count has the shape `entries`."""
         room = math.ceil(capacity / CHUNK) * CHUNK
         summary = None
         if family is not None and family.can_be_summarised:
             summary = Summary.empty(family, dim)
             if dim >= LBFGS_FROM and not summary.stays_accurate:  # it would hardly ever be used
                 summary = None
-        return RowBuffer(jnp.zeros((dim, room)), jnp.zeros(room), jnp.zeros(room), jnp.zeros((), jnp.int32), summary)
+        shape = (*entries, room)
+        return RowBuffer(
+            jnp.zeros((dim, *shape)), jnp.zeros(shape), jnp.zeros(shape), jnp.zeros((), jnp.int32), summary
+        )
 
     @property
     def capacity(self) -> int:
@@ -422,9 +447,9 @@ class RowBuffer(History):
     @stays_compiled
     def add(self, feedback: Feedback, weight: ArrayLike = 1.0) -> "RowBuffer":
         kept = jnp.asarray(weight) != 0
-        return self._with_row(feedback.arm.features, weight * feedback.count, weight * feedback.reward, kept)
+        return self.with_row(feedback.arm.features, weight * feedback.count, weight * feedback.reward, kept)
 
-    def _with_row(self, x: Array, count: ArrayLike, total: ArrayLike, kept: Array) -> "RowBuffer":
+    def with_row(self, x: Array, count: ArrayLike, total: ArrayLike, kept: Array) -> "RowBuffer":
         full = self.size >= self.capacity
         # A write past the end is dropped.
         place = jnp.where(kept, jnp.minimum(self.size, self.capacity - 1), self.capacity)
@@ -434,9 +459,9 @@ class RowBuffer(History):
         total = jnp.where(full, jnp.nan, total).astype(self._x.dtype)
         size = self.size + (kept & ~full)
         rows = Rows(
-            self._x.at[:, place].set(x, mode="drop"),
-            self._count.at[place].set(count, mode="drop"),
-            self._total.at[place].set(total, mode="drop"),
+            self._x.at[..., place].set(x, mode="drop"),
+            self._count.at[..., place].set(count, mode="drop"),
+            self._total.at[..., place].set(total, mode="drop"),
             size,
         )
         summary = self.summary
@@ -450,7 +475,7 @@ class RowBuffer(History):
         family = None if self.summary is None else self.summary.family
 
         def add_row(number: Array, so_far: RowBuffer) -> RowBuffer:
-            return so_far._with_row(rows.x[:, number], rows.count[number], rows.total[number], jnp.ones((), bool))
+            return so_far.with_row(rows.x[:, number], rows.count[number], rows.total[number], jnp.ones((), bool))
 
         return lax.fori_loop(0, rows.size, add_row, RowBuffer.empty(len(self._x), self.capacity, family))
 
@@ -459,8 +484,8 @@ class RowBuffer(History):
 
     def discounted(self, factor: ArrayLike) -> "RowBuffer":
         def scale_chunk(number: Array, array: Array) -> Array:
-            chunk = lax.dynamic_slice_in_dim(array, number * CHUNK, CHUNK)
-            return lax.dynamic_update_slice_in_dim(array, (chunk * factor).astype(array.dtype), number * CHUNK, 0)
+            chunk = lax.dynamic_slice_in_dim(array, number * CHUNK, CHUNK, -1)
+            return lax.dynamic_update_slice_in_dim(array, (chunk * factor).astype(array.dtype), number * CHUNK, -1)
 
         in_use = (block_max(self.size) + CHUNK - 1) // CHUNK
         count, total = (lax.fori_loop(0, in_use, scale_chunk, array) for array in (self._count, self._total))

@@ -49,7 +49,11 @@ class Gram(NamedTuple):
         Returns:
             The new sum. The old one is not changed.
         """
-        return Gram(self.total.add(jnp.outer(x, x) * weight), self.pulls + 1)
+        return self.plus(jnp.outer(x, x) * weight)
+
+    def plus(self, term: Float[Array, "dim dim"]) -> "Gram":
+        """The sum with any symmetric matrix added, as one term."""
+        return Gram(self.total.add(term), self.pulls + 1)
 
     def scaled(self, factor: ArrayLike) -> "Gram":
         """The sum with every term multiplied by `factor`."""

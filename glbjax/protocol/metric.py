@@ -11,7 +11,7 @@ from glbjax.protocol.arms import Arm, ArmSet
 from glbjax.protocol.environment import Instance
 from glbjax.protocol.policy import Policy
 from glbjax.protocol.problem import Problem
-from glbjax.protocol.records import Decision, Observation
+from glbjax.protocol.records import Decision, Feedback, Observation
 
 WITHIN_JUMP = ("before", "after", "linear")
 
@@ -25,7 +25,8 @@ class Step:
         count: The pulls in it, as a float. It is 1 unless the run jumps.
         arms: The arms on offer.
         decision: What `select` returned.
-        reward: The sum of the rewards of those pulls.
+        reward: The sum of the rewards of those pulls: what their outcome is worth, as one number.
+        outcome: What the policy is told of them, which for a single arm is usually that reward.
         regret: The regret of one pull.
         refitted: Whether the policy made a new `Estimate` in this step.
         state: The policy's state just after its choice, which has not yet seen this reward.
@@ -39,6 +40,7 @@ class Step:
     arms: ArmSet
     decision: Decision
     reward: Array
+    outcome: Any
     regret: Array
     refitted: Array
     state: Any
@@ -53,6 +55,11 @@ class Step:
     def arm(self) -> Arm:
         """The arm that was pulled."""
         return self.decision.arm
+
+    @property
+    def feedback(self) -> Feedback:
+        """What the policy's `update` will be given for this step."""
+        return Feedback(arm=self.arm, reward=self.outcome, count=self.count, t=self.t, memo=self.decision.memo)
 
     @property
     def theta(self) -> Float[Array, " dim"]:

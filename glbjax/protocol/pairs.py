@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from glbjax._backend import keys
 from glbjax.errors import InputError
-from glbjax.families.logistic import Bernoulli
+from glbjax.protocol.actions import ActionKind, check_bernoulli
 from glbjax.protocol.arms import Arm, ArmSet
 from glbjax.protocol.problem import Problem
 from glbjax.solvers.kernels.linalg import raised, whitened
@@ -110,11 +110,23 @@ class Pairs(ArmSet):
         return top, top - self.gaps(theta, arm).mean()
 
 
-def in_pairs(problem: Problem) -> Problem:
-    """The problem of duels between a problem's arms."""
-    if not isinstance(problem.family, Bernoulli):
-        raise InputError(f"a duel needs Bernoulli rewards, not {type(problem.family).__name__}")
-    if problem.dueling or (problem.arms is not None and not problem.arms.finite):
-        raise InputError("a duel needs a finite set of single arms")
-    arms = None if problem.arms is None else Pairs(problem.arms)
-    return dataclasses.replace(problem, arms=arms, arm_bound=2 * problem.arm_bound, n_items=None, dueling=True)
+class Duel(ActionKind):
+    """A round plays a pair of items, and its reward is 1 if the first wins."""
+
+    name: ClassVar[str] = "pairs"
+
+    @property
+    def outcome_shape(self) -> tuple[int, ...]:
+        return ()
+
+    def over(self, items: ArmSet) -> Pairs:
+        if not items.finite:
+            raise InputError("pairs need a finite set of single arms")
+        return Pairs(items)
+
+    def posed(self, problem: Problem) -> Problem:
+        check_bernoulli(problem, "a duel")
+        return dataclasses.replace(super().posed(problem), arm_bound=2 * problem.arm_bound)
+
+    def working_room(self, n_items: int) -> int:
+        return 4 * n_items**2

@@ -48,7 +48,9 @@ class Policy(eqx.Module):
     reads_features: ClassVar[bool] = True
     """Whether its choices depend on the arms' features. If not, a replay need not ask it again for each context."""
     plays: ClassVar[tuple[str, ...]] = ("arms",)
-    """What it can choose: single "arms", the "pairs" of a duel, or both."""
+    """The names of the kinds of action that it can choose, or "any". Its paper is taken to be about the first.
+
+    The built-in kinds are "arms", "pairs", "assortments", "outcomes", "lists" and "slates"."""
     uneven_work: ClassVar[bool] = False
     """Whether the work of a round varies so much between seeds that smaller blocks pay."""
 
@@ -166,16 +168,21 @@ def check_traceable(policy: Policy, user: str) -> None:
         )
 
 
+def can_play(policy: Policy, kind: str) -> bool:
+    """Whether a policy can choose the kind of action of this name."""
+    if isinstance(policy.plays, str):
+        raise InputError(f'plays must be a tuple, as in plays = ("{policy.plays}",)')
+    return kind in policy.plays or "any" in policy.plays
+
+
 def check_suited(policy: Policy, problem: Problem, finite: bool = True) -> None:
     """Raises the reason why a policy cannot run on a problem. `finite` says whether arms that change can be listed."""
     name = type(policy).__name__
-    if problem.dueling and "pairs" not in policy.plays:
+    if not can_play(policy, problem.action.name):
         raise InputError(
-            f"{name} is not for duels: it looks for the greatest reward, which on pairs means the best item against "
-            'the worst. A policy for pairs declares plays = ("pairs",)'
+            f"{name} is not for {problem.action.name}: it plays {', '.join(policy.plays)}. A policy says what it can "
+            f'choose, as in plays = ("{problem.action.name}",)'
         )
-    if not problem.dueling and "arms" not in policy.plays:
-        raise InputError(f"{name} chooses pairs, so it needs a duel, such as gb.envs.Dueling gives")
     if policy.paper_scope is not None:
         reason = policy.paper_scope.refusal(name, problem, finite)
         if reason is not None:

@@ -9,8 +9,9 @@ from jaxtyping import ArrayLike
 
 from glbjax.errors import InputError
 from glbjax.families.base import Family
+from glbjax.protocol.actions import ActionKind, SingleArm
 from glbjax.protocol.arms import ArmSet, FiniteArms
-from glbjax.protocol.history import Counts, History, RowBuffer, shared_room
+from glbjax.protocol.history import History
 
 
 class Problem(eqx.Module):
@@ -28,7 +29,7 @@ class Problem(eqx.Module):
         rank: The dimension of the span of all the arms; by default `dim`.
         delay: The further choices that are made before a reward is known.
         batch: The known rewards are handed over only after every this many rounds.
-        dueling: Whether each arm is a pair of items, as `Pairs` has them, and the reward says whether the first won.
+        action: What a round chooses and shows; by default a single arm and its reward.
         path_length: The distance that theta* travels in the run, or its mean if that is random; None if not told.
         n_changes: How often theta* jumps, if it moves only by jumps; else None.
         forgetting: Set by `Forgetting`: "discount" or "window", if the policy's histories fade in that way.
@@ -49,7 +50,7 @@ class Problem(eqx.Module):
     rank: int = eqx.field(static=True, default=-1)
     delay: int = eqx.field(static=True, default=0)
     batch: int = eqx.field(static=True, default=1)
-    dueling: bool = eqx.field(static=True, default=False)
+    action: ActionKind = eqx.field(default_factory=SingleArm)
     path_length: ArrayLike | None = None
     n_changes: ArrayLike | None = None
     forgetting: str | None = eqx.field(static=True, default=None)
@@ -70,19 +71,18 @@ class Problem(eqx.Module):
         """Whether some choice is made before the last one's reward is known."""
         return self.delay > 0 or self.batch > 1
 
+    @property
+    def dueling(self) -> bool:
+        """Whether each action is a pair of items."""
+        return self.action.name == "pairs"
+
     def history(self, *, rows: int | None = None) -> History:
         """An empty history: counts per arm if the arms are fixed and finite, else a buffer of rows.
 
         Args:
             rows: Asks for a buffer with room for only this many feedbacks, such as those of a warm-up.
         """
-        if rows is not None:
-            return RowBuffer.empty(self.dim, max(1, rows))
-        if self.arms is not None and self.arms.finite:
-            return Counts.empty(len(self.arms.rows))
-        if self.capacity < self.horizon and not self.jumps:
-            raise InputError(f"a history with capacity {self.capacity:,} cannot hold {self.horizon:,} rounds")
-        return RowBuffer.empty(self.dim, shared_room(max(self.capacity, self.least_room)), self.family)
+        return self.action.history(self, rows)
 
     def by_item(self) -> "Problem":
         """The problem for a policy that ignores the features: its history then has a row for each item."""

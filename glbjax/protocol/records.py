@@ -40,8 +40,9 @@ class Feedback(eqx.Module):
     """What `update` is told of an earlier decision.
 
     Attributes:
-        arm: The arm that was pulled. Its `features` have shape (dim,).
-        reward: The sum of the rewards of `count` pulls, as one number.
+        arm: The arm that was pulled. For a single arm, its `features` have shape (dim,).
+        reward: The sum of the rewards of `count` pulls, as one number. For other kinds of action it is the outcome,
+            which may be any pytree of arrays.
         count: The number of pulls, which is 1 unless the run jumps.
         t: The round in which the arm was chosen, counted from 1.
         memo: The memo of that round's decision.
@@ -50,7 +51,7 @@ class Feedback(eqx.Module):
 
     _: KW_ONLY
     arm: Arm
-    reward: Array
+    reward: Any
     count: Array
     t: Int[Array, ""]
     memo: Any = None

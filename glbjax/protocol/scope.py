@@ -52,7 +52,7 @@ SUBGAUSSIAN = Rule("sub-Gaussian", lambda problem: problem.family.subgaussian_sc
 FINITE = Rule(
     "finite",
     lambda problem: problem.arms is None or problem.arms.finite,
-    "it needs a finite set of arms: on the unit ball, maximising its index is not a convex problem",
+    "it needs a finite set of arms: on the unit ball or the like, maximising its index is not a convex problem",
 )
 LISTED = FINITE._replace(reason="it needs a finite set of arms")
 FIXED = Rule(
@@ -87,7 +87,9 @@ class Scope(NamedTuple):
         """Why the policy of that name cannot run on the problem; None if it can."""
         if not self.families.holds(problem):
             return f"{name} is not for {type(problem.family).__name__} rewards: {self.families.reason}"
-        if problem.arms is None and not finite:  # a rule sees only the problem, so it is shown such a set
+        if problem.action.name != "arms" and problem.arms is not None:  # the rule is about the items
+            problem = dataclasses.replace(problem, arms=problem.arms.items or problem.arms)
+        if problem.arms is None and not finite:  # a rule sees only the problem, so it is shown a set that is not listed
             problem = dataclasses.replace(problem, arms=Ball(problem.dim), n_items=None)
         if not self.arms.holds(problem):
             return f"{name} is not for these arms: {self.arms.reason}"

@@ -1,6 +1,7 @@
 """The two kinds of confidence set, for one seed. Both have `radius`, `contains`, `upper` and `best`."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from glbjax._backend.tracing import tolerance
 from glbjax.protocol.arms import Arm, ArmSet
 from glbjax.protocol.matrices import widths
 from glbjax.solvers.kernels.linalg import draw_normal, raised, seeds_last
-from glbjax.solvers.optimistic import Region, all_indices, best_indices, loss_of
+from glbjax.solvers.optimistic import Contest, Region, all_indices, best_indices, loss_of
 
 
 @over_seeds
@@ -66,14 +67,20 @@ class SublevelSet(NamedTuple):
     @stays_compiled
     def upper(self, rows: Float[Array, "arms dim"]) -> Float[Array, " arms"]:
         """The greatest x·theta over the set, for each row. It is NaN if the solve failed."""
-        rows = jnp.asarray(rows, float)
-        found = all_indices(self._searched(), jnp.atleast_2d(rows))
+        return self._upper(jnp.asarray(rows, float))
+
+    def _upper(self, rows: Array, contest: Contest | None = None) -> Array:
+        """Given a contest, a row that cannot win gets only a bound that shows it."""
+        found = all_indices(self._searched(), jnp.atleast_2d(rows), contest)
         bounds = jnp.where(found.estimate.converged & self._centered(), found.upper, jnp.nan)
         return jnp.where(self._narrow(), rows @ self.center, bounds.reshape(rows.shape[:-1]))
 
     @stays_compiled
     def best(self, arms: ArmSet, key: PRNGKeyArray) -> Arm:
         """The arm with the greatest `upper`. It is much faster, since it stops once the other arms are ruled out."""
+        if not arms.finite:
+            arm = arms.optimistic(functools.partial(self._upper, contest=arms.contest), key)
+            return dataclasses.replace(arm, solved=arm.valid)
         rows = arms.rows
         if arms.restricted:  # an arm that is not on offer must not rule out one that is, so one that is stands in
             rows = jnp.where(arms.available[:, None], rows, rows[arms.available.argmax()])
@@ -120,7 +127,7 @@ class Ellipsoid(NamedTuple):
     @stays_compiled
     def best(self, arms: ArmSet, key: PRNGKeyArray) -> Arm:
         """The arm with the greatest `upper`."""
-        return arms.argmax(self.upper(arms.rows), key)
+        return arms.optimistic(self.upper, key)
 
     def draw(self, key: PRNGKeyArray) -> Float[Array, " dim"]:
         """A draw from N(center, radius²·matrix⁻¹)."""

@@ -10,6 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from glbjax import validation
 from glbjax.design import TOLERANCE, round_design, solve_design
+from glbjax.protocol.actions import Combinations
 from glbjax.protocol.arms import Arm, ArmSet, Ball, FiniteArms
 from glbjax.protocol.problem import Problem
 from glbjax.solvers.kernels.linalg import squared_widths
@@ -35,27 +36,36 @@ class Warmup(eqx.Module):
             rounds: Its length.
             key: It breaks ties between arms of equal weight.
             design: "uniform" plays random arms. "g-optimal" plays the rounded G-optimal design of constant arms, and
-                the arm that is least explored where the arms change. A set that cannot be listed, other than the ball,
-                has no such design, and gets random arms.
+                the arm that is least explored where the arms change. An action that is made from items gets one item in
+                that way, and the rest at random. Any other set that cannot be listed, but the ball, gets random arms.
         """
         rounds = validation.integer("rounds", rounds, minimum=0)
         if validation.choice("design", design, DESIGNS) == "uniform" or rounds == 0:
             return UniformPlay(rounds)
         if problem.arms is None:
             return WidestPlay(rounds, jnp.zeros((problem.dim, problem.dim)))
+        if isinstance(problem.arms, Combinations):
+            return PlannedPlay.of(problem.arms.items, rounds, key)
         if not (problem.arms.finite or isinstance(problem.arms, Ball)):
             return UniformPlay(rounds)
         return PlannedPlay.of(problem.arms, rounds, key)
 
-    @abc.abstractmethod
     def select(self, arms: ArmSet, key: PRNGKeyArray) -> tuple["Warmup", Arm]:
         """The warm-up after one more round, and that round's arm."""
+        if not isinstance(arms, Combinations):
+            return self._next(arms, key)
+        after, item = self._next(arms.items, key)
+        return after, arms.around(item, jax.random.fold_in(key, 2))
+
+    @abc.abstractmethod
+    def _next(self, arms: ArmSet, key: PRNGKeyArray) -> tuple["Warmup", Arm]:
+        """`select`, for single arms."""
 
 
 class UniformPlay(Warmup):
     """Random arms."""
 
-    def select(self, arms: ArmSet, key: PRNGKeyArray) -> tuple[Warmup, Arm]:
+    def _next(self, arms: ArmSet, key: PRNGKeyArray) -> tuple[Warmup, Arm]:
         return self, arms.random(key)
 
 
@@ -79,7 +89,7 @@ class PlannedPlay(Warmup):
         nothing = jnp.zeros_like(counts)
         return PlannedPlay(rounds, nothing.at[order].set(counts), nothing, converged)
 
-    def select(self, arms: ArmSet, key: PRNGKeyArray) -> tuple[Warmup, Arm]:
+    def _next(self, arms: ArmSet, key: PRNGKeyArray) -> tuple[Warmup, Arm]:
         order_key, twin_key = jax.random.split(key)
         support = arms if arms.finite else FiniteArms(jnp.eye(arms.dim))
         urgency = jnp.where(self.played < self.planned, -self.played / self.planned, -jnp.inf)
@@ -99,7 +109,7 @@ class WidestPlay(Warmup):
 
     gram: Array
 
-    def select(self, arms: ArmSet, key: PRNGKeyArray) -> tuple[Warmup, Arm]:
+    def _next(self, arms: ArmSet, key: PRNGKeyArray) -> tuple[Warmup, Arm]:
         if not arms.finite:
             return self, arms.random(key)
         # V is singular at first. The jitter follows the units of each feature.

@@ -19,7 +19,18 @@ from glbjax.protocol import Arm, ArmSet, Decision, Feedback, Observation, Step
 from glbjax.protocol.metric import can_end_run, jump_rule, measures
 from glbjax.rounds.record import Failures, Totals, reading, start_totals, updated
 from glbjax.rounds.spec import RunSpec
-from glbjax.rounds.steps import METRICS, REWARDS, Bandit, Counted, Learner, kept_alike, one_number, strong_types, zeros
+from glbjax.rounds.steps import (
+    METRICS,
+    REWARDS,
+    Bandit,
+    Counted,
+    Learner,
+    checked_outcome,
+    kept_alike,
+    one_number,
+    strong_types,
+    zeros,
+)
 
 STOPS = 32
 """The most steps that one call of a block's program records."""
@@ -49,6 +60,8 @@ class Carry(NamedTuple):
     env_state: Any
     pending: Feedback
     """The feedback that is owed for the last step."""
+    worth: Array
+    """What that feedback's outcome earned."""
     ring: Feedback | None
     """That of the last few steps, if it can be owed for longer than one."""
     context: StepContext | None
@@ -69,6 +82,8 @@ class Record(NamedTuple):
     """The value of each metric that the policy can give."""
     arm: Arm
     reward: Array
+    outcome: Any
+    """None where it is the reward."""
     env_state: Any
     diagnostics: dict[str, Array]
     before: tuple[Array, dict[str, Array]] | None
@@ -94,6 +109,7 @@ def start(spec: RunSpec, index: ArrayLike, learner: Any = None) -> tuple[Run, Ca
             state=state,
             env_state=env_state,
             pending=zeros(blank),
+            worth=jnp.zeros(()),
             ring=None if room == 1 else zeros(blank, room),
             context=StepContext(env_state, jnp.zeros(()), jnp.zeros((), bool)),
             played=played,
@@ -113,11 +129,13 @@ def play_round(run: Run, carry: Carry, number: Array) -> tuple[Carry, ArmSet, Ar
     selected, feedback = _act(run, taught.state, carry.env_state, observation, number)
     counted = taught.then(selected)
     regret = bandit.instance.regret(bandit.problem, carry.env_state, observation, feedback.arm)
+    worth = bandit.instance.worth(bandit.problem, carry.env_state, observation, feedback.arm, feedback.reward)
     env_state = strong_types(bandit.instance.update(carry.env_state, feedback))
     after = carry._replace(
         state=counted.state,
         env_state=kept_alike("the environment's update", carry.env_state, env_state),
         pending=feedback,
+        worth=one_number("the environment's worth", worth),
         ring=_with_entry(carry.ring, number, feedback),
         context=StepContext(carry.env_state, one_number("the environment's regret", regret), counted.refitted),
         played=carry.played + feedback.count.astype(int),
@@ -171,7 +189,7 @@ def _act(run: Run, state: Any, env_state: Any, observation: Observation, number:
     else:
         count = jnp.ones(())
         reward = instance.pull(problem, env_state, observation, decision.arm, key)
-    reward = one_number("the environment's pull", reward)
+    reward = checked_outcome(problem, reward)
     feedback = Feedback(arm=decision.arm, reward=reward, count=count, t=observation.t, memo=decision.memo)
     return after, strong_types(feedback)
 
@@ -191,7 +209,8 @@ def _as_step(run: Run, carry: Carry, number: Array, arms: ArmSet) -> Step:
         count=carry.pending.count,
         arms=arms,
         decision=Decision(arm=carry.pending.arm, memo=carry.pending.memo),
-        reward=carry.pending.reward,
+        reward=carry.worth,
+        outcome=carry.pending.reward,
         regret=carry.context.regret,
         refitted=carry.context.refitted,
         state=carry.state,
@@ -291,7 +310,8 @@ def stretch(run: Run, carry: Carry, edges: Array) -> tuple[Carry, Record]:
         failures=carry.failures.named(),
         readings=values,
         arm=carry.pending.arm,
-        reward=carry.pending.reward,
+        reward=carry.worth,
+        outcome=None if run.bandit.problem.action.outcome_shape == () else carry.pending.reward,
         env_state=carry.env_state,
         diagnostics=strong_types(spec.policy.diagnostics(carry.state)),
         before=before,

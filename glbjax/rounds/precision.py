@@ -17,7 +17,7 @@ from glbjax._backend import compiling
 from glbjax._backend.tracing import at_once, numerics
 from glbjax.protocol import Observation, Policy
 from glbjax.rounds.spec import RunSpec, survey
-from glbjax.rounds.steps import REWARDS, SELECT, Bandit
+from glbjax.rounds.steps import REWARDS, SELECT, Bandit, checked_outcome
 from glbjax.solvers.optimistic import SCORE_ROUNDING
 
 _SEEDS = 5
@@ -51,7 +51,7 @@ class _Sample(NamedTuple):
     """Some rounds of one seed. Where there is no theta*, all that follows from it is NaN."""
 
     rows: Any
-    """The arms, of shape (rounds, arms, dim). Those of the ball are its axes."""
+    """The arms, of shape (rounds, arms, dim). For a set with no items, the axes stand in, at the arm bound."""
     theta: Any
     """Of shape (rounds, dim)."""
     information: Any
@@ -66,7 +66,8 @@ def _round(bandit: Bandit, t: Array) -> tuple[Array, Array]:
     """The arms and theta* of a round, in the environment's first state."""
     state = bandit.first_state()
     arms = bandit.arms(state, t)
-    rows = jnp.concatenate([jnp.eye(arms.dim), -jnp.eye(arms.dim)]) if arms.items is None else arms.items.rows
+    axes = jnp.concatenate([jnp.eye(arms.dim), -jnp.eye(arms.dim)]) * bandit.problem.arm_bound
+    rows = axes if arms.items is None else arms.items.rows
     theta = bandit.instance.theta(state, t) if bandit.instance.has_true_theta else jnp.full(arms.dim, jnp.nan)
     stride = math.ceil(len(rows) / _MOST_ARMS)
     return rows[::stride], jnp.asarray(theta, float)
@@ -77,7 +78,10 @@ def _first_reward(bandit: Bandit) -> Array:
     t = jnp.ones((), jnp.int32)
     observation = Observation(t=t, arms=bandit.arms(state, t))
     arm = observation.arms.random(bandit.key(SELECT, t))
-    return jnp.asarray(bandit.instance.pull(bandit.problem, state, observation, arm, bandit.key(REWARDS, t)), float)
+    outcome = checked_outcome(
+        bandit.problem, bandit.instance.pull(bandit.problem, state, observation, arm, bandit.key(REWARDS, t))
+    )
+    return jnp.zeros(()) if bandit.problem.action.outcome_shape is None else jnp.abs(outcome).max()
 
 
 def _samples(spec: RunSpec, indices: Array, rounds: Any) -> _Sample:
@@ -174,8 +178,9 @@ def ridge_of(policy: Policy) -> float:
 def beyond_float32(spec: RunSpec) -> str | None:
     """Why float32 will not do, or None. It goes by the middle one of a few seeds, so that no odd instance decides."""
     horizon = spec.horizon
-    arms = survey(spec).arms
-    n_arms = 2 * arms.dim if arms.items is None else min(arms.items.rows.shape[0], _MOST_ARMS)
+    found = survey(spec)
+    arms = found.arms
+    n_arms = 2 * arms.dim if found.items is None else min(found.n_arms, _MOST_ARMS)
     n_rounds = max(_LEAST_ROUNDS, math.ceil(4 * arms.dim / n_arms))
     n_seeds = _SEEDS if _SEEDS * n_rounds * n_arms * arms.dim <= _MOST_ENTRIES else 1
     rounds = _spread_rounds(horizon, n_rounds)

@@ -138,9 +138,14 @@ def _damage(array: Array) -> Array:
 
 
 def _is_possible(step: Step) -> Array:
-    """Whether the family can give the reward, which in a jump is the sum of several."""
+    """Whether the outcome is finite, and within the family's range if it is made of rewards. A jump sums several."""
+    outcome = step.outcome
+    if step.problem.action.outcome_shape is None:
+        return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves((outcome, step.reward))]).all()
     low, high = step.problem.family.reward_range
-    return jnp.isfinite(step.reward) & (step.reward >= low * step.count) & (step.reward <= high * step.count)
+    is_in_range = (outcome >= low * step.count) & (outcome <= high * step.count)
+    is_unseen = step.problem.action.counts(step.feedback) == 0
+    return (jnp.isfinite(outcome) & (is_in_range | is_unseen)).all()
 
 
 def _any_worse(pairs: list[tuple[Array, Array]]) -> Array:

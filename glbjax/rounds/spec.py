@@ -75,17 +75,24 @@ class Survey(eqx.Module):
     problem: Problem
     arms: ArmSet
     """Those of round 1."""
+    items: ArmSet | None
     has_true_theta: bool = eqx.field(static=True)
 
     @property
     def n_arms(self) -> int:
-        """The number of arms, or of a duel's items; 1 if they cannot be listed."""
-        return 1 if self.arms.items is None else self.arms.items.rows.shape[0]
+        """The number of arms, or of the items that they are made from; 1 if there are none."""
+        return 1 if self.items is None else self.items.rows.shape[0]
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether a policy can rank the arms, or the items of its kind of action."""
+        return self.arms.finite or (self.problem.action.name != "arms" and self.items is not None)
 
 
 def _survey(spec: RunSpec) -> Survey:
     bandit = spec.bandit(0)
-    return Survey(bandit.problem, bandit.arms(bandit.first_state(), jnp.int32(1)), bandit.instance.has_true_theta)
+    arms = bandit.arms(bandit.first_state(), jnp.int32(1))
+    return Survey(bandit.problem, arms, arms.items, bandit.instance.has_true_theta)
 
 
 def _sum_of_rewards(spec: RunSpec) -> Array | None:
@@ -151,7 +158,7 @@ def prepare(env: Environment, policy: Policy, metrics: dict[str, Metric], settin
     played = cast(policy, spec.precision) if policy.traceable else policy
     spec = dataclasses.replace(spec, policy=played, metrics=metrics)
     with numerics(spec.precision), for_compiler():
-        _check_policy(policy, spec, found.arms.finite)
+        _check_policy(policy, spec, found.is_listed)
     return spec
 
 
@@ -173,7 +180,9 @@ def _obstacle_to_jumps(policy: Policy, metrics: dict[str, Metric], found: Survey
             return obstacle
     if found.problem.arms is None:
         return "the arms change"
-    if found.arms.restricted:
+    if found.problem.action.outcome_shape != ():
+        return "the outcome is not one number"
+    if (found.items or found.arms).restricted:
         return "the arms come and go"
     if found.problem.delayed:
         return "the rewards are delayed"

@@ -78,7 +78,9 @@ class Bandit:
     def arms(self, env_state: Any, t: Array) -> ArmSet:
         arms = self.instance.arms(env_state, t, self.key(ARMS, t))
         if not isinstance(arms, ArmSet):
-            raise InputError(f"the environment's arms() must return FiniteArms or Ball, got {type(arms).__name__}")
+            raise InputError(
+                f"the environment's arms() must return FiniteArms or another set, got {type(arms).__name__}"
+            )
         return arms
 
     def rewards_known(self, t: Array) -> Array:
@@ -137,26 +139,48 @@ class Counted(NamedTuple):
         return Counted(later.state, self.refitted | later.refitted, self.failed + later.failed)
 
 
+def _described(value: Any) -> str:
+    return f"an array of shape {value.shape}" if hasattr(value, "shape") else f"a {type(value).__name__}"
+
+
 def one_number(method: str, value: Any) -> Array:
     """What a method gave, as a float."""
     if not jax.tree_util.all_leaves([value]) or jnp.ndim(value) != 0:
-        given = f"an array of shape {value.shape}" if hasattr(value, "shape") else f"a {type(value).__name__}"
-        raise InputError(f"{method} must return one number, and returned {given}")
+        raise InputError(f"{method} must return one number, and returned {_described(value)}")
     return strong_types(jnp.asarray(value, float))
 
 
-def checked_choice(problem: Problem, result: Any) -> tuple[Any, Decision]:
+def checked_outcome(problem: Problem, outcome: Any) -> Any:
+    """What the environment's pull gave, if it is an outcome of the problem's kind of action."""
+    shape = problem.action.outcome_shape
+    if shape is None:
+        return strong_types(outcome)
+    if not jax.tree_util.all_leaves([outcome]) or jnp.shape(outcome) != shape:
+        wanted = "one number" if shape == () else f"an array of shape {shape}"
+        raise InputError(
+            f"the environment's pull must return {wanted}, and returned {_described(outcome)}. For an outcome of your "
+            "own, give the Problem an `action` that extends gb.protocol.ActionKind"
+        )
+    return strong_types(jnp.asarray(outcome, float))
+
+
+def check_shapes(arms: ArmSet, arm: Arm) -> None:
+    """Refuses a choice that has other shapes than the set's actions."""
+    features, index = arms.shapes()
+    own_features, own_index = jax.tree.map(jnp.shape, (arm.features, arm.index))
+    if (own_features, own_index) != (features, index):
+        raise InputError(
+            f"select must choose one arm, whose features have shape {features} and whose index has shape {index}; it "
+            f"chose features of shape {own_features} and an index of shape {own_index}"
+        )
+
+
+def checked_choice(result: Any) -> tuple[Any, Decision]:
     """What `select` gave, if that is a state and a decision."""
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Decision)):
         raise InputError("select must return (state, Decision(arm=...))")
-    arm = result[1].arm
-    if not isinstance(arm, Arm):
+    if not isinstance(result[1].arm, Arm):
         raise InputError("Decision.arm must be an Arm, as arms.best, arms.argmax and arms.take return")
-    if jnp.shape(arm.features) != (problem.dim,) or jnp.shape(arm.index) != ():
-        raise InputError(
-            f"select must choose one arm, whose features have shape ({problem.dim},); it chose features of shape "
-            f"{jnp.shape(arm.features)} and an index of shape {jnp.shape(arm.index)}"
-        )
     return result
 
 
@@ -172,7 +196,8 @@ class Learner(NamedTuple):
 
     def select(self, state: Any, observation: Observation, step: Array) -> tuple[Counted, Decision]:
         result = self.policy.select(self.problem, state, observation, keys.for_round(self.streams[SELECT], step))
-        new_state, decision = checked_choice(self.problem, result)
+        new_state, decision = checked_choice(result)
+        check_shapes(observation.arms, decision.arm)
         after = Counted.of(new_state).like("select", state)
         after = after._replace(failed=after.failed + jnp.logical_not(decision.arm.solved))
         return after, Decision(arm=strong_types(decision.arm), memo=decision.memo)

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -45,7 +45,7 @@ class Likelihood:
         other.data = self.data.only(wanted)
         return other
 
-    def _sum(self, fn: Callable[[Part], T]) -> T:
+    def _sum(self, fn: Callable[[Any], T]) -> T:
         """The sum of `fn` over the parts, divided by g."""
         return jax.tree.map(lambda value: value / self.family.dispersion, self.data.fold(fn))
 

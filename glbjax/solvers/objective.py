@@ -9,9 +9,9 @@ from jaxtyping import Array, ArrayLike
 from glbjax._backend.batching import repeat_while, seed_count
 from glbjax.families.base import Family
 from glbjax.solvers import domain
+from glbjax.solvers.choices import likelihood_of
 from glbjax.solvers.kernels.linalg import Matrices, Scalars, Vectors, add_diagonal, dot, norm
 from glbjax.solvers.kernels.rows import Rows
-from glbjax.solvers.likelihood import Likelihood
 from glbjax.solvers.summary import Errors, Summary, Taylor, suits
 
 STEERS = 0.25
@@ -35,7 +35,7 @@ class Loss:
         self.taylor = None
         if summary is not None and suits(summary, family):
             self.taylor = Taylor(summary, family, ridge, seeds)
-        self.likelihood = Likelihood(family, rows, seeds)
+        self.likelihood = likelihood_of(family, rows, seeds)
 
     def derivatives(self, theta: Vectors, wanted: Array, allowed: ArrayLike) -> tuple[Vectors, Matrices, Errors | None]:
         """The gradient, to within `allowed` standard errors, and a Hessian to steer by."""
@@ -100,7 +100,8 @@ class Loss:
 
     def reach(self, theta: Vectors, step: Vectors, wanted: Array, enough: ArrayLike, felt: bool = False) -> Scalars:
         """`Likelihood.reach` or its `felt_reach`, or a bound on that which is at most `enough`."""
-        read = Likelihood.felt_reach if felt else Likelihood.reach
+        kind = type(self.likelihood)
+        read = kind.felt_reach if felt else kind.reach
         if self.taylor is None:
             return read(self.likelihood.only(wanted), theta, step)
         bound = self.family.self_concordance * self.taylor.longest * norm(step)

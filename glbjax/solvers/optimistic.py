@@ -63,6 +63,14 @@ class Region(NamedTuple):
     summary: Summary | None = None
 
 
+class Contest(NamedTuple):
+    """The best action has at most `places` arms. So it lacks one that so many others beat in both index and value."""
+
+    values: Array
+    """What is known of each arm besides its index, such as its revenue, of shape (arms,)."""
+    places: Array
+
+
 def loss_of(region: Region, seeds: int) -> Loss:
     """The loss that defines a block of regions. `seeds` is the block size."""
     if region.ridge is None:
@@ -107,11 +115,15 @@ class _State(NamedTuple):
 
 
 class _Search:
-    """The search over the arms, for a block of regions. With `only_best` it drops arms that cannot be the best."""
+    """The search over the arms, for a block of regions.
 
-    def __init__(self, region: Region, arms: Array, only_best: bool) -> None:
-        block_size = seed_count((region, arms))
+    With `only_best` it drops the arms that cannot be the best, and with a contest those that cannot win a place.
+    """
+
+    def __init__(self, region: Region, arms: Array, only_best: bool, contest: Contest | None) -> None:
+        block_size = seed_count((region, arms, contest))
         self.only_best = only_best
+        self.contest = None if contest is None else Contest(*seeds_last(*contest, seeds=block_size))
         self.loss = loss_of(region, block_size)
         arms, center, threshold, bound = seeds_last(
             arms, region.center, region.threshold, region.norm_bound, seeds=block_size
@@ -156,6 +168,10 @@ class _Search:
 
     def open_arms(self, state: _State) -> Array:
         """The arms that still need work, as (arms, seeds)."""
+        if self.contest is not None:
+            values, places = self.contest
+            beats = (state.lower[:, None] > state.upper) & (values[:, None] >= values)
+            return ~state.done & (beats.sum(axis=0, dtype=jnp.int32) < places)
         if not self.only_best:
             return ~state.done
         contenders = self.contenders(state)
@@ -277,8 +293,8 @@ class _Search:
         return where(lost, point._replace(move=point.move / 2), Iterate(move, slack, dual))
 
 
-def _solve(region: Region, arms: Array, *, only_best: bool) -> Indices:
-    search = _Search(region, arms, only_best)
+def _solve(region: Region, arms: Array, *, only_best: bool, contest: Contest | None = None) -> Indices:
+    search = _Search(region, arms, only_best, contest)
     state = until_all_done(search.is_working, search.iterate, search.first())
     status = jnp.where(state.failed, Status.ITERATION_LIMIT, Status.CONVERGED).astype(jnp.int32)
     estimate = Estimate(theta=state.best.T, status=status, steps=state.steps, counted=jnp.zeros_like(state.failed))
@@ -295,6 +311,6 @@ def best_indices(region: Region, arms: Array) -> Indices:
 
 
 @over_seeds
-def all_indices(region: Region, arms: Array) -> Indices:
-    """The indices of one seed's arms, of shape (arms, dim), with every arm solved."""
-    return _solve(region, arms, only_best=False)
+def all_indices(region: Region, arms: Array, contest: Contest | None = None) -> Indices:
+    """The indices of one seed's arms, of shape (arms, dim). Every arm is solved, unless it cannot win the contest."""
+    return _solve(region, arms, only_best=False, contest=contest)

@@ -21,6 +21,8 @@ from jaxtyping import Array, ArrayLike
 from glbjax._backend.arithmetic import RunningSum, is_differentiated
 from glbjax._backend.batching import over_seeds, seed_count, where
 from glbjax.families.base import Family, derivative
+from glbjax.families.multinomial import Multinomial
+from glbjax.solvers.choices import Predicted
 from glbjax.solvers.kernels import tensors
 from glbjax.solvers.kernels.linalg import (
     Dense,
@@ -35,7 +37,7 @@ from glbjax.solvers.kernels.linalg import (
     rounding,
     seeds_last,
 )
-from glbjax.solvers.kernels.rows import Buffer, Chunk, Rows
+from glbjax.solvers.kernels.rows import Buffer, Chunk, Rows, finished
 from glbjax.solvers.likelihood import damped_length
 
 # The fourth derivative has about dim⁴/4 entries, and the third dim³/2.
@@ -129,6 +131,8 @@ def _for_block(summary: Summary, seeds: int) -> Summary:
 def _with_row(summary: Summary, x: Array, count: Array, total: Array) -> Summary:
     """One seed's summary with one more row. A row of zeros leaves it as it is."""
     summary = _for_block(summary, seed_count((summary, x, count, total)))
+    if isinstance(summary.family, Multinomial):
+        return _with_choice(summary, Rows(x[..., None], count[..., None], total[..., None]))
     z = (x * summary.anchor).sum(axis=1)
     residual, weight, third_weight, fourth_weight = _weights(summary.family, z, count, total)
     outer = x[:, :, None] * x[:, None]
@@ -147,6 +151,32 @@ def _with_row(summary: Summary, x: Array, count: Array, total: Array) -> Summary
         gram=summary.gram.add(count[:, None, None] * outer),
         longest=jnp.maximum(summary.longest, norm(x.T)),
         sound=summary.sound & (count >= 0),
+    )
+
+
+def _of_choices(summary: Summary, chunk: Chunk, anchor: Vectors) -> tuple[Array, Array, Array | None, Array | None]:
+    """A chunk's part of the four derivatives."""
+    predicted = Predicted.of(chunk, chunk.scores(anchor))
+    third = None if summary.third is None else predicted.third()
+    fourth = None if summary.fourth is None else predicted.fourth()
+    return predicted.gradient(), predicted.hessian(), third, fourth
+
+
+def _with_choice(summary: Summary, row: Rows) -> Summary:
+    """The summaries of a block with one more choice. They keep no Gram matrix, and `longest` bounds a range."""
+    assert isinstance(summary.family, Multinomial)
+    seeds = len(summary.anchor)
+    row = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (seeds, *leaf.shape[1:])), row)
+    sums = finished(_of_choices(summary, Chunk(summary.family, row, jnp.int32(0), None), summary.anchor.T))
+    gradient, hessian, third, fourth = jax.tree.map(lambda sums: jnp.moveaxis(sums, -1, 0), sums)
+    longest = summary.family.spread * jnp.sqrt((row.x**2).sum(axis=1).max(axis=(1, 2)))
+    return summary._replace(
+        gradient=summary.gradient.add(gradient),
+        hessian=summary.hessian.add(hessian),
+        third=None if third is None else summary.third + third,
+        fourth=None if fourth is None else summary.fourth + fourth,
+        longest=jnp.maximum(summary.longest, longest),
+        sound=summary.sound & (row.count >= 0).all(axis=(1, 2)),
     )
 
 
@@ -173,6 +203,8 @@ def _summed_again(summary: Summary, buffer: Buffer) -> Summary:
     anchor = _next_anchor(summary)
 
     def terms(chunk: Chunk) -> tuple[Array, Array, Array | None, Array | None]:
+        if isinstance(summary.family, Multinomial):
+            return _of_choices(summary, chunk, anchor)
         weights = chunk.ready(_weights(chunk.family, chunk.scores(anchor), chunk.count, chunk.total))
         residual, weight, third_weight, fourth_weight = weights
         pairs = tensors.pairs_of(chunk.x)

@@ -1,6 +1,7 @@
 """`gb.testing.check_policy`, and the problems that it tries a policy on."""
 
 import dataclasses
+import functools
 import uuid
 from collections.abc import Mapping
 from typing import Any
@@ -16,6 +17,7 @@ from glbjax.envs.feedback import Delayed
 from glbjax.errors import InputError, Refusal
 from glbjax.experiments.grid import labelled
 from glbjax.protocol import Environment, Metric, Policy
+from glbjax.protocol.policy import can_play
 from glbjax.rounds.record import WHAT_HAPPENED
 from glbjax.rounds.spec import prepare
 from glbjax.settings import Settings
@@ -40,8 +42,8 @@ def check_policy(
 
     Args:
         policy: The policy.
-        env: An environment or a mapping from labels to them; by default one of each kind, in each family, or duels
-            for a policy that plays only pairs.
+        env: An environment or a mapping from labels to them, which may be your own. By default they are small problems
+            of each kind of action that the policy plays.
         horizon: The rounds to run, which should reach past any warm-up.
 
     Returns:
@@ -49,9 +51,7 @@ def check_policy(
     """
     labelled("policy", policy, Policy)
     settings = Settings(horizon=horizon, block_size=len(_SEEDS), engine=machine.DRAFT, jump=False)
-    candidates = env
-    if env is None:
-        candidates = example_environments(settings.horizon) if "arms" in policy.plays else example_duels()
+    candidates = _examples_for(policy, settings.horizon) if env is None else env
     accepted = []
     refused = {}
     for label, candidate in labelled("environment", candidates, Environment).items():
@@ -102,7 +102,8 @@ def _play(job: Job, indices: np.ndarray = _SEEDS, when: str = "") -> Steps:
     parts = []
     for segment in Block.whole(job).segments(job.rounds, machine.devices()[0], indices=indices):
         records = segment.records
-        arrays = records.diagnostics | records.readings | {"features": records.arm.features}
+        features = {f"features {number}": leaf for number, leaf in enumerate(jax.tree.leaves(records.arm.features))}
+        arrays = records.diagnostics | records.readings | features
         parts.append({name: keys.to_numpy(values)[:, : len(segment.stops)].copy() for name, values in arrays.items()})
     causes, rounds = segment.failures["failure_cause"], segment.failures["first_failure"]
     for index, cause, t in zip(indices, causes, rounds, strict=True):
@@ -184,10 +185,30 @@ def example_environments(horizon: int) -> dict[str, Environment]:
     return examples
 
 
-def example_duels() -> dict[str, Environment]:
-    """Small duels, on fixed and on changing arms."""
-    kinds = (envs.RandomArms, envs.ChangingArms)
-    return {
-        f"Dueling/{kind.__name__}": envs.Dueling(kind(dim=2, n_arms=6, theta_norm=1.5, family=families.Bernoulli()))
-        for kind in kinds
-    }
+def example_actions(kind: str) -> dict[str, Environment]:
+    """Small problems for a built-in kind of action other than single arms, on fixed and on changing items."""
+    bernoulli = families.Bernoulli()
+    if kind == "slates":
+        return {"Slates": envs.Slates(slots=2, n_items=3, dim=2, theta_norm=1.5, family=bernoulli)}
+    fixed, changing = (
+        sampled(dim=2, n_arms=6, theta_norm=1.5, family=bernoulli) for sampled in (envs.RandomArms, envs.ChangingArms)
+    )
+    outcomes = functools.partial(envs.Outcomes, theta=[[1, -0.5], [0, 1]], revenues=[1, 0.4])
+    first, second = {
+        "pairs": (envs.Dueling(fixed), envs.Dueling(changing)),
+        "assortments": (envs.Assortments(fixed, size=2), envs.Assortments(changing, size=2, revenues="uniform")),
+        "outcomes": (outcomes(fixed), outcomes(changing)),
+        "lists": (envs.Lists(fixed, size=2), envs.Lists(changing, size=2, feedback="cascade")),
+    }[kind]
+    name = type(first).__name__
+    return {f"{name}/RandomArms": first, f"{name}/ChangingArms": second}
+
+
+def _examples_for(policy: Policy, horizon: int) -> dict[str, Environment]:
+    examples = example_environments(horizon) if can_play(policy, "arms") else {}
+    for kind in ("pairs", "assortments", "outcomes", "lists", "slates"):
+        if can_play(policy, kind):
+            examples |= example_actions(kind)
+    if not examples:
+        raise InputError(f"no built-in environment has the actions {policy.plays}; give check_policy your own")
+    return examples

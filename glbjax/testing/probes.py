@@ -4,17 +4,26 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
 
 from glbjax.protocol import Decision, Feedback, Gram, History, Metric, Observation, Policy, Problem, Step
 from glbjax.rounds.steps import strong_types
 from glbjax.solvers.estimate import Estimate
 
 
-def _feedback(step: Step, decision: Decision, reward: ArrayLike, count: float = 1.0) -> Feedback:
-    return Feedback(
-        arm=decision.arm, reward=jnp.full((), reward, float), count=jnp.full((), count), t=step.t, memo=decision.memo
-    )
+def _feedback(step: Step, decision: Decision, reward: float, count: float = 1.0) -> Feedback:
+    """One whose outcome has this reward as the first entry of each array, and else 0."""
+
+    def with_reward(leaf: Array) -> Array:
+        return jnp.zeros(leaf.size, leaf.dtype).at[:1].set(jnp.asarray(reward, leaf.dtype)).reshape(leaf.shape)
+
+    outcome = jax.tree.map(with_reward, step.outcome)
+    return Feedback(arm=decision.arm, reward=outcome, count=jnp.full((), count), t=step.t, memo=decision.memo)
+
+
+def _differ(one: Any, other: Any) -> Array:
+    """Whether two pytrees of arrays differ anywhere."""
+    return jnp.array(jax.tree.leaves(jax.tree.map(lambda a, b: (a != b).any(), one, other))).any()
 
 
 def _numbers(state: Any) -> list[Array]:
@@ -44,9 +53,9 @@ class CreditsLatestChoice(Metric):
         return 0
 
     def update(self, total: Array, step: Step) -> Array:
-        state = self.policy.update(step.problem, step.state, _feedback(step, step.decision, step.reward), step.key)
+        state = self.policy.update(step.problem, step.state, step.feedback, step.key)
         later_state, later = self.policy.select(step.problem, state, Observation(t=step.t, arms=step.arms), step.key)
-        other_arm = (later.arm.features != step.arm.features).any()
+        other_arm = _differ(later.arm.features, step.arm.features)
         situations = [(state, step.decision), (later_state, step.decision), (later_state, later)]
         cases = [(own, _feedback(step, decision, reward)) for own, decision in situations for reward in (0.0, 1.0)]
         suspect = []

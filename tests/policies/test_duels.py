@@ -14,7 +14,7 @@ from scipy.special import expit
 
 import glbjax as gb
 from glbjax.protocol import Decision, Feedback, FiniteArms, Observation, Pairs, Policy, Problem
-from glbjax.protocol.pairs import in_pairs
+from glbjax.protocol.pairs import Duel
 
 BERNOULLI = gb.families.Bernoulli()
 ITEMS = np.array([[0.9, 0.1], [-0.2, 0.8], [0.55, 0.6], [-0.5, 0.3], [0.1, -0.7]])
@@ -151,7 +151,7 @@ def test_a_random_pair_has_the_literal_chances(kind):
     differences = ITEMS[rng.integers(5, size=12)] - ITEMS[rng.integers(5, size=12)]
     past = [(z, float(rng.random() < expit(z @ THETA / 4)), 1) for z in differences]
     problem = Problem(family=BERNOULLI, dim=2, horizon=T, norm_bound=1.5, arm_bound=1.0, arms=FiniteArms(ITEMS))
-    problem = in_pairs(problem)
+    problem = Duel().posed(problem)
     state = policy.init(problem, jax.random.key(0))
     for z, r, _ in past:
         arm = gb.protocol.Arm(features=jnp.asarray(z, float), index=0)

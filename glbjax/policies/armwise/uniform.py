@@ -6,9 +6,9 @@ from glbjax.protocol import Decision, Feedback, Observation, Policy, Problem, sc
 
 
 class Uniform(Policy):
-    """Plays a uniformly random arm; on the unit ball, a uniformly random unit vector; in a duel, a random pair."""
+    """Plays a uniformly random action of any kind. On the unit ball, that is a uniformly random unit vector."""
 
-    plays = ("arms", "pairs")
+    plays = ("arms", "any")
     reads_features = False
     paper_scope = scope.Scope(cost="1")
 

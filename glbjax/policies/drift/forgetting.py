@@ -16,10 +16,8 @@ from glbjax.policies.randomized.glm_tsl import GLMTSL
 from glbjax.protocol import (
     Decision,
     Feedback,
-    FiniteArms,
     InputError,
     Observation,
-    Pairs,
     Policy,
     Problem,
     fields,
@@ -48,13 +46,13 @@ def learned_elsewhere(policy: Policy, problem: Problem) -> list[str]:
     key = jax.random.key(0)
     arms = problem.arms
     if arms is None:
-        arms = FiniteArms(jnp.ones((problem.n_items or 2, problem.dim)))
-        arms = Pairs(arms) if problem.dueling else arms
+        arms = problem.action.example(problem)
 
     def chosen() -> tuple[Any, Feedback]:
         t = jnp.ones((), jnp.int32)
         state, decision = policy.select(problem, policy.init(problem, key), Observation(t=t, arms=arms), key)
-        return state, Feedback(arm=decision.arm, reward=jnp.ones(()), count=jnp.ones(()), t=t, memo=decision.memo)
+        reward = jnp.ones(problem.action.outcome_shape)
+        return state, Feedback(arm=decision.arm, reward=reward, count=jnp.ones(()), t=t, memo=decision.memo)
 
     state, feedback = jax.eval_shape(chosen)
     updated = _changed(lambda own, given: policy.update(problem, own, given, key), state, feedback)
@@ -138,6 +136,8 @@ class Forgetting(Policy):
         check_suited(self.policy, inner)
         if self.restart is not None:
             return
+        if problem.action.outcome_shape is None:
+            raise InputError(f"Forgetting cannot weigh the outcomes of {problem.action.name}, so it can only restart")
         name = type(self.policy).__name__
         if learned := learned_elsewhere(self.policy, inner):
             raise InputError(

@@ -15,7 +15,7 @@ class _WidestPair(Warmup):
 
     gram: Array
 
-    def select(self, arms: ArmSet, key: PRNGKeyArray) -> tuple[Warmup, Arm]:
+    def _next(self, arms: ArmSet, key: PRNGKeyArray) -> tuple[Warmup, Arm]:
         assert isinstance(arms, Pairs)
         # The matrix is singular at first. The jitter follows the units of each feature.
         size = jnp.diag(self.gram) + arms.items.rows.var(axis=0)

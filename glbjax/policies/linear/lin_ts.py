@@ -22,6 +22,7 @@ class LinTS(Policy):
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
+    plays = ("arms", "lists", "slates")
     proven_settings = {"scale": 1}
     paper_scope = scope.Scope("Abeille and Lazaric (2017), as in Liu (2023)", "K·d + d³", proven_families=scope.LINEAR)
     check = check_bounds
@@ -37,7 +38,7 @@ class LinTS(Policy):
         return state, Decision(arm=observation.arms.best(drawn, tie_key))
 
     def update(self, problem: Problem, state: Regression, feedback: Feedback, key: PRNGKeyArray) -> Regression:
-        return state.add(feedback.arm.features, feedback.reward)
+        return state.told(problem, feedback)
 
     def confidence_set(self, problem: Problem, state: Regression) -> Ellipsoid:
         return state.ellipsoid(problem, self.ridge, self.delta, self.scale)

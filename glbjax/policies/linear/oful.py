@@ -22,6 +22,7 @@ class OFUL(Policy):
     delta: float = fields.probability("delta", 0.05)
     scale: float = fields.nonnegative("scale", 1.0)
     ridge: float | None = fields.positive("ridge", None)
+    plays = ("arms", "lists")
     proven_settings = {"scale": 1}
     paper_scope = scope.Scope(
         "Abbasi-Yadkori, Pál and Szepesvári (2011)", "K·d² + d³", arms=scope.FINITE, proven_families=scope.LINEAR
@@ -37,7 +38,7 @@ class OFUL(Policy):
         return state, Decision(arm=self.confidence_set(problem, state).best(observation.arms, key))
 
     def update(self, problem: Problem, state: Regression, feedback: Feedback, key: PRNGKeyArray) -> Regression:
-        return state.add(feedback.arm.features, feedback.reward)
+        return state.told(problem, feedback)
 
     def confidence_set(self, problem: Problem, state: Regression) -> Ellipsoid:
         return state.ellipsoid(problem, self.ridge, self.delta, self.scale)

@@ -23,6 +23,7 @@ class OFUGLB(Policy):
     delta: float = fields.probability("delta", 0.05)
     radius: str = fields.choice("radius", radii.RADII)
     scale: float = fields.positive("scale", 1.0)
+    plays = ("arms", "assortments", "outcomes", "lists")
     proven_settings = {"scale": 1}
     paper_scope = scope.Scope("Lee, Yun and Jun (2024)", "fit + search", scope.WHOLE_LINE, scope.FINITE)
     uneven_work = True

@@ -1,7 +1,7 @@
 """The state of a policy that centres a likelihood-ratio set on the fit within the norm bound."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -9,6 +9,7 @@ from jaxtyping import Array
 from glbjax.confidence import radii
 from glbjax.families import Poisson
 from glbjax.protocol import Estimate, Feedback, History, InputError, Problem, RunningSum
+from glbjax.protocol.choices import Choice
 
 # The radii multiply exp(S·X) by the number of rounds, and float32 ends at exp(88).
 _POISSON_LIMIT = 50.0
@@ -50,25 +51,36 @@ class Centered(NamedTuple):
         return radii.curvature_threshold(family, sums, problem.dim, problem.norm_bound, problem.arm_bound, delta)
 
     def add(self, problem: Problem, feedback: Feedback) -> "Centered":
-        row = (feedback.arm.features, feedback.count, feedback.reward)
+        state = self._replace(history=self.history.add(feedback), pulls=self.pulls.add(feedback.count))
+        if isinstance(problem.action, Choice):
+            # The gradient of a choice's loss is a mean of differences between its alternatives.
+            return state._replace(lipschitz=self.lipschitz.add(feedback.count * diameter(problem)))
         family = problem.family.dominating_family
-        forecaster = self.forecaster
-        if forecaster is not None:
-            forecaster = forecaster.add(family, problem.norm_bound, self.center.theta, *row)
-        return self._replace(
-            history=self.history.add(feedback),
-            pulls=self.pulls.add(feedback.count),
-            lipschitz=self.lipschitz.add(radii.lipschitz_term(family, problem.norm_bound, problem.arm_bound, *row)),
-            forecaster=forecaster,
-        )
+
+        def count(sums: tuple[RunningSum, Any], one: Feedback) -> tuple[RunningSum, Any]:
+            lipschitz, forecaster = sums
+            row = (one.arm.features, one.count, one.reward)
+            if forecaster is not None:
+                forecaster = forecaster.add(family, problem.norm_bound, self.center.theta, *row)
+            return lipschitz.add(radii.lipschitz_term(family, problem.norm_bound, problem.arm_bound, *row)), forecaster
+
+        lipschitz, forecaster = problem.action.each_row(feedback, count, (self.lipschitz, self.forecaster))
+        return state._replace(lipschitz=lipschitz, forecaster=forecaster)
 
     def faded(self, share: Array) -> "Centered":
         """The state whose radius counts only this share of the pulls."""
         return self._replace(pulls=self.pulls.scaled(share), lipschitz=self.lipschitz.scaled(share))
 
 
+def diameter(problem: Problem) -> Array:
+    """A bound on an arm's norm, or on how far apart the alternatives of a choice are."""
+    return jnp.asarray(problem.arm_bound) * problem.action.spread
+
+
 def check_centered(name: str, problem: Problem, radius: str | None = None) -> None:
     """Refuses a problem on which the radius cannot be computed."""
+    if isinstance(problem.action, Choice) and radius != "lipschitz":
+        raise InputError(f'on {problem.action.name}, {name} has only radius="lipschitz"')
     if radius == "mixing" and problem.forgetting is not None:
         raise InputError(f'{name} with radius="mixing" scores forecasts of every past reward, so it can only restart')
     bound = float(jnp.asarray(problem.norm_bound))

@@ -37,6 +37,14 @@ class Regression(NamedTuple):
     def add(self, x: Array, y: Array, weight: ArrayLike = 1.0) -> "Regression":
         return Regression(self.gram.add(x, weight), self.moment.add(weight * y * x))
 
+    def told(self, problem: Problem, feedback: Feedback) -> "Regression":
+        """With each reward that a feedback has seen."""
+
+        def take_in(regression: Regression, row: Feedback) -> Regression:
+            return regression.add(row.arm.features, row.reward, row.count != 0)
+
+        return problem.action.each_row(feedback, take_in, self)
+
     def theta(self, ridge: ArrayLike, shift: ArrayLike = 0.0) -> Array:
         return solve(self.gram.matrix(ridge), self.moment.value + shift)
 

@@ -26,6 +26,7 @@ class EpsilonGreedy(Policy):
     ridge: float = fields.nonnegative("ridge", 1.0)
     warmup: int | None = fields.whole("warmup", None, minimum=0)
     warmup_design: str = fields.choice("warmup_design", DESIGNS)
+    plays = ("arms", "assortments", "outcomes", "lists", "slates")
     paper_scope = scope.Scope(cost="fit")
 
     def check(self, problem: Problem) -> None:

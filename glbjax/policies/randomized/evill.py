@@ -25,6 +25,7 @@ class EVILL(Policy):
     ridge: float = fields.nonnegative("ridge", 1.0)
     warmup: int | None = fields.whole("warmup", None, minimum=0)
     warmup_design: str = fields.choice("warmup_design", DESIGNS)
+    plays = ("arms", "assortments", "outcomes", "lists", "slates")
     paper_scope = scope.Scope("Janz, Liu, Ayoub and Szepesvári (2024)", "2 fits", proven_arms=scope.CONSTANT)
 
     def check(self, problem: Problem) -> None:

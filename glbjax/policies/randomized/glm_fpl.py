@@ -25,6 +25,7 @@ class GLMFPL(Policy):
     ridge: float = fields.nonnegative("ridge", 1.0)
     warmup: int | None = fields.whole("warmup", None, minimum=0)
     warmup_design: str = fields.choice("warmup_design", DESIGNS)
+    plays = ("arms", "lists", "slates")
     paper_scope = scope.Scope(
         "Kveton et al. (2020)", "fit", proven_families=scope.SUBGAUSSIAN, proven_arms=scope.CONSTANT
     )

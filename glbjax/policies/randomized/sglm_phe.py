@@ -25,6 +25,7 @@ class SGLMPHE(Policy):
     ridge: float = fields.nonnegative("ridge", 1.0)
     warmup: int | None = fields.whole("warmup", None, minimum=0)
     warmup_design: str = fields.choice("warmup_design", DESIGNS)
+    plays = ("arms", "assortments", "outcomes", "lists", "slates")
     paper_scope = scope.Scope(
         "Liu (2023), Algorithm 6", "2 fits", proven_families=scope.SUBGAUSSIAN, proven_arms=scope.CONSTANT
     )

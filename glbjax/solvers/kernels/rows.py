@@ -154,11 +154,12 @@ _SHORT_CHUNK = 32
 """A kernel's thread has little memory for what it computes of a chunk."""
 
 
-def chunk_length(capacity: int) -> int:
-    """The rows that are read at a time from a buffer with room for this many."""
+def chunk_length(capacity: int, entries: int = 1) -> int:
+    """The rows that are read at a time from a buffer with room for this many. A row may have many entries."""
     if machine.platform() == "cpu":
-        return CHUNK
-    return math.gcd(capacity, _SHORT_CHUNK if machine.in_thread() else _LONG_CHUNK)
+        return max(CHUNK >> (entries - 1).bit_length(), _LANES)
+    most = _SHORT_CHUNK if machine.in_thread() else _LONG_CHUNK
+    return math.gcd(capacity, max(most >> (entries - 1).bit_length(), 1))
 
 
 def _cut(array: Array, first: Array, length: int, seed: Array | None) -> Array:
@@ -180,7 +181,8 @@ def fold_chunks(
 ) -> T:
     """Combines `fn(chunk, number of its first row)` over the first `size` rows of a buffer, starting from zero."""
     capacity = rows.count.shape[-1]
-    length = 1 if machine.in_thread() else chunk_length(capacity)
+    entries = 1 if rows.count.ndim <= 2 else rows.count.shape[-2]
+    length = 1 if machine.in_thread() else chunk_length(capacity, entries)
 
     @jax.jit
     def visit(number: Array) -> T:
@@ -209,7 +211,7 @@ def fold_chunks(
 
 def _in_lanes(values: Array) -> Array:
     """The last axis, of rows, split into (groups, lanes)."""
-    return values.reshape(*values.shape[:-1], -1, min(_LANES, values.shape[-1]))
+    return values.reshape(*values.shape[:-1], -1, math.gcd(_LANES, values.shape[-1]))
 
 
 class Bands(NamedTuple):
@@ -230,6 +232,11 @@ def _without_bands(sums: T) -> T:
         return isinstance(node, Bands)
 
     return jax.tree.map(lambda node: node.whole() if is_bands(node) else node, sums, is_leaf=is_bands)
+
+
+def finished(sums: T) -> T:
+    """One chunk's sums, as `Buffer.fold` would give them."""
+    return _without_bands(jax.tree.map(lambda values: jnp.moveaxis(values.sum(axis=-1), 0, -1), sums))
 
 
 class Chunk:
@@ -261,10 +268,10 @@ class Chunk:
         return materialize(values)
 
     def scores(self, theta: Vectors) -> Array:
-        theta = self.own(theta)
+        theta = jnp.expand_dims(self.own(theta), range(2, self.x.ndim))
         if len(theta) <= UNROLL_LIMIT:
-            return materialize(short_sum(self.x, theta[..., None], 1))
-        return materialize((self.x * theta.T[..., None]).sum(axis=1))
+            return materialize(short_sum(self.x, theta, 1))
+        return materialize((self.x * theta.swapaxes(0, 1)).sum(axis=1))
 
     def squares(self) -> Array:
         return (self.x**2).sum(axis=1)
@@ -361,7 +368,8 @@ def sum_chunks(fn: Callable[[Rows, Array], T], rows: Rows, size: Array) -> T:
 
     `jax.grad` cannot reverse a loop of unknown length, so this one visits every chunk and skips the empty ones.
     """
-    length = chunk_length(len(rows.count))
+    capacity = rows.count.shape[-1]
+    length = chunk_length(capacity, rows.count.size // capacity)
 
     def visit(first: Array) -> T:
         def cut(array: Array) -> Array:
@@ -370,7 +378,7 @@ def sum_chunks(fn: Callable[[Rows, Array], T], rows: Rows, size: Array) -> T:
         chunk = Rows(cut(rows.x), cut(rows.count), cut(rows.total))
         return materialize(fn(materialize(chunk), first))
 
-    firsts = jnp.arange(0, len(rows.count), length, dtype=jnp.int32)
+    firsts = jnp.arange(0, capacity, length, dtype=jnp.int32)
     zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(visit, firsts[0]))
 
     @jax.checkpoint  # or the gradient would store the terms of every chunk, the empty ones too

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array
 
 from glbjax._backend.batching import materialize, over_seeds
@@ -33,6 +34,29 @@ def linear_scores(rows: Array, theta: Array) -> Array:
     if len(rows) == 1 and theta.shape[1] <= UNROLL_LIMIT:
         return (rows[0, ..., None] * materialize(theta.T)).sum(axis=1).T
     return jnp.matvec(rows, theta)
+
+
+@over_seeds
+def ranking(scores: Array, among: Array, places: Array) -> tuple[Array, Array]:
+    """The indices of one seed's greatest scores among some, from the greatest down, and whether they are clear.
+
+    There is one for each entry of `places`, and -1 once none is left. They are not clear if any ties with another
+    score, or if a score is NaN or infinite.
+    """
+    scores = materialize(jnp.where(among, scores, -jnp.inf).T)
+    size = places.shape[1]
+
+    def next_below(last: Array, _: None) -> tuple[Array, Array]:
+        found = jnp.where(scores < last, scores, -jnp.inf).max(axis=0)
+        return found, found
+
+    tops = lax.scan(next_below, jnp.full_like(scores[0], jnp.inf), length=size + 1)[1]
+    is_filled = tops[:size] > -jnp.inf
+    numbers = jnp.arange(len(scores), dtype=scores.dtype)[:, None, None]
+    index = jnp.where(scores[:, None] == tops[:size], numbers, 0).sum(axis=0)
+    not_behind = (among.T & ~(scores < tops[size - 1])).sum(axis=0, dtype=jnp.int32)
+    is_clear = (not_behind == is_filled.sum(axis=0)) & ~(is_filled & ties(tops[1:], tops[:size])).any(axis=0)
+    return jnp.where(is_filled, index, -1).astype(jnp.int32).T, is_clear
 
 
 @over_seeds

@@ -1,0 +1,1 @@
+"""The published policies for assortments, and for arms with several outcomes."""

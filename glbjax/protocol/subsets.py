@@ -1,0 +1,87 @@
+"""Actions that are a few of the items, as lists and assortments are."""
+
+import abc
+import dataclasses
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
+
+from glbjax._backend import keys
+from glbjax._backend.batching import when
+from glbjax._backend.compiling import stays_compiled
+from glbjax.errors import InputError
+from glbjax.protocol.actions import Combinations
+from glbjax.protocol.arms import Arm, ArmSet, checked_scores, greatest
+from glbjax.solvers.kernels.scores import ranking
+from glbjax.solvers.optimistic import Contest
+
+
+class Subsets(Combinations):
+    """Up to `size` different items. An arm has `features` of shape (size, dim) and an `index` of shape (size,).
+
+    A place that is left empty has the index -1 and the features 0.
+    """
+
+    _items: ArmSet
+
+    @property
+    @abc.abstractmethod
+    def size(self) -> int:
+        """The number of places."""
+
+    def __check_init__(self) -> None:
+        if not self._items.finite:
+            raise InputError("lists and assortments need a finite set of single arms")
+
+    @property
+    def items(self) -> ArmSet:
+        return self._items
+
+    @property
+    def contest(self) -> Contest:
+        return Contest(jnp.where(self.available, 0.0, -jnp.inf), jnp.int32(self.size))
+
+    @stays_compiled
+    def take(self, index: ArrayLike) -> Arm:
+        """The action that has the items in these rows, of which there may be fewer than `size`."""
+        index = jnp.atleast_1d(jnp.asarray(index, jnp.int32))
+        if index.ndim != 1 or len(index) > self.size:
+            raise InputError(f"take needs the rows of at most {self.size} items, got shape {index.shape}")
+        index = jnp.pad(index, (0, self.size - len(index)), constant_values=-1)
+        features = jnp.where(index[:, None] < 0, 0, self.rows[index])
+        return Arm(features=features, index=index, valid=jnp.ones((), bool))
+
+    def _top(self, scores: Array, key: PRNGKeyArray, among: Bool[Array, " items"]) -> Arm:
+        """The items of greatest score among some, from the greatest down."""
+        scores = checked_scores(scores, len(self.rows))
+
+        def pick(state: tuple[Array, PRNGKeyArray], _: None) -> tuple[tuple[Array, PRNGKeyArray], Array]:
+            left, own_key = state
+            index = greatest(scores, left, own_key)[0]
+            index = jnp.where(left[index], index, -1)
+            return (left & (jnp.arange(len(left)) != index), keys.pair(own_key)[1]), index
+
+        index, is_clear = ranking(scores, among, jnp.arange(self.size))
+        index = when(~is_clear, lambda: lax.scan(pick, (among, key), length=self.size)[1], index)
+        return dataclasses.replace(self.take(index), valid=~(self.available & jnp.isnan(scores)).any())
+
+    @stays_compiled
+    def argmax(self, scores: Float[Array, " items"], key: PRNGKeyArray) -> Arm:
+        """The items of greatest score, from the greatest down. Ties are broken at random."""
+        return self._top(scores, key, self.available)
+
+    def around(self, item: Arm, key: PRNGKeyArray) -> Arm:
+        order_key, tie_key = keys.pair(key)
+        order = keys.gumbel(order_key, (len(self.rows),))
+        scores = jnp.where(jnp.arange(len(order)) == item.index, jnp.inf, order)
+        arm = self._top(scores, tie_key, self.available)
+        return dataclasses.replace(arm, valid=item.valid, solved=item.solved)
+
+    def offers(self, arm: Arm) -> Array:
+        index = jnp.asarray(arm.index)
+        rows = self.rows[index]
+        matches = jnp.abs(arm.features - rows).sum(axis=1) <= 1e-4 * jnp.abs(rows).sum(axis=1)
+        is_single = (index[:, None] == index).sum(axis=1) == 1
+        is_item = (index >= 0) & (index < len(self.rows)) & self.available[index]
+        return ((index == -1) | (is_item & matches & is_single)).all()
