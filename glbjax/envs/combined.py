@@ -55,8 +55,8 @@ class _Combined(Wrapper):
 
 
 def _uniform(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
-    """Draws on (0, 1). They are made in float32, so that both precisions meet the same ones."""
-    return jax.random.uniform(keys.fast(key), shape, jnp.float32, minval=2.0**-24).astype(float)
+    """Draws from 0 to 1. They are made in float32, so that both precisions meet the same ones."""
+    return keys.drawn(jax.random.uniform, key, shape, jnp.float32).astype(float)
 
 
 class _FreshRevenues(_Combined):

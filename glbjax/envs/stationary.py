@@ -14,8 +14,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from glbjax import validation
 from glbjax.errors import warn
-from glbjax.protocol import Arm, ArmSet, Family, FiniteArms, InputError, Movable, Problem
-from glbjax.solvers.kernels.noise import white_noise
+from glbjax.protocol import Arm, ArmSet, Family, FiniteArms, InputError, Movable, Problem, keys
 from glbjax.validation import is_traced
 
 
@@ -81,7 +80,7 @@ def constant_columns(arms: Array | np.ndarray) -> Any:
 
 def directions(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
     """Uniform unit vectors along the last axis."""
-    white = white_noise(key, shape)
+    white = keys.normal(key, shape)
     return white / jnp.linalg.norm(white, axis=-1, keepdims=True)
 
 

@@ -26,7 +26,7 @@ def uniform(key: PRNGKeyArray, shape: tuple[int, ...], mirrored: ArrayLike = Fal
 
     All 32 bits are used, since float32's usual draw has nothing below 1e-7.
     """
-    bits = jax.random.bits(keys.fast(key), shape, jnp.uint32)
+    bits = keys.drawn(jax.random.bits, key, shape, jnp.uint32)
     return (jnp.where(mirrored, ~bits, bits).astype(float) + 0.5) * 2.0**-32
 
 

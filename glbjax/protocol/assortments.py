@@ -12,8 +12,8 @@ from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from glbjax import validation
-from glbjax._backend import keys
-from glbjax._backend.batching import where
+from glbjax._backend import arithmetic, keys
+from glbjax._backend.batching import materialize, where
 from glbjax._backend.compiling import stays_compiled
 from glbjax.errors import InputError
 from glbjax.families.base import Family
@@ -140,11 +140,12 @@ class AssortmentSet(Subsets):
         scores = checked_scores(scores, len(self.rows))
         info = jnp.finfo(scores.dtype)
         scores = jnp.minimum(scores, info.max)
+        first_terms = materialize(scores + jnp.log(self.revenues))
 
         def improve(search: _Search) -> _Search:
-            margins = self.revenues - search.level
-            terms = scores + jnp.log(jnp.maximum(margins, 0))
-            arm = self._top(terms, key, self.available & (margins > 0))
+            is_dearer = self.revenues > search.level
+            terms = first_terms + arithmetic.log1p(jnp.where(is_dearer, -search.level / self.revenues, 0))
+            arm = self._top(terms, key, self.available & is_dearer)
             earned = self._mean(scores, arm)
             is_better = earned > search.level
             best = where(is_better | (search.level == 0), arm, search.best)

@@ -4,13 +4,12 @@ import abc
 import dataclasses
 
 import jax.numpy as jnp
-from jax import lax
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
 from glbjax._backend import keys
-from glbjax._backend.batching import when
 from glbjax._backend.compiling import stays_compiled
 from glbjax.errors import InputError
+from glbjax.families import samplers
 from glbjax.protocol.actions import Combinations
 from glbjax.protocol.arms import Arm, ArmSet, checked_scores, greatest
 from glbjax.solvers.kernels.scores import ranking
@@ -55,15 +54,12 @@ class Subsets(Combinations):
     def _top(self, scores: Array, key: PRNGKeyArray, among: Bool[Array, " items"]) -> Arm:
         """The items of greatest score among some, from the greatest down."""
         scores = checked_scores(scores, len(self.rows))
-
-        def pick(state: tuple[Array, PRNGKeyArray], _: None) -> tuple[tuple[Array, PRNGKeyArray], Array]:
-            left, own_key = state
-            index = greatest(scores, left, own_key)[0]
-            index = jnp.where(left[index], index, -1)
-            return (left & (jnp.arange(len(left)) != index), keys.pair(own_key)[1]), index
-
-        index, is_clear = ranking(scores, among, jnp.arange(self.size))
-        index = when(~is_clear, lambda: lax.scan(pick, (among, key), length=self.size)[1], index)
+        if self.size == 1:  # it then breaks a tie as single arms do
+            index, _ = greatest(scores, among, key)
+            index = jnp.where(among[index], index, -1)
+        else:
+            lots = jnp.where(among, samplers.uniform(key, scores.shape), -1)
+            index = ranking(scores, lots, jnp.arange(self.size))
         return dataclasses.replace(self.take(index), valid=~(self.available & jnp.isnan(scores)).any())
 
     @stays_compiled

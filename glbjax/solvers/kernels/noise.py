@@ -1,10 +1,7 @@
 """Normal draws in the layouts that vectorise."""
 
-import math
-
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array
 
 from glbjax._backend import keys
 from glbjax._backend.batching import materialize, over_seeds, seed_count
@@ -13,14 +10,6 @@ from glbjax.solvers.kernels.linalg import Matrices, Vectors, cholesky
 from glbjax.solvers.kernels.rows import ArmRows, Chunk, Rows, combined
 
 _LONG_TABLE = 256
-
-_settled_for_block = over_seeds(lambda draws: materialize(draws))
-
-
-def white_noise(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
-    """Standard normal draws. They are made in float32, so that both precisions meet the same ones."""
-    flat = jax.random.normal(keys.fast(key), (math.prod(shape),), jnp.float32)
-    return _settled_for_block(flat).reshape(shape).astype(float)
 
 
 def _draws(variance: Array, key_data: Array, numbers: Array) -> Array:

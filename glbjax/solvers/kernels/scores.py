@@ -37,26 +37,27 @@ def linear_scores(rows: Array, theta: Array) -> Array:
 
 
 @over_seeds
-def ranking(scores: Array, among: Array, places: Array) -> tuple[Array, Array]:
-    """The indices of one seed's greatest scores among some, from the greatest down, and whether they are clear.
+def ranking(scores: Array, lots: Array, places: Array) -> Array:
+    """The indices of one seed's greatest scores, from the greatest down: one for each entry of `places`, or -1.
 
-    There is one for each entry of `places`, and -1 once none is left. They are not clear if any ties with another
-    score, or if a score is NaN or infinite.
+    Of scores that are equal but for rounding, the one with the greater lot is first. A negative lot leaves its score
+    out, and a NaN counts as the least. Each score in turn is inserted among the leaders, which vectorises.
     """
-    scores = materialize(jnp.where(among, scores, -jnp.inf).T)
-    size = places.shape[1]
+    info = jnp.finfo(scores.dtype)
+    scores = lax.reduce_precision(scores, info.nexp, info.nmant - info.nmant // 7)
+    scores = jnp.where(jnp.isnan(scores) | (lots < 0), -jnp.inf, scores)
+    numbers = jnp.broadcast_to(jnp.arange(scores.shape[1], dtype=scores.dtype), scores.shape)
+    entrants = materialize(jnp.stack(jnp.broadcast_arrays(scores, lots, numbers)).transpose(2, 0, 1))
 
-    def next_below(last: Array, _: None) -> tuple[Array, Array]:
-        found = jnp.where(scores < last, scores, -jnp.inf).max(axis=0)
-        return found, found
+    def insert(leaders: Array, entrant: Array) -> tuple[Array, None]:
+        """Both have a score, a lot and an index on the first axis. The leaders begin with one that nothing beats."""
+        beats = (entrant[0] > leaders[0]) | ((entrant[0] == leaders[0]) & (entrant[1] > leaders[1]))
+        moved = jnp.where(beats[:-1], leaders[:, :-1], entrant[:, None])
+        return jnp.concatenate([leaders[:, :1], jnp.where(beats[1:], moved, leaders[:, 1:])], axis=1), None
 
-    tops = lax.scan(next_below, jnp.full_like(scores[0], jnp.inf), length=size + 1)[1]
-    is_filled = tops[:size] > -jnp.inf
-    numbers = jnp.arange(len(scores), dtype=scores.dtype)[:, None, None]
-    index = jnp.where(scores[:, None] == tops[:size], numbers, 0).sum(axis=0)
-    not_behind = (among.T & ~(scores < tops[size - 1])).sum(axis=0, dtype=jnp.int32)
-    is_clear = (not_behind == is_filled.sum(axis=0)) & ~(is_filled & ties(tops[1:], tops[:size])).any(axis=0)
-    return jnp.where(is_filled, index, -1).astype(jnp.int32).T, is_clear
+    nobody = jnp.array([-jnp.inf, -0.5, -1], scores.dtype)[:, None, None]
+    first = jnp.broadcast_to(nobody, (3, places.shape[1] + 1, len(scores))).at[:, 0].set(jnp.inf)
+    return lax.scan(insert, first, entrants)[0][2, 1:].astype(jnp.int32).T
 
 
 @over_seeds
