@@ -26,7 +26,8 @@ class Multinomial(Family):
     outside: ArrayLike
     spread: float = eqx.field(static=True)
 
-    higher_concordance: ClassVar[float | None] = 2.0
+    higher_concordance: ClassVar[float | None] = 1.25
+    """docs/explanation/changing-arms.md derives it."""
 
     @property
     def reward_range(self) -> tuple[float, float]:

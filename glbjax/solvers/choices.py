@@ -126,6 +126,8 @@ class ChoiceLikelihood(Likelihood):
 
     family: Multinomial
 
+    gradient_pass_from = 1
+
     def gradient(self, theta: Vectors) -> Vectors:
         return self._sum(lambda chunk: _predicted(chunk, theta).gradient())
 

@@ -29,6 +29,9 @@ def damped_length(reach: Scalars) -> Scalars:
 class Likelihood:
     """The loss Σ (count·psi(x·theta) - total·x·theta) / g. Each method is one pass over the rows."""
 
+    gradient_pass_from = 9
+    """With fewer features a Hessian adds little to a pass, so a pass for the gradient alone is not worth compiling."""
+
     def __init__(self, family: Family, rows: Rows, block_size: int) -> None:
         self.family = family
         self.data: ArmRows | Buffer

@@ -18,8 +18,6 @@ STEERS = 0.25
 """A Hessian with up to this relative error will do to steer by: a damped Newton step still lowers the loss."""
 _GUIDES = 1.0
 """The same for the optimistic search. Its bounds allow for any error, but a larger one would make them useless."""
-_GRADIENT_PASS_FROM = 9
-"""With fewer features a Hessian adds little to a pass, so a pass for the gradient alone is not worth compiling."""
 
 
 class Loss:
@@ -44,10 +42,10 @@ class Loss:
         _, gradient, hessian, errors = self.taylor.at(theta)
         has_hessian = errors.hessian <= STEERS
         has_gradient = has_hessian & (errors.gradient <= allowed)
-        if len(theta) < _GRADIENT_PASS_FROM:
+        if len(theta) < self.likelihood.gradient_pass_from:
             has_hessian = has_gradient
         read_gradient, read_hessian = self.likelihood.only(wanted & ~has_hessian).derivatives(theta)
-        if len(theta) >= _GRADIENT_PASS_FROM:
+        if len(theta) >= self.likelihood.gradient_pass_from:
             gradient_alone = self.likelihood.only(wanted & has_hessian & ~has_gradient).gradient(theta)
             read_gradient = jnp.where(has_hessian, gradient_alone, read_gradient)
         errors = Errors(
