@@ -1,8 +1,8 @@
-"""`GLMTSL` and `OFUMNLPlus` on assortments, against plain NumPy loops over one seed. Run it on one core:
+"""Assortments, outcomes, lists and slates against NumPy.
 
-    taskset -c 0 python benchmarks/assortments.py
-
-The instance is that of Lee and Oh (2024): 100 fresh items of 5 features, and 3,000 rounds.
+taskset -c 0 python benchmarks/assortments.py speed    # against loops over one seed, on one core
+python benchmarks/assortments.py regret                # against the figures of separate NumPy versions
+python benchmarks/assortments.py coverage              # how often theta* escapes from the likelihood-ratio set
 """
 
 import sys
@@ -28,8 +28,8 @@ def mean_and_error(regrets):
     return f"{np.mean(regrets):.1f} ± {np.std(regrets, ddof=1) / len(regrets) ** 0.5:.1f}"
 
 
-def main():
-    warnings.simplefilter("ignore", gb.GuaranteeWarning)
+def speed():
+    """On the instance of Lee and Oh (2024): 100 fresh items of 5 features."""
     print("| instance | policy | NumPy, µs a round | glbjax | ratio | NumPy's regret | glbjax's |")
     for label, (size, revenues) in SETTINGS.items():
         env = gb.envs.Assortments(choice_models.ClippedItems(), size=size, revenues=revenues)
@@ -44,5 +44,33 @@ def main():
             print(f"| {label} | {name} | {times} | {mean_and_error(regrets)} | {own} |", flush=True)
 
 
+def regret():
+    print("| problem | policy | reference | glbjax | agrees | refits | failed fits |")
+    for problem, (env, horizon, rows) in choice_models.reference_figures().items():
+        for label, (policy, mean, error) in rows.items():
+            runs = gb.simulate(env, policy, horizon=horizon, seeds=64, progress=False)
+            own = runs.regret.isel(t=-1).values.ravel()
+            cells = [problem, label, f"{mean} ± {error}", mean_and_error(own), choice_models.agrees(own, mean, error)]
+            print("", *cells, f"{runs.refits.mean():.1f}", runs.failed_fits.sum().item(), "", sep=" | ", flush=True)
+
+
+def coverage():
+    """At delta = 0.5 and half the radius, escapes show that the test can see them."""
+    items = gb.envs.ChangingArms(dim=2, n_arms=6, theta_norm=2.0, norm_bound=3.0, family=gb.families.Bernoulli())
+    envs = {
+        "assortments": gb.envs.Assortments(items, size=3, revenues="uniform"),
+        "outcomes": gb.envs.Outcomes(items, theta=[[1.5, -1], [0, 1]], revenues=[1, 0.4], norm_bound=3.0),
+        "cascade": gb.envs.Lists(items, size=3, feedback="cascade"),
+    }
+    policies = {
+        "OFUGLB": gb.policies.OFUGLB(),
+        "OFUGLB, half the radius": gb.policies.OFUGLB(delta=0.5, scale=0.5),
+        "OFUGLBe": gb.policies.OFUGLBe(),
+    }
+    runs = gb.simulate(envs, policies, horizon=200, seeds=2048, coverage=True, progress=False)
+    print(runs.escaped.mean("seed").to_pandas(), f"\nfailed fits: {runs.failed_fits.sum().item()}")
+
+
 if __name__ == "__main__":
-    main()
+    warnings.simplefilter("ignore", gb.GuaranteeWarning)
+    {"speed": speed, "regret": regret, "coverage": coverage}[sys.argv[1]]()

@@ -165,3 +165,95 @@ def play(kind, size, revenues, horizon, seed):
         place = np.searchsorted(weights[offered].cumsum(), total * rng.uniform())
         policy.learn(items[offered], (np.arange(len(offered)) == place).astype(float))
     return regret
+
+
+OUTCOME_THETA = np.array([[0.2970, -0.4992, -0.9954], [-1.0484, 0.6793, 0.8950], [0.2312, 0.4977, 0.0946]])
+SLATE_THETA = [
+    [0.365, -0.892, -0.559, -0.631, -0.648],
+    [0.624, 0.847, -0.447, 0.640, 0.780],
+    [0.026, -0.510, 0.648, -0.572, 0.483],
+]
+SLATES = gb.envs.Slates(slots=3, n_items=5, dim=5, theta=SLATE_THETA, norm_bound=3, family=BERNOULLI)
+"""The instance of Goyal and Sinha (2025)."""
+LIST_ITEMS = gb.envs.RandomArms(dim=4, n_arms=50, theta_norm=1, intercept=-2, sampler="sphere", family=BERNOULLI)
+
+
+def cube_directions(key, n_arms, dim):
+    points = jax.random.uniform(key, (n_arms, dim), minval=-1, maxval=1)
+    return points / jnp.linalg.norm(points, axis=1, keepdims=True)
+
+
+class ThreeOutcomes(Environment):
+    """The instance of Midigeshi, Goyal and Sinha (2025). Each seed draws its revenues."""
+
+    def instance(self, key):
+        revenues = jax.random.uniform(key, (3,), jnp.float32).astype(float)
+        arms = gb.envs.ChangingArms(
+            dim=3, n_arms=10, theta_norm=1, family=BERNOULLI, sampler=cube_directions, arm_bound=1
+        )
+        revenues *= 2 / jnp.linalg.norm(revenues)
+        return gb.envs.Outcomes(arms, theta=OUTCOME_THETA, revenues=revenues, norm_bound=2.0001).instance(key)
+
+
+class UnitWidth(gb.policies.GLMTSL):
+    """The index x·fit + ‖x‖ in the norm of the inverse Hessian."""
+
+    def select(self, problem, state, observation, key):
+        fit = state.history.fit(problem, state.fits[0], ridge=1.0)
+        ellipsoid = gb.protocol.Ellipsoid(fit.theta, state.history.hessian(problem, fit.theta, ridge=1.0), 1.0)
+        return state._replace(fits=(fit,)), gb.protocol.Decision(arm=ellipsoid.best(observation.arms, key))
+
+
+def reference_figures():
+    """For each problem, its environment, its horizon, and each policy with a mean final regret and its standard error.
+
+    The figures are from separate NumPy versions of the rules, over 16 to 32 seeds.
+    """
+    kinds = gb.policies
+    on_assortments = {
+        "Uniform": (kinds.Uniform(), (48.2, 1.6), (1201, 3)),
+        "UCBMNL": (kinds.UCBMNL(), (45.9, 1.4), (969, 2)),
+        "TSMNL": (kinds.TSMNL(), (51.7, 1.9), (628, 3)),
+        "OFUMNLPlus": (kinds.OFUMNLPlus(), (43.3, 1.3), (968, 2)),
+        "OFUMNLPlus, code": (kinds.OFUMNLPlus(variant="code"), (36.1, 0.8), None),
+        "OFUMNLPlus, narrow": (kinds.OFUMNLPlus(ridge=1, radius=1), (5.3, 0.4), (4.5, 0.2)),
+        "OFUGLBe": (kinds.OFUGLBe(), (4.9, 0.7), (75.7, 1.1)),
+        "GLMTSL": (kinds.GLMTSL(), (5.9, 0.3), (6.8, 0.6)),
+        "Greedy": (kinds.Greedy(), (3.6, 0.4), (3.5, 0.3)),
+    }
+    on_outcomes = {
+        "Uniform": (kinds.Uniform(), (1188, 147)),
+        "RSMNL": (kinds.RSMNL(), (596, 47)),
+        "OFULMLogB": (kinds.OFULMLogB(), (638, 58)),
+        "OFULMLogB, narrow": (kinds.OFULMLogB(ridge=1, radius=1), (118, 6)),
+        "GLMTSL": (kinds.GLMTSL(), (54, 4)),
+        "Greedy": (kinds.Greedy(), (32, 4)),
+    }
+    on_slates = {"SlateGLMOFU": (kinds.SlateGLMOFU(), (115, 7)), "SlateGLMTS": (kinds.SlateGLMTS(), (1557, 13))}
+    on_lists = {
+        "Uniform": (kinds.Uniform(), (1320, 27), (724, 13)),
+        "GLMTSL": (kinds.GLMTSL(), (98.8, 4.9), (55.6, 3.4)),
+        "unit width": (UnitWidth(), (62, 10), (29.7, 2.6)),
+        "Greedy": (kinds.Greedy(), (131, 36), (41.5, 6.7)),
+    }
+
+    def column(table, number):
+        return {label: (row[0], *row[number]) for label, row in table.items() if row[number]}
+
+    return {
+        "equal revenues": (gb.envs.Assortments(ClippedItems(), size=15), 3000, column(on_assortments, 1)),
+        "fresh revenues": (
+            gb.envs.Assortments(ClippedItems(), size=5, revenues="uniform"),
+            3000,
+            column(on_assortments, 2),
+        ),
+        "outcomes": (ThreeOutcomes(), 5000, column(on_outcomes, 1)),
+        "slates": (SLATES, 10_000, column(on_slates, 1)),
+        "semi-bandit": (gb.envs.Lists(LIST_ITEMS, size=4), 3000, column(on_lists, 1)),
+        "cascade": (gb.envs.Lists(LIST_ITEMS, size=4, feedback="cascade"), 3000, column(on_lists, 2)),
+    }
+
+
+def agrees(regrets, mean, error):
+    """To 15%, or to three standard errors if that is more."""
+    return abs(regrets.mean() - mean) <= max(0.15 * mean, 3 * np.hypot(error, regrets.std() / len(regrets) ** 0.5))

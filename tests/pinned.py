@@ -20,7 +20,12 @@ ENVIRONMENTS = {
     "changing": gb.envs.Delayed(CHANGING, delay=2),
     "Gaussian": gb.envs.FixedArms(ARMS, [-1.0, 0.6], gb.families.Gaussian(0.5), norm_bound=2.0),
 }
-ENVIRONMENTS["duel"] = gb.envs.Dueling(ENVIRONMENTS["fixed"])
+ENVIRONMENTS |= {
+    "pairs": gb.envs.Dueling(ENVIRONMENTS["fixed"]),
+    "assortments": gb.envs.Assortments(ENVIRONMENTS["fixed"], size=2, revenues=[1, 0.3, 0.8, 0.5, 0.9]),
+    "outcomes": gb.envs.Outcomes(ENVIRONMENTS["fixed"], theta=[[-1, 0.6], [0.5, 0.2]], revenues=[1, 0.4]),
+    "slates": gb.envs.Slates(slots=2, n_items=3, dim=2, theta_norm=1.5, family=BERNOULLI),
+}
 
 KINDS = list(gb.policies.__all__)
 ALSO_ON_CHANGING_ARMS = [
@@ -34,7 +39,8 @@ WITH_CODE_VARIANT = ["AdaOFUECOLog", "GLBOMD", "GLOC", "GLOCTS", "LinPHE", "OFUL
 
 def cases():
     """For each case's name: the policy's kind, its keywords and its environment."""
-    found = {kind: (kind, {}, "fixed" if "arms" in getattr(gb.policies, kind)().plays else "duel") for kind in KINDS}
+    actions = {kind: getattr(gb.policies, kind)().plays[0] for kind in KINDS}
+    found = {kind: (kind, {}, "fixed" if action == "arms" else action) for kind, action in actions.items()}
     found |= {f"{kind}-changing": (kind, {}, "changing") for kind in ALSO_ON_CHANGING_ARMS}
     found |= {f"{kind}-code": (kind, {"variant": "code"}, "fixed") for kind in WITH_CODE_VARIANT}
     for name, env in [("AdaOFUECOLog", "fixed"), ("AdaOFUECOLog-changing", "changing")]:
@@ -55,7 +61,7 @@ def choices(name):
     for one in policies:
         run = gb.trace(ENVIRONMENTS[env], one, horizon=HORIZON, seed=7, index=1, tolerance=1e-5, block_size=2)
         counts = run["count"].values if "count" in run else 1
-        found.append("".join(map(str, np.repeat(run.choice.values, counts))))
+        found.append("".join(map(str, np.repeat(run.choice.values, counts, axis=0).ravel())))
     return found
 
 

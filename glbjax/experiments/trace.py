@@ -80,10 +80,16 @@ def trace(
     variables = _of_steps(job, records) | _surroundings(job, index, records)
     variables |= {name: ((), failures[name]) for name in ("first_failure", "failure_cause")}
     variables |= _diagnostics(job, records, taken={"t", *variables})
-    for name, variable in _metrics(job, records).items():
+    sizes = xr.Dataset(variables).sizes
+    for name, (axes, values) in _metrics(job, records).items():
         if name in variables:
             variables[f"traced_{name}"] = variables[name]
-        variables[name] = variable
+        # Pulls counts the pairs of a duel, for one, where the trace lists its items.
+        named = zip(axes, values.shape, strict=True)
+        variables[name] = (
+            [axis if sizes.get(axis, size) == size else f"{name}_{axis}" for axis, size in named],
+            values,
+        )
     attributes = {"seed": job.settings.seed, "index": index, "precision": job.spec.precision, "engine": job.engine}
     attributes["block_size"] = job.block_size
     return xr.Dataset(variables, {"t": records.played.astype(np.int64)}, attributes)
@@ -172,7 +178,7 @@ def _metrics(job: Job, records: Record) -> Variables:
             axes = axes_of(name, metric, job.outline.shapes[name])
             variables[name] = (("t", *axes), np.asarray(records.readings[name], np.float64))
         else:
-            variables[name] = ("t", np.full(len(records.played), np.nan))
+            variables[name] = (("t",), np.full(len(records.played), np.nan))
     return variables
 
 

@@ -34,7 +34,11 @@ class ActionKind(eqx.Module):
         name: What a policy lists in `plays`. Any other policy is refused.
     """
 
-    name: eqx.AbstractClassVar[str]
+    name: ClassVar[str] = ""
+
+    def __check_init__(self) -> None:
+        if not self.name:
+            raise InputError(f'{type(self).__name__} needs a name for policies to list, as in name = "costly arms"')
 
     @property
     def outcome_shape(self) -> tuple[int, ...] | None:

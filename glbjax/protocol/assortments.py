@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from glbjax import validation
 from glbjax._backend import arithmetic, keys
-from glbjax._backend.batching import materialize, where
+from glbjax._backend.batching import materialize
 from glbjax._backend.compiling import stays_compiled
 from glbjax.errors import InputError
 from glbjax.families.base import Family
@@ -84,13 +84,6 @@ class Assortment(Choice):
         return n_items**2
 
 
-class _Search(NamedTuple):
-    best: Arm
-    level: Array
-    """What the next assortment must earn, to be better."""
-    is_open: Array
-
-
 class AssortmentSet(Subsets):
     """The assortments of one round. It extends `Subsets` to share the choice of the items with lists.
 
@@ -132,27 +125,30 @@ class AssortmentSet(Subsets):
         """The assortment of greatest mean revenue, if the items have these utilities.
 
         Some assortment earns more than y exactly if the one with the greatest terms exp(utility)·(revenue - y) does. So
-        y rises to what that one earns, until it earns no more. Each y is put a rounding above what was earned. Without
-        that, an item of overwhelming utility would keep a term of its own rounding, and end the search too soon.
+        y rises to what that one earns, until it earns no more. An item of overwhelming utility earns its own revenue
+        but for rounding. So the search looks just above y, where that item has no term, and ends just below.
         """
         if self.revenues.ndim == 0:
             return self._top(scores, key, self.available)
         scores = checked_scores(scores, len(self.rows))
         info = jnp.finfo(scores.dtype)
+        rounding = 4 * (self.size + 4) * info.eps
         scores = jnp.minimum(scores, info.max)
         first_terms = materialize(scores + jnp.log(self.revenues))
 
-        def improve(search: _Search) -> _Search:
-            is_dearer = self.revenues > search.level
-            terms = first_terms + arithmetic.log1p(jnp.where(is_dearer, -search.level / self.revenues, 0))
-            arm = self._top(terms, key, self.available & is_dearer)
-            earned = self._mean(scores, arm)
-            is_better = earned > search.level
-            best = where(is_better | (search.level == 0), arm, search.best)
-            return _Search(best, earned * (1 + 4 * (self.size + 4) * info.eps), is_better)
+        def leading(level: Array) -> Arm:
+            is_dearer = self.revenues > level
+            terms = first_terms + arithmetic.log1p(jnp.where(is_dearer, -level / self.revenues, 0))
+            return self._top(terms, key, self.available & is_dearer)
 
-        first = _Search(self.take(-1), jnp.zeros((), scores.dtype), jnp.ones((), bool))
-        return lax.while_loop(lambda search: search.is_open, improve, first).best
+        def improve(search: tuple[Array, Array]) -> tuple[Array, Array]:
+            earned, _ = search
+            level = earned * (1 + rounding)
+            new = self._mean(scores, leading(level))
+            return jnp.where(new > level, new, earned), new > level
+
+        earned, _ = lax.while_loop(lambda search: search[1], improve, (jnp.zeros((), scores.dtype), jnp.ones((), bool)))
+        return leading(earned * (1 - rounding))
 
     def draw(self, family: Family, theta: Float[Array, " dim"], arm: Arm, key: PRNGKeyArray) -> Array:
         return self.kind.model.sample(key, self.kind.utilities(arm, theta))

@@ -41,7 +41,13 @@ def first_pairing(kind, arms, **settings):
     envs = [arms(dim=3, n_arms=14, theta_norm=1.5, family=family) for family in (BERNOULLI, gb.families.Gaussian(0.5))]
     policy = getattr(gb.policies, kind)(**({"sweeps": 1} if kind == "PolyaGammaTS" else {}))
     envs.append(arms(dim=2, n_arms=14, theta_norm=1.5, family=BERNOULLI))
-    for env in [*envs, gb.envs.Dueling(envs[0])]:
+    others = [
+        gb.envs.Dueling(envs[0]),
+        gb.envs.Assortments(envs[0], size=3, revenues="uniform"),
+        gb.envs.Outcomes(envs[0], theta=np.eye(2, 3), revenues=[1, 0.4]),
+        PROBLEMS["Slates"],
+    ]
+    for env in envs + others:
         try:
             return pairing_of(env, policy, jump=False, **settings)
         except Refusal:
@@ -60,7 +66,7 @@ EXCEPTIONS = {"BootstrapTS": 2, "IDS": 7, "DuelingOFUGLB": 11}
 
 def assert_same_choices(pairing):
     by_xla = pairing._replace(engine="xla")
-    agreeing = np.isclose(choices(pairing), choices(by_xla), atol=1e-5).all(axis=(1, 2))
+    agreeing = np.isclose(choices(pairing), choices(by_xla), atol=1e-5).reshape(16, -1).all(axis=1)
     assert agreeing.sum() >= EXCEPTIONS.get(type(pairing.spec.policy).__name__, 14)
 
 
@@ -100,7 +106,11 @@ def of_family(name, *arguments):
 
 PROBLEMS = {
     "ArmSequence": gb.envs.ArmSequence(np.random.default_rng(1).uniform(-0.5, 0.5, (100, 4, 2)), [1, 2], BERNOULLI),
+    "Assortments": gb.envs.Assortments(CHANGING, size=3, revenues="uniform"),
     "ChangingArms": CHANGING,
+    "Lists": gb.envs.Lists(CHANGING, size=3, feedback="cascade"),
+    "Outcomes": gb.envs.Outcomes(FIXED, theta=[[4, -3], [0, 2]], revenues=[1, 0.4]),
+    "Slates": gb.envs.Slates(slots=2, n_items=14, dim=2, theta_norm=2.0, family=BERNOULLI),
     "Classification": gb.envs.Classification(features=ARMS, labels=np.arange(14) % 3),
     "Contextual": gb.envs.Contextual(contexts=ARMS, coefficients=ARMS[:3], family=BERNOULLI, uncertainty=np.tri(6)),
     "Delayed": gb.envs.Delayed(CHANGING, delay=13, batch=4),
