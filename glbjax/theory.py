@@ -83,7 +83,10 @@ class Seed:
         self.reach = float(np.asarray(problem.norm_bound)) * self.arm_bound
         self.constant = self._bandit.instance.follows_fixed_model and problem.arms is not None
 
-    def require_prompt_rewards(self) -> None:
+    def require_plain_rewards(self) -> None:
+        problem = self._bandit.problem
+        if problem.corruption is not None or self._bandit.instance.true_family(problem) is not problem.family:
+            raise InputError("the theorems assume the model's own rewards, and these are corrupted or heavy-tailed")
         if self._bandit.problem.delayed:
             raise InputError(
                 "the theorems assume that each reward is known before the next choice, and these are delayed"
@@ -185,7 +188,7 @@ def choose(seed: Seed, delta: float, sigma: float | None, strict: bool) -> tuple
 
 
 def require_constant(seed: Seed) -> None:
-    seed.require_prompt_rewards()
+    seed.require_plain_rewards()
     if not seed.constant:
         raise InputError(
             "the thesis's theorems need a theta* and an arm set that stay the same in every round, and rewards that "
@@ -307,7 +310,7 @@ def switch_bound(env: Environment, *, horizon: Any, growth: float = 0.5, ridge: 
         ridge: The policy's `ridge`.
     """
     problem = Seed(env, horizon)
-    problem.require_prompt_rewards()
+    problem.require_plain_rewards()
     check_whole_line(problem.family, "the bound on switches")
     growth = validation.real("growth", growth, minimum=0, strict=True)
     ridge = validation.real("ridge", ridge, minimum=0, strict=True)
@@ -323,7 +326,7 @@ def ofuglb_bound(env: Environment, *, horizon: Any, seed: int = 0, index: int = 
     It gives a shape to compare with, not a number that regret must stay under.
     """
     problem = Seed(env, horizon, seed, index)
-    problem.require_prompt_rewards()
+    problem.require_plain_rewards()
     check_whole_line(problem.family, "OFUGLB")
     family = problem.family.dominating_family
     found = problem.constants()

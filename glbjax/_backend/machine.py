@@ -105,6 +105,14 @@ class Hardware(NamedTuple):
         most = 128 if uneven_work else 256
         return _power_of_two(_CACHED_ENTRIES[precision] / entries, least, most)
 
+    def widest_block(self, working_bytes: int, owed_bytes: int) -> int:
+        """The most seeds for a large state, such as a network, or for long batches, whose feedback must be kept.
+
+        On a CPU the states should stay near the cache. The feedback need only fit in memory.
+        """
+        working_room, owed_room = (2**31, 2**32) if self.is_accelerator else (2**23, 2**28)
+        return _power_of_two(min(working_room / max(working_bytes, 1), owed_room / max(owed_bytes, 1)), 1, 2**20)
+
     @property
     def portion_size(self) -> int:
         """The seeds that one point of a sweep has in a block that the points share."""

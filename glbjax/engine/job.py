@@ -13,6 +13,7 @@ from glbjax._backend.digests import digest, value_sizes
 from glbjax.engine.program import Outline, outline_of
 from glbjax.errors import InputError
 from glbjax.metrics import standard
+from glbjax.protocol import History
 from glbjax.results.layout import version
 from glbjax.results.store import Store
 from glbjax.rounds.loop import STOPS
@@ -168,6 +169,12 @@ def _choose_engine(spec: RunSpec, settings: Settings, outline: Outline) -> tuple
     return machine.KERNEL, None
 
 
+def _working_bytes(outline: Outline) -> int:
+    """Those of one seed's state that a round may touch all of, which is all but its histories."""
+    nodes = jax.tree.leaves(outline.carry.state, is_leaf=lambda node: isinstance(node, History))
+    return machine.bytes_of([node for node in nodes if not isinstance(node, History)])
+
+
 def _block_sizes(spec: RunSpec, settings: Settings, outline: Outline, engine: str) -> list[int]:
     """The one to take, and then those that a folder may have begun with for another number of seeds."""
     hardware = settings.hardware
@@ -192,6 +199,7 @@ def _block_sizes(spec: RunSpec, settings: Settings, outline: Outline, engine: st
         shared=settings.share_batch,
         precision=spec.precision,
     )
+    usual = min(usual, hardware.widest_block(_working_bytes(outline), machine.bytes_of(outline.carry.ring)))
     if hardware.is_accelerator or settings.share_batch:
         return [usual]
     sizes = [*(size for size in _FEW_SEEDS if size < usual), usual]

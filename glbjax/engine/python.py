@@ -3,10 +3,10 @@
 The rest of each round is the usual loop, compiled. There `Played` stands in for the policy, with what that has done.
 """
 
-import collections
 import contextlib
 import dataclasses
 import functools
+import heapq
 import uuid
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -36,6 +36,7 @@ from glbjax.rounds.steps import (
     checked_choice,
     kept_alike,
     strong_types,
+    without_functions,
 )
 from glbjax.settings import Settings
 
@@ -81,8 +82,8 @@ class Turn(NamedTuple):
 
     observation: Observation
     key: PRNGKeyArray
-    due: Array
-    """How many rewards it must have had by then."""
+    last_end: Array
+    """It must first have the rewards that were known after this step."""
 
 
 def _opening(spec: RunSpec, index: Array) -> tuple[Problem, PRNGKeyArray, Turn]:
@@ -103,9 +104,9 @@ class _Learner:
         self._spec = spec
         self._outline = outline
         self._policy = spec.policy
-        self._owed = collections.deque[tuple[Feedback, PRNGKeyArray]]()
+        self._owed: list[tuple[int, int, Feedback, PRNGKeyArray]] = []
+        """A heap of each feedback and its key, by the step after which it is known."""
         self._has_answer = spec.policy.has_answer
-        self._delivered = 0
         self._solves: list[bool] = []
         problem, key, self.turn = _compiled_opening(spec.without_policy(), index, occasion=outline.occasion)
         self.problem = self._handed(problem)
@@ -115,7 +116,7 @@ class _Learner:
     @property
     def visible_state(self) -> Any:
         """That which metrics can read."""
-        return self._state if self._policy.traceable else None
+        return without_functions(self._state) if self._policy.traceable else None
 
     def _handed(self, tree: Any) -> Any:
         """NumPy code gets NumPy's arrays and numbers, since JAX's would spread through its own."""
@@ -135,20 +136,22 @@ class _Learner:
         if new:
             self._state = jax.tree.unflatten(structure, nodes)
 
-    def owe(self, feedback: Feedback, key: PRNGKeyArray) -> None:
+    def owe(self, feedback: Feedback, key: PRNGKeyArray, known_after: Array) -> None:
         """Keeps the last step's feedback until it is due. A memo that is not arrays has not gone through the loop."""
         if not self._policy.traceable:
             feedback = dataclasses.replace(self._handed(feedback), memo=self._memo)
-        self._owed.append((feedback, key))
+        heapq.heappush(self._owed, (int(known_after), int(feedback.t), feedback, key))
 
     def play(self) -> Played:
         """Takes in the feedback that is due, and chooses."""
         policy, problem = self._policy, self.problem
         self._solves = []
+        due = []
+        while self._owed and self._owed[0][0] <= int(self.turn.last_end):
+            due.append(heapq.heappop(self._owed)[1:])
         with self._outline.in_python():
-            while self._delivered < int(self.turn.due):
-                self._take(policy.update(problem, self._state, *self._owed.popleft()))
-                self._delivered += 1
+            for _, feedback, key in sorted(due):
+                self._take(policy.update(problem, self._state, feedback, key))
             chosen = policy.select(problem, self._state, self._handed(self.turn.observation), self.turn.key)
             state, decision = checked_choice(chosen)
             self._take(state)
@@ -224,8 +227,8 @@ class PythonOutline(Outline):
             carry, record = loop.stretch(run, carry._replace(state=played.state), edges)
             number = edges[1] + 1
             observation = loop.observe(run, carry.env_state, carry.played, number)
-            turn = Turn(observation, run.bandit.key(SELECT, number), run.bandit.rewards_known(number))
-            owed = (carry.pending, run.bandit.key(UPDATE, number))
+            turn = Turn(observation, run.bandit.key(SELECT, number), run.bandit.schedule.last_end(number))
+            owed = (carry.pending, run.bandit.key(UPDATE, number), run.bandit.known_after(edges[1]))
             return (carry._replace(state=None), None), (record, turn, owed, loop.has_ended(run.spec, carry))
 
         with self.tracing():

@@ -9,6 +9,9 @@ from .feedback import Dueling as Dueling
 from .fixed import ArmSequence as ArmSequence
 from .fixed import FixedArms as FixedArms
 from .given_means import GivenMeans as GivenMeans
+from .misspecified import Corrupted as Corrupted
+from .misspecified import HeavyTailed as HeavyTailed
+from .misspecified import Nonlinear as Nonlinear
 from .moving import Drifting as Drifting
 from .moving import Piecewise as Piecewise
 from .moving import Rotating as Rotating

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -12,7 +12,17 @@ from jax.tree_util import Partial
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from glbjax import validation
-from glbjax.envs.stationary import Stationary, check_natural, checked_norm_bound, checked_theta, draw_theta, norm_of
+from glbjax.envs.stationary import (
+    Stationary,
+    ThetaSampler,
+    check_natural,
+    checked_norm_bound,
+    checked_theta,
+    draw_theta,
+    norm_of,
+    shared_norm_bound,
+    told_bound,
+)
 from glbjax.families.base import checked_family
 from glbjax.protocol import (
     ActionKind,
@@ -31,7 +41,7 @@ from glbjax.protocol import (
     keys,
 )
 from glbjax.protocol.assortments import checked_revenues
-from glbjax.protocol.environment import checked_environment
+from glbjax.protocol.environment import checked_environment, modelled_instance
 from glbjax.protocol.lists import FEEDBACKS, MOST_PLACES
 
 
@@ -41,10 +51,7 @@ class _Combined(Wrapper):
     kind: ActionKind
 
     def problem(self, horizon: int) -> Problem:
-        problem = self.kind.posed(self.base.problem(horizon))
-        if not self.base.follows_model:
-            raise InputError(f"{self.kind.name} are judged by x·theta*, which this environment does not follow")
-        return problem
+        return self.kind.posed(self.base.problem(horizon))
 
     def arms(self, state: Any, t: Array, key: PRNGKeyArray) -> ArmSet:
         return self.kind.over(self.base.arms(state, t, key))
@@ -83,6 +90,8 @@ class _OwnTheta(_Combined):
                 f"each row of theta has {len(self.truth) * single.dim // problem.dim} entries, but the arms have "
                 f"{single.dim} features, counting any intercept"
             )
+        if single.corruption is not None:
+            raise InputError("Corrupted is for arms, lists and slates, and not for outcomes")
         if single.path_length is not None:
             raise InputError("theta takes the place of the environment's theta*, so that must not move")
         return dataclasses.replace(problem, norm_bound=self.norm_bound)
@@ -134,6 +143,8 @@ class Assortments(Environment):
     _given: Any
     """The revenues, or None if they are drawn."""
 
+    lets_theta_move: ClassVar[bool] = True
+
     def __init__(self, env: Environment, *, size: int, revenues: Any = 1.0, outside: float = 1.0) -> None:
         self.env = checked_environment(env)
         self.size = validation.integer("size", size, minimum=1, maximum=MOST_PLACES)
@@ -152,8 +163,8 @@ class Assortments(Environment):
     def instance(self, key: PRNGKeyArray) -> Instance:
         kind = Assortment(size=self.size, revenues=self._given, outside=self.outside)
         if self._given is None:
-            return _FreshRevenues(self.env.instance(key), kind)
-        return _Combined(self.env.instance(key), kind)
+            return _FreshRevenues(modelled_instance(self, key), kind)
+        return _Combined(modelled_instance(self, key), kind)
 
 
 class Outcomes(Environment):
@@ -212,12 +223,14 @@ class Lists(Environment):
     size: int = fields.size("size", MOST_PLACES)
     feedback: str = fields.choice("feedback", FEEDBACKS)
 
+    lets_theta_move: ClassVar[bool] = True
+
     def check(self, horizon: int) -> None:
         self.env.check(horizon)
         _check_size(self.size, self.env)
 
     def instance(self, key: PRNGKeyArray) -> Instance:
-        return _Combined(self.env.instance(key), RankedList(size=self.size, feedback=self.feedback))
+        return _Combined(modelled_instance(self, key), RankedList(size=self.size, feedback=self.feedback))
 
 
 def _fresh_items(env: "Slates", t: Array, key: PRNGKeyArray) -> Array:
@@ -240,6 +253,7 @@ class Slates(Environment):
         theta: theta*, of shape (slots·dim,) or (slots, dim), for every seed.
         theta_norm: Instead of `theta`, its norm: each seed draws a direction.
         norm_bound: The bound on the norm of theta* that policies are told; by default the true norm.
+        theta_sampler: Instead of `theta`, a JAX function of (key, dim) that draws it. `theta_norm` rescales that draw.
     """
 
     slots: int = eqx.field(static=True)
@@ -248,7 +262,8 @@ class Slates(Environment):
     family: Family
     theta: np.ndarray | None
     theta_norm: float | None
-    norm_bound: float
+    theta_sampler: ThetaSampler | None = eqx.field(static=True)
+    norm_bound: float | None
     _true_bound: bool = eqx.field(repr=False)
     """Whether `norm_bound` was left to follow theta*."""
 
@@ -262,6 +277,7 @@ class Slates(Environment):
         theta: Any = None,
         theta_norm: float | None = None,
         norm_bound: float | None = None,
+        theta_sampler: ThetaSampler | None = None,
     ) -> None:
         self.slots = validation.integer("slots", slots, minimum=1, maximum=MOST_PLACES)
         self.n_items = validation.integer("n_items", n_items, minimum=1)
@@ -269,10 +285,11 @@ class Slates(Environment):
         self.family = checked_family(family)
         if theta is not None:
             theta = self._joined(theta)
-        self.theta, norm = checked_theta(self.slots * self.dim, theta, theta_norm)
+        self.theta, norm = checked_theta(self.slots * self.dim, theta, theta_norm, theta_sampler)
         self.theta_norm = None if theta_norm is None else norm
+        self.theta_sampler = theta_sampler
         self._true_bound = norm_bound is None
-        self.norm_bound = checked_norm_bound(norm_bound, norm)
+        self.norm_bound = shared_norm_bound(self, norm_bound, norm)
         check_natural(family, norm, "a slate aligned with theta* would have")
 
     def _joined(self, theta: Any) -> np.ndarray:
@@ -288,14 +305,14 @@ class Slates(Environment):
         return ("norm_bound",) if self._true_bound else ()
 
     def instance(self, key: PRNGKeyArray) -> Instance:
+        truth = draw_theta(self, key, self.slots * self.dim)
         items = Stationary(
             truth=jnp.zeros(self.dim),
             constant=np.zeros(self.dim, bool),
             family=self.family,
             source=Partial(_fresh_items, self),
-            norm_bound=self.norm_bound,
+            norm_bound=0.0,
             arm_bound=1 / math.sqrt(self.slots),
             rank=self.dim,
         )
-        truth = draw_theta(key, self.slots * self.dim, self.theta, self.theta_norm)
-        return _OwnTheta(items, Slate(slots=self.slots), truth, self.norm_bound)
+        return _OwnTheta(items, Slate(slots=self.slots), truth, told_bound(self.norm_bound, truth))

@@ -38,6 +38,12 @@ def movable(mover: "Drifting | Rotating | Piecewise", source: Instance) -> Movab
     return base
 
 
+def _inside_out(mover: Any) -> Environment:
+    """The wrapper that a mover is around, put around the mover instead."""
+    moved = eqx.tree_at(lambda own: own.env, mover, mover.env.env)
+    return eqx.tree_at(lambda own: own.env, mover.env, moved)
+
+
 def _check_highest(base: Movable, when: str) -> None:
     family = base.problem(1).family
     if family.half_line or family.largest_natural < math.inf:
@@ -128,10 +134,14 @@ class Drifting(Environment):
             raise InputError("give drift_rounds, jump_every or both")
 
     def check(self, horizon: int) -> None:
+        if self.env.lets_theta_move:
+            return _inside_out(self).check(horizon)
         self.env.check(horizon)
         _check_highest(movable(self, self.env.instance(jax.random.key(0))), "as theta* turns")
 
-    def instance(self, key: PRNGKeyArray) -> Instance:
+    def instance(self, key: PRNGKeyArray) -> Any:
+        if self.env.lets_theta_move:
+            return _inside_out(self).instance(key)
         source = self.env.instance(key)
         return _Wandering(
             source=source,
@@ -185,6 +195,8 @@ class Rotating(Environment):
     turns: float = fields.real("turns", 1.0)
 
     def check(self, horizon: int) -> None:
+        if self.env.lets_theta_move:
+            return _inside_out(self).check(horizon)
         self.env.check(horizon)
         turning = self.instance(jax.random.key(0))
         if turning._plane().sum() < 2:
@@ -193,7 +205,9 @@ class Rotating(Environment):
             warn("theta* is 0 in the two features that Rotating turns, so it will not move")
         _check_highest(turning.base, "as theta* turns")
 
-    def instance(self, key: PRNGKeyArray) -> _Turning:
+    def instance(self, key: PRNGKeyArray) -> Any:
+        if self.env.lets_theta_move:
+            return _inside_out(self).instance(key)
         source = self.env.instance(key)
         return _Turning(source, movable(self, source), self.turns)
 
@@ -263,13 +277,17 @@ class Piecewise(Environment):
         self.changes = _checked_changes(changes)
 
     def check(self, horizon: int) -> None:
+        if self.env.lets_theta_move:
+            return _inside_out(self).check(horizon)
         self.env.check(horizon)
         jumping = self.instance(jax.random.key(0))
         jumping.problem(horizon)  # it refuses thetas of another length
         for first, theta in self.changes.items():
             _check_highest(jumping.base.moved(jnp.asarray(theta)), f"from round {first}")
 
-    def instance(self, key: PRNGKeyArray) -> _Jumping:
+    def instance(self, key: PRNGKeyArray) -> Any:
+        if self.env.lets_theta_move:
+            return _inside_out(self).instance(key)
         source = self.env.instance(key)
         thetas = jnp.stack([jnp.asarray(theta, float) for theta in self.changes.values()])
         return _Jumping(source, movable(self, source), jnp.array(list(self.changes)), thetas)

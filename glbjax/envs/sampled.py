@@ -13,12 +13,14 @@ from jaxtyping import Array, PRNGKeyArray
 from glbjax import validation
 from glbjax.envs.stationary import (
     Stationary,
+    ThetaSampler,
     check_natural,
-    checked_norm_bound,
     checked_theta,
     directions,
     draw_theta,
     norm_of,
+    shared_norm_bound,
+    told_bound,
 )
 from glbjax.families.base import checked_family
 from glbjax.protocol import Ball, Environment, Family, FiniteArms, InputError, Instance
@@ -50,7 +52,8 @@ class SampledArms(Environment):
     family: Family
     theta: np.ndarray | None
     theta_norm: float | None
-    norm_bound: float
+    theta_sampler: ThetaSampler | None = eqx.field(static=True)
+    norm_bound: float | None
     intercept: float | None
     sampler: str | Sampler = eqx.field(static=True)
     arm_bound: float
@@ -72,16 +75,18 @@ class SampledArms(Environment):
         intercept: float | None = None,
         sampler: str | Sampler = "ball",
         arm_bound: float | None = None,
+        theta_sampler: ThetaSampler | None = None,
     ) -> None:
         self.dim = validation.integer("dim", dim, minimum=1)
         self.n_arms = validation.integer("n_arms", n_arms, minimum=1)
         self.family = checked_family(family)
-        self.theta, norm = checked_theta(self.dim, theta, theta_norm)
+        self.theta, norm = checked_theta(self.dim, theta, theta_norm, theta_sampler)
         self.theta_norm = None if theta_norm is None else norm
+        self.theta_sampler = theta_sampler
         self.intercept = None if intercept is None else validation.real("intercept", intercept)
         self._true_bound = norm_bound is None
         level = 0.0 if self.intercept is None else self.intercept
-        self.norm_bound = checked_norm_bound(norm_bound, norm if intercept is None else norm_of([norm, level]))
+        self.norm_bound = shared_norm_bound(self, norm_bound, norm if intercept is None else norm_of([norm, level]))
         if callable(sampler):
             if arm_bound is None:
                 raise InputError("a sampler function needs arm_bound, a bound on the norm of the arms that it draws")
@@ -129,14 +134,14 @@ class SampledArms(Environment):
         return rows if self.intercept is None else jnp.pad(rows, ((0, 0), (1, 0)), constant_values=1)
 
     def _instance(self, key: PRNGKeyArray, source: Any, rank: int) -> Stationary:
-        theta = draw_theta(key, self.dim, self.theta, self.theta_norm)
+        theta = draw_theta(self, key, self.dim)
         arm_bound = jnp.asarray(self.arm_bound)
         constant = np.array(self._constant)
         if self.intercept is not None:
             theta = jnp.append(self.intercept, theta)
             arm_bound = jnp.hypot(arm_bound, 1)
             constant = np.append(True, constant)
-        return Stationary(theta, constant, self.family, source, self.norm_bound, arm_bound, rank)
+        return Stationary(theta, constant, self.family, source, told_bound(self.norm_bound, theta), arm_bound, rank)
 
 
 class RandomArms(SampledArms):
@@ -148,6 +153,7 @@ class RandomArms(SampledArms):
         family: The reward family.
         theta: theta*, of shape (dim,), for every seed.
         theta_norm: Instead of `theta`, its norm: each seed draws a direction.
+        theta_sampler: Instead of `theta`, a JAX function of (key, dim) that draws it. `theta_norm` rescales that draw.
         norm_bound: The bound on the norm of theta* that policies are told; by default the true norm.
         intercept: Puts a constant feature first, with this true coefficient. The problem then has dim + 1 features.
         sampler: "ball" or "sphere" for uniform arms, or a JAX function (key, n_arms, dim) -> rows.
@@ -174,6 +180,7 @@ class ChangingArms(SampledArms):
         family: The reward family.
         theta: theta*, of shape (dim,), for every seed.
         theta_norm: Instead of `theta`, its norm: each seed draws a direction.
+        theta_sampler: Instead of `theta`, a JAX function of (key, dim) that draws it. `theta_norm` rescales that draw.
         norm_bound: The bound on the norm of theta* that policies are told; by default the true norm.
         intercept: Puts a constant feature first, with this true coefficient. The problem then has dim + 1 features.
         sampler: "ball" or "sphere" for uniform arms, or a JAX function of (key, n_arms, dim) that gives rows of shape
@@ -195,6 +202,7 @@ class UnitBall(Environment):
         family: The reward family.
         theta: theta*, of shape (dim,), for every seed.
         theta_norm: Instead of `theta`, its norm: each seed draws a direction.
+        theta_sampler: Instead of `theta`, a JAX function of (key, dim) that draws it. `theta_norm` rescales that draw.
         norm_bound: The bound on the norm of theta* that policies are told; by default the true norm.
     """
 
@@ -202,7 +210,8 @@ class UnitBall(Environment):
     family: Family
     theta: np.ndarray | None
     theta_norm: float | None
-    norm_bound: float
+    theta_sampler: ThetaSampler | None = eqx.field(static=True)
+    norm_bound: float | None
     _true_bound: bool = eqx.field(repr=False)
     """Whether `norm_bound` was left to follow theta*."""
 
@@ -214,13 +223,15 @@ class UnitBall(Environment):
         theta: Any = None,
         theta_norm: float | None = None,
         norm_bound: float | None = None,
+        theta_sampler: ThetaSampler | None = None,
     ) -> None:
         self.dim = validation.integer("dim", dim, minimum=1)
         self.family = checked_family(family)
-        self.theta, norm = checked_theta(self.dim, theta, theta_norm)
+        self.theta, norm = checked_theta(self.dim, theta, theta_norm, theta_sampler)
         self.theta_norm = None if theta_norm is None else norm
+        self.theta_sampler = theta_sampler
         self._true_bound = norm_bound is None
-        self.norm_bound = checked_norm_bound(norm_bound, norm)
+        self.norm_bound = shared_norm_bound(self, norm_bound, norm)
         if family.half_line:
             raise InputError(f"{type(family).__name__} rewards need x·theta < 0, which fails on half of the unit ball")
         check_natural(family, norm, "the best arm has")
@@ -230,12 +241,13 @@ class UnitBall(Environment):
         return ("norm_bound",) if self._true_bound else ()
 
     def instance(self, key: PRNGKeyArray) -> Instance:
+        theta = draw_theta(self, key, self.dim)
         return Stationary(
-            truth=draw_theta(key, self.dim, self.theta, self.theta_norm),
+            truth=theta,
             constant=np.zeros(self.dim, bool),
             family=self.family,
             source=Ball(self.dim),
-            norm_bound=self.norm_bound,
+            norm_bound=told_bound(self.norm_bound, theta),
             arm_bound=1.0,
             rank=self.dim,
         )

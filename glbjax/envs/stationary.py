@@ -4,6 +4,7 @@ A value that is being traced passes unchecked.
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -84,11 +85,38 @@ def directions(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
     return white / jnp.linalg.norm(white, axis=-1, keepdims=True)
 
 
-def draw_theta(key: PRNGKeyArray, dim: int, theta: np.ndarray | None, theta_norm: float | None) -> Array:
-    """theta* for one seed."""
-    if theta_norm is None:
-        return jnp.asarray(theta)
-    return theta_norm * directions(jax.random.fold_in(key, 0), (dim,))
+ThetaSampler = Callable[[PRNGKeyArray, int], Array]
+_TRIAL_THETAS = 256
+
+
+def _sampled(sampler: ThetaSampler, key: PRNGKeyArray, dim: int) -> Array:
+    with jax.enable_x64(False):  # or a run in float64 would draw another theta* than one in float32
+        theta = jnp.asarray(sampler(key, dim), float)
+    if theta.shape != (dim,):
+        raise InputError(f"theta_sampler must return shape ({dim},), got {theta.shape}")
+    return theta.astype(float)
+
+
+def draw_theta(env: Any, key: PRNGKeyArray, dim: int) -> Array:
+    """theta* for one seed, by an environment's `theta`, `theta_norm` and `theta_sampler`."""
+    if env.theta is not None:
+        return jnp.asarray(env.theta)
+    key = jax.random.fold_in(key, 0)
+    if env.theta_sampler is None:
+        return env.theta_norm * directions(key, (dim,))
+    theta = _sampled(env.theta_sampler, key, dim)
+    return theta if env.theta_norm is None else theta * (env.theta_norm / jnp.linalg.norm(theta))
+
+
+def shared_norm_bound(env: Any, norm_bound: float | None, true_norm: float) -> float | None:
+    """`checked_norm_bound`; or None if each seed's theta* has its own norm, and is to be told that."""
+    if norm_bound is None and env.theta is None and env.theta_norm is None:
+        return None
+    return checked_norm_bound(norm_bound, true_norm)
+
+
+def told_bound(norm_bound: ArrayLike | None, theta: Array) -> ArrayLike:
+    return jnp.linalg.norm(theta) if norm_bound is None else norm_bound
 
 
 _EDGE = 1e-6
@@ -101,8 +129,18 @@ def norm_of(vector: Any) -> Any:
     return float(np.linalg.norm(vector))
 
 
-def checked_theta(dim: int, theta: Any, theta_norm: float | None) -> tuple[np.ndarray | None, float]:
-    """theta* if it is given, and its norm."""
+def checked_theta(dim: int, theta: Any, theta_norm: float | None, sampler: Any) -> tuple[np.ndarray | None, float]:
+    """theta* if it is given, and its norm. That of a sampler is the greatest of some trial draws."""
+    if sampler is not None:
+        if theta is not None or not callable(sampler):
+            raise InputError("theta_sampler must be a function of (key, dim), and takes the place of theta")
+        with jax.ensure_compile_time_eval():
+            drawn = jax.vmap(lambda key: _sampled(sampler, key, dim))(jax.random.split(keys.root(0), _TRIAL_THETAS))
+        norms = [norm_of(one) for one in validation.array("theta_sampler's output", drawn, ("draw", "feature"))]
+        if theta_norm is None:
+            return None, jnp.max(jnp.array(norms)) if is_traced(norms) else max(norms)  # type: ignore[return-value]
+        if not is_traced(norms) and min(norms) == 0:
+            raise InputError("theta_sampler drew a theta of 0, which cannot be rescaled to theta_norm")
     if (theta is None) == (theta_norm is None):
         raise InputError("give exactly one of theta and theta_norm (which draws a direction for each seed)")
     if theta is None:

@@ -40,6 +40,19 @@ class Refits(Metric):
         return total + step.refitted
 
 
+class Looks(Metric):
+    """The steps before which the policy was handed new data."""
+
+    final_only = True
+    within_jump = "after"
+
+    def init(self, problem: Problem) -> Array:
+        return jnp.zeros((), jnp.int32)
+
+    def update(self, total: Array, step: Step) -> Array:
+        return total + step.looked
+
+
 def final_rounds(horizon: int) -> int:
     """The length of the last tenth of a run."""
     return math.ceil(horizon / 10)
@@ -84,7 +97,8 @@ class Escaped(Metric):
 
 def of_run(horizon: int, coverage: bool) -> dict[str, Metric]:
     """The metrics that a run records beside the user's."""
-    metrics = {"regret": Regret(), "refits": Refits(), "best_rounds": BestRounds(horizon - final_rounds(horizon))}
+    best_rounds = BestRounds(horizon - final_rounds(horizon))
+    metrics = {"regret": Regret(), "refits": Refits(), "looks": Looks(), "best_rounds": best_rounds}
     return metrics | ({"radius": Radius(), "escaped": Escaped()} if coverage else {})
 
 
@@ -111,6 +125,7 @@ VARIABLES = {
     "first_failure": Variable(RUN, 0),
     "failure_cause": Variable(RUN, 0),
     "refits": Variable(RUN, 0, "least"),
+    "looks": Variable(RUN, 0, "least"),
     "best_arm_share": Variable(RUN, math.nan, "greatest"),
     "seconds": Variable(PAIRING, 0.0),
     "compile_seconds": Variable(PAIRING, 0.0),

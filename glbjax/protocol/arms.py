@@ -133,6 +133,12 @@ class ArmSet(eqx.Module):
     def offers(self, arm: Arm) -> Array:
         """Whether the arm is one of the set."""
 
+    def with_items(self, items: "ArmSet") -> "ArmSet":
+        """The same actions, made from items that have other features."""
+        if not self.finite:
+            raise InputError(f"the items of a {type(self).__name__} cannot be scored one by one")
+        return items
+
     def scores(self, theta: Float[Array, " dim"]) -> Float[Array, " arms"]:
         """x·theta for each of the rows."""
         return linear_scores(lax.stop_gradient(self.rows), checked_theta(theta, self.dim))

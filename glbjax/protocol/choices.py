@@ -111,6 +111,10 @@ class ChoiceHistory(History):
     def _family(self, problem: Problem) -> Multinomial:
         return self.model
 
+    @property
+    def mark(self) -> Array:
+        return self.buffer.mark
+
     def _summary(self) -> Summary | None:
         return self.buffer.summary
 

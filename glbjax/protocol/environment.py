@@ -2,12 +2,13 @@
 
 import abc
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
 from glbjax.errors import InputError
+from glbjax.families.base import Family
 from glbjax.protocol.arms import Arm, ArmSet
 from glbjax.protocol.problem import Problem
 from glbjax.protocol.records import Feedback, Observation
@@ -15,6 +16,9 @@ from glbjax.protocol.records import Feedback, Observation
 
 class Environment(eqx.Module):
     """A distribution over bandit problems, of which each seed draws one."""
+
+    lets_theta_move: ClassVar[bool] = False
+    """Whether it wraps an `env` whose theta* it follows. A wrapper that moves theta* then goes inside it."""
 
     @abc.abstractmethod
     def instance(self, key: PRNGKeyArray) -> "Instance":
@@ -33,6 +37,17 @@ def checked_environment(env: Any) -> Environment:
     if not isinstance(env, Environment):
         raise InputError(f"env must be one environment, such as gb.envs.FixedArms(...), got {type(env).__name__}")
     return env
+
+
+def modelled_instance(wrapper: Any, key: PRNGKeyArray) -> "Instance":
+    """That of a wrapper's `env`, for a wrapper that draws the rewards afresh from the model."""
+    instance = wrapper.env.instance(key)
+    if not instance.follows_model:
+        raise InputError(
+            f"{type(wrapper).__name__} draws rewards from the model at theta*, and those of this "
+            f"{type(wrapper.env).__name__} do not follow that model. Two wrappers may work in the other order"
+        )
+    return instance
 
 
 class Instance(Environment):
@@ -70,7 +85,22 @@ class Instance(Environment):
 
     def pull(self, problem: Problem, state: Any, observation: Observation, arm: Arm, key: PRNGKeyArray) -> Any:
         """The outcome of one pull, which is usually its reward. By default it follows the problem's family."""
-        return observation.arms.draw(problem.family, self.theta(state, observation.t), arm, key)
+        theta, arms, arm = self.linearised(self.theta(state, observation.t), observation.arms, arm)
+        return arms.draw(self.true_family(problem), theta, arm, key)
+
+    def play(
+        self, problem: Problem, state: Any, observation: Observation, arm: Arm, key: PRNGKeyArray
+    ) -> tuple[Any, Any]:
+        """The outcome of `pull`, and the state for `update`. Override it in place of `pull` to remember a draw."""
+        return self.pull(problem, state, observation, arm, key), state
+
+    def true_family(self, problem: Problem) -> Family:
+        """The one that `pull` draws from; by default that which the policies assume."""
+        return problem.family
+
+    def linearised(self, theta: Array, arms: ArmSet, arm: Arm) -> tuple[Array, ArmSet, Arm]:
+        """theta*, the arms and the chosen one, in features in which the true score is x·theta; by default their own."""
+        return theta, arms, arm
 
     def worth(self, problem: Problem, state: Any, observation: Observation, arm: Arm, outcome: Any) -> Array:
         """What an outcome earns, as one number. An environment with an outcome of its own overrides it."""
@@ -78,7 +108,8 @@ class Instance(Environment):
 
     def regret(self, problem: Problem, state: Any, observation: Observation, arm: Arm) -> Array:
         """The best mean on offer, less the arm's. Exactly 0 marks a best arm."""
-        return observation.arms.regret(problem.family, self.theta(state, observation.t), arm)
+        theta, arms, arm = self.linearised(self.theta(state, observation.t), observation.arms, arm)
+        return arms.regret(problem.family, theta, arm)
 
     def pull_repeatedly(self, problem: Problem, state: Any, arm: Arm, count: Array, key: PRNGKeyArray) -> Array | None:
         """The sum of `count` rewards in one draw, in float64; None, the default, if there is no such draw.
@@ -89,7 +120,7 @@ class Instance(Environment):
 
     @property
     def has_true_theta(self) -> bool:
-        """Whether `theta` means anything. If not, it returns NaN, and coverage and `gb.theory` are refused."""
+        """Whether the true score is x·theta. If not, metrics see it as NaN, and coverage and theory are refused."""
         return True
 
     @property
@@ -99,7 +130,7 @@ class Instance(Environment):
 
     @property
     def follows_model(self) -> bool:
-        """Whether the rewards follow the problem's family at `theta`, which may move. `Dueling` needs that."""
+        """Whether the rewards have the law of the default `pull`. A wrapper that draws them afresh needs that."""
         return self.follows_fixed_model or type(self).pull is Instance.pull
 
     def movable(self) -> "Movable | None":
@@ -186,6 +217,19 @@ class Wrapper(Instance):
 
     def pull(self, problem: Problem, state: Any, observation: Observation, arm: Arm, key: PRNGKeyArray) -> Any:
         return self.base.pull(problem, state, observation, arm, key)
+
+    def play(
+        self, problem: Problem, state: Any, observation: Observation, arm: Arm, key: PRNGKeyArray
+    ) -> tuple[Any, Any]:
+        if self._overrides("pull"):
+            return super().play(problem, state, observation, arm, key)
+        return self.base.play(problem, state, observation, arm, key)
+
+    def true_family(self, problem: Problem) -> Family:
+        return self.base.true_family(problem)
+
+    def linearised(self, theta: Array, arms: ArmSet, arm: Arm) -> tuple[Array, ArmSet, Arm]:
+        return self.base.linearised(theta, arms, arm)
 
     def worth(self, problem: Problem, state: Any, observation: Observation, arm: Arm, outcome: Any) -> Array:
         return self.base.worth(problem, state, observation, arm, outcome)

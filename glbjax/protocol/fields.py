@@ -48,6 +48,11 @@ def whole(name: str, default: int | None, **limits: int) -> Any:
     return _field(default, functools.partial(validation.integer, name, **limits), static=True)
 
 
+def required(name: str, **limits: Any) -> Any:
+    """A real number that has no default. `limits` are as for `real`."""
+    return eqx.field(converter=functools.partial(validation.real, name, **limits), kw_only=True)
+
+
 def size(name: str, maximum: int) -> Any:
     """A size that has no default, from 1 up."""
     check = functools.partial(validation.integer, name, minimum=1, maximum=maximum)

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -17,7 +17,7 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from glbjax._backend import keys
 from glbjax._backend.arithmetic import RunningSum
-from glbjax._backend.batching import block_max
+from glbjax._backend.batching import block_max, where
 from glbjax._backend.compiling import stays_compiled
 from glbjax.errors import InputError, Refusal
 from glbjax.families.base import Family
@@ -37,6 +37,24 @@ if TYPE_CHECKING:  # a problem makes histories
 T = TypeVar("T")
 Variance = Callable[[Array], ArrayLike] | ArrayLike
 """A function of an arm's features, or one number for all arms."""
+
+
+class Minibatch(NamedTuple):
+    """Some rows of a history. In each of the first four, the first axis has an entry for each draw.
+
+    Attributes:
+        x: The features.
+        reward: The mean of the row's rewards.
+        count: The row's pulls. It is 0 if the row is empty, as all are before the first reward.
+        row: The row's number, which stays the same. Fold it into a key to give each row one draw of noise.
+        scale: A sum over the minibatch, times this, has the sum over the history as its mean.
+    """
+
+    x: Float[Array, "size dim"]
+    reward: Float[Array, " size"]
+    count: Float[Array, " size"]  # type: ignore[assignment]
+    row: Int[Array, " size"]
+    scale: Array
 
 
 class History(eqx.Module):
@@ -66,6 +84,33 @@ class History(eqx.Module):
     def capacity(self) -> int | None:
         """The feedbacks that it has room for, if it keeps a row for each; None if its size does not depend on them."""
         return None
+
+    @property
+    def mark(self) -> Any:
+        """A few arrays that change whenever a feedback is added; None if it has none to offer."""
+        return None
+
+    def minibatch(self, problem: Problem, key: PRNGKeyArray, size: int) -> Minibatch:
+        """Rows that are drawn uniformly, with replacement, at a cost that does not grow with the rounds.
+
+        Args:
+            problem: What the policy is told.
+            key: A JAX random key.
+            size: The number of draws.
+
+        Returns:
+            A `Minibatch`. On fixed arms, a row has all the pulls of one arm.
+        """
+        rows = self.rows(problem)
+        if rows.count.ndim != 1:
+            raise Refusal(f"a minibatch is of single rewards, and a row of {problem.action.name} is a choice")
+        in_use = (rows.count != 0).sum() if rows.size is None else rows.size
+        draws = keys.drawn(jax.random.bits, key, (size,), jnp.uint32)
+        row = (draws % jnp.maximum(in_use, 1).astype(jnp.uint32)).astype(int)
+        if rows.size is None:  # count only the arms that have been pulled
+            row = (jnp.cumsum(rows.count != 0) > row[:, None]).argmax(axis=1)
+        count = rows.count[row]
+        return Minibatch(rows.x[:, row].T, rows.total[row] / jnp.where(count == 0, 1, count), count, row, in_use / size)
 
     def _family(self, problem: Problem) -> Family:
         """The law of a row."""
@@ -302,6 +347,10 @@ class Counts(History):
         assert problem.arms is not None
         return Rows(problem.arms.rows.T, self.sums[:, 0], self.sums[:, 1])
 
+    @property
+    def mark(self) -> Array:
+        return self.sums
+
     def discounted(self, factor: ArrayLike) -> Counts:
         return Counts(self.sums * factor)
 
@@ -425,6 +474,20 @@ class RowBuffer(History):
     _total: Float[Array, " capacity"]
     size: Int[Array, ""]
     summary: Summary | None = None
+    _is_paused: Array | None = None
+    """Only while the loop has paused it for some seeds: whether it ignores every change."""
+    paused_as: int | None = eqx.field(static=True, default=None)
+    """The name that it was then given, by which the loop knows it again."""
+
+    def paused(self, flag: Array, name: int) -> "RowBuffer":
+        return dataclasses.replace(self, _is_paused=jnp.broadcast_to(flag, self.size.shape), paused_as=name)
+
+    def resumed(self) -> "RowBuffer":
+        return dataclasses.replace(self, _is_paused=None, paused_as=None)
+
+    @property
+    def mark(self) -> Array:
+        return self.size
 
     @staticmethod
     def empty(dim: int, capacity: int, family: Family | None = None, entries: tuple[int, ...] = ()) -> "RowBuffer":
@@ -450,6 +513,8 @@ class RowBuffer(History):
         return self.with_row(feedback.arm.features, weight * feedback.count, weight * feedback.reward, kept)
 
     def with_row(self, x: Array, count: ArrayLike, total: ArrayLike, kept: Array) -> "RowBuffer":
+        if self._is_paused is not None:
+            kept &= ~self._is_paused
         full = self.size >= self.capacity
         # A write past the end is dropped.
         place = jnp.where(kept, jnp.minimum(self.size, self.capacity - 1), self.capacity)
@@ -468,7 +533,13 @@ class RowBuffer(History):
         if summary is not None:
             row = (jnp.where(kept, x, 0), jnp.where(kept, count, 0), jnp.where(kept, total, 0))
             summary = updated(summary, rows, row)
-        return RowBuffer(rows.x, rows.count, rows.total, size, summary)
+        return self._changed(rows, summary)
+
+    def _changed(self, rows: Rows, summary: Summary | None) -> "RowBuffer":
+        assert rows.size is not None
+        if self._is_paused is not None:  # even a row of zeros may move the last bits of a sum
+            summary = where(self._is_paused, self.summary, summary)
+        return RowBuffer(rows.x, rows.count, rows.total, rows.size, summary, self._is_paused, self.paused_as)
 
     def refilled(self, rows: Rows) -> "RowBuffer":
         """A buffer like this one that holds just these rows, as if they had been added in turn."""
@@ -483,6 +554,9 @@ class RowBuffer(History):
         return Rows(self._x, self._count, self._total, self.size)
 
     def discounted(self, factor: ArrayLike) -> "RowBuffer":
+        if self._is_paused is not None:
+            factor = jnp.where(self._is_paused, 1, factor)
+
         def scale_chunk(number: Array, array: Array) -> Array:
             chunk = lax.dynamic_slice_in_dim(array, number * CHUNK, CHUNK, -1)
             return lax.dynamic_update_slice_in_dim(array, (chunk * factor).astype(array.dtype), number * CHUNK, -1)
@@ -490,7 +564,7 @@ class RowBuffer(History):
         in_use = (block_max(self.size) + CHUNK - 1) // CHUNK
         count, total = (lax.fori_loop(0, in_use, scale_chunk, array) for array in (self._count, self._total))
         summary = None if self.summary is None else self.summary.scaled(factor)
-        return RowBuffer(self._x, count, total, self.size, summary)
+        return self._changed(Rows(self._x, count, total, self.size), summary)
 
     def windowed(self, size: int) -> History:
         return RowWindow.empty(len(self._x), size)

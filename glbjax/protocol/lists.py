@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -149,6 +149,10 @@ class ListHistory(History):
     @property
     def capacity(self) -> int | None:
         return None if self.plain.capacity is None else self.plain.capacity // self.kind.size
+
+    @property
+    def mark(self) -> Any:
+        return self.plain.mark
 
     def _summary(self) -> Summary | None:
         return self.plain._summary()

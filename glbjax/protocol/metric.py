@@ -1,6 +1,7 @@
 """The metric protocol: anything that is recorded over the rounds of a run."""
 
 import dataclasses
+import math
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -29,6 +30,7 @@ class Step:
         outcome: What the policy is told of them, which for a single arm is usually that reward.
         regret: The regret of one pull.
         refitted: Whether the policy made a new `Estimate` in this step.
+        looked: Whether it was handed any feedback just before this step's choice.
         state: The policy's state just after its choice, which has not yet seen this reward.
         env_state: The environment's state after the step.
         problem: What the policy was told.
@@ -43,6 +45,7 @@ class Step:
     outcome: Any
     regret: Array
     refitted: Array
+    looked: Array
     state: Any
     env_state: Any
     problem: Problem
@@ -64,7 +67,8 @@ class Step:
     @property
     def theta(self) -> Float[Array, " dim"]:
         """theta* in this step; NaN if the environment has none."""
-        return self._instance.theta(self._earlier_env_state, self.t)
+        theta = self._instance.theta(self._earlier_env_state, self.t)
+        return theta if self._instance.has_true_theta else theta * math.nan
 
     @property
     def diagnostics(self) -> dict[str, Array]:

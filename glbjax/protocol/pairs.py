@@ -51,6 +51,9 @@ class Pairs(ArmSet):
     def available(self) -> Bool[Array, " pairs"]:
         return (self._items.available[:, None] & self._items.available).ravel()
 
+    def with_items(self, items: ArmSet) -> "Pairs":
+        return Pairs(items)
+
     def of(self, first: Arm, second: Arm) -> Arm:
         """The pair of two items."""
         return Arm(

@@ -1,11 +1,13 @@
 """What a policy is told before the first round."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import KW_ONLY
 
 import equinox as eqx
 import jax.numpy as jnp
-from jaxtyping import ArrayLike
+import numpy as np
+from jaxtyping import ArrayLike, PRNGKeyArray
 
 from glbjax.errors import InputError
 from glbjax.families.base import Family
@@ -27,8 +29,10 @@ class Problem(eqx.Module):
         n_items: If the features change but row i always stands for the same item, the number of rows; else None.
         capacity: The most feedbacks that a history must hold; by default the horizon.
         rank: The dimension of the span of all the arms; by default `dim`.
-        delay: The further choices that are made before a reward is known.
-        batch: The known rewards are handed over only after every this many rounds.
+        delay: The further choices that are made before a reward is known, or the most if that is random.
+        delay_sampler: If the delays are random, a function of a key that draws one; else None.
+        batch: The known rewards are handed over only after every this many rounds, or after each round of a tuple.
+        corruption: The most that an adversary changes the rewards by in all; None if there is none.
         action: What a round chooses and shows; by default a single arm and its reward.
         path_length: The distance that theta* travels in the run, or its mean if that is random; None if not told.
         n_changes: How often theta* jumps, if it moves only by jumps; else None.
@@ -49,7 +53,9 @@ class Problem(eqx.Module):
     capacity: int = eqx.field(static=True, default=-1)
     rank: int = eqx.field(static=True, default=-1)
     delay: int = eqx.field(static=True, default=0)
-    batch: int = eqx.field(static=True, default=1)
+    delay_sampler: Callable[[PRNGKeyArray], ArrayLike] | None = eqx.field(static=True, default=None)
+    batch: int | tuple[int, ...] = eqx.field(static=True, default=1)
+    corruption: ArrayLike | None = None
     action: ActionKind = eqx.field(default_factory=SingleArm)
     path_length: ArrayLike | None = None
     n_changes: ArrayLike | None = None
@@ -63,13 +69,13 @@ class Problem(eqx.Module):
             self.capacity = self.horizon
         if self.rank < 0:
             self.rank = self.dim
-        if self.delay < 0 or self.batch < 1:
+        if self.delay < 0 or np.min(self.batch) < 1:
             raise InputError(f"delay must be at least 0 and batch at least 1, got {self.delay} and {self.batch}")
 
     @property
     def delayed(self) -> bool:
         """Whether some choice is made before the last one's reward is known."""
-        return self.delay > 0 or self.batch > 1
+        return self.delay > 0 or self.batch != 1
 
     @property
     def dueling(self) -> bool:

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 
+import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 
@@ -36,6 +37,9 @@ class Subsets(Combinations):
     @property
     def items(self) -> ArmSet:
         return self._items
+
+    def with_items(self, items: ArmSet) -> "Subsets":
+        return eqx.tree_at(lambda own: own._items, self, items)
 
     @property
     def contest(self) -> Contest:

@@ -17,6 +17,7 @@ from glbjax._backend.batching import block_max, where
 from glbjax._backend.tracing import solving_to
 from glbjax.protocol import Arm, ArmSet, Decision, Feedback, Observation, Step
 from glbjax.protocol.metric import can_end_run, jump_rule, measures
+from glbjax.rounds.delivery import Ring, deliver
 from glbjax.rounds.record import Failures, Totals, reading, start_totals, updated
 from glbjax.rounds.spec import RunSpec
 from glbjax.rounds.steps import (
@@ -51,6 +52,7 @@ class StepContext(NamedTuple):
     earlier_env_state: Any
     regret: Array
     refitted: Array
+    looked: Array
 
 
 class Carry(NamedTuple):
@@ -62,8 +64,8 @@ class Carry(NamedTuple):
     """The feedback that is owed for the last step."""
     worth: Array
     """What that feedback's outcome earned."""
-    ring: Feedback | None
-    """That of the last few steps, if it can be owed for longer than one."""
+    ring: Ring | None
+    """The feedback of the last few steps, if it can be owed for longer than one."""
     context: StepContext | None
     """Those of the last step, if a metric measures it."""
     played: Array
@@ -104,14 +106,13 @@ def start(spec: RunSpec, index: ArrayLike, learner: Any = None) -> tuple[Run, Ca
         number = jnp.ones((), jnp.int32)
         observation = observe(run, env_state, played, number)
         blank = jax.eval_shape(lambda: _act(run, state, env_state, observation, number)[1])
-        room = bandit.most_owed()
         carry = Carry(
             state=state,
             env_state=env_state,
             pending=zeros(blank),
             worth=jnp.zeros(()),
-            ring=None if room == 1 else zeros(blank, room),
-            context=StepContext(env_state, jnp.zeros(()), jnp.zeros((), bool)),
+            ring=Ring.empty(bandit.schedule, blank),
+            context=StepContext(env_state, jnp.zeros(()), jnp.zeros((), bool), jnp.zeros((), bool)),
             played=played,
             failures=Failures.none(state),
             totals={},
@@ -124,20 +125,20 @@ def start(spec: RunSpec, index: ArrayLike, learner: Any = None) -> tuple[Run, Ca
 def play_round(run: Run, carry: Carry, number: Array) -> tuple[Carry, ArmSet, Array]:
     """The carry after step `number`, with the arms that it offered and the solves that failed in it."""
     bandit = run.bandit
-    taught = _deliver(run, carry, number)
+    taught, ring, looked = deliver(bandit, run.learner, carry.state, carry.pending, carry.ring, number)
     observation = observe(run, carry.env_state, carry.played, number)
-    selected, feedback = _act(run, taught.state, carry.env_state, observation, number)
+    selected, feedback, env_state = _act(run, taught.state, carry.env_state, observation, number)
     counted = taught.then(selected)
     regret = bandit.instance.regret(bandit.problem, carry.env_state, observation, feedback.arm)
     worth = bandit.instance.worth(bandit.problem, carry.env_state, observation, feedback.arm, feedback.reward)
-    env_state = strong_types(bandit.instance.update(carry.env_state, feedback))
+    env_state = strong_types(bandit.instance.update(env_state, feedback))
     after = carry._replace(
         state=counted.state,
         env_state=kept_alike("the environment's update", carry.env_state, env_state),
         pending=feedback,
         worth=one_number("the environment's worth", worth),
-        ring=_with_entry(carry.ring, number, feedback),
-        context=StepContext(carry.env_state, one_number("the environment's regret", regret), counted.refitted),
+        ring=None if ring is None else ring.with_step(bandit, number, feedback),
+        context=StepContext(carry.env_state, one_number("the environment's regret", regret), counted.refitted, looked),
         played=carry.played + feedback.count.astype(int),
     )
     return after, observation.arms, counted.failed
@@ -156,29 +157,15 @@ def _play_and_record(run: Run, number: Array, carry: Carry) -> Carry:
     )
 
 
-def _deliver(run: Run, carry: Carry, number: Array) -> Counted:
-    """The state once it has had the feedback that is due before this step."""
-
-    def deliver(owed: Array, before: Counted) -> Counted:
-        feedback = carry.pending
-        if carry.ring is not None:
-            feedback = jax.tree.map(lambda leaf: leaf[owed % len(leaf)], carry.ring)
-        return before.then(run.learner.update(before.state, feedback, owed))
-
-    # Feedback is delivered first, by a loop over what is due. A cond here, or an update after the choice,
-    # makes XLA copy the row buffer in every round.
-    delivered = run.bandit.rewards_known(number - 1)
-    due = run.bandit.rewards_known(number)
-    return lax.fori_loop(delivered + 1, due + 1, deliver, Counted.unchanged(carry.state))
-
-
 def observe(run: Run, env_state: Any, played: Array, number: Array) -> Observation:
     t = jnp.minimum(played + 1, run.spec.last_round) if run.spec.jumps else number
     return Observation(t=t, arms=run.bandit.arms(env_state, t))
 
 
-def _act(run: Run, state: Any, env_state: Any, observation: Observation, number: Array) -> tuple[Counted, Feedback]:
-    """The policy's state after its choice, and the feedback that is owed for it."""
+def _act(
+    run: Run, state: Any, env_state: Any, observation: Observation, number: Array
+) -> tuple[Counted, Feedback, Any]:
+    """The policy's state after its choice, the feedback that it is owed, and the environment's state after that."""
     instance, problem = run.bandit.instance, run.bandit.problem
     after, decision = run.learner.select(state, observation, number)
     key = run.bandit.key(REWARDS, number)
@@ -188,17 +175,10 @@ def _act(run: Run, state: Any, env_state: Any, observation: Observation, number:
         reward = instance.pull_repeatedly(problem, env_state, decision.arm, count, key)
     else:
         count = jnp.ones(())
-        reward = instance.pull(problem, env_state, observation, decision.arm, key)
+        reward, env_state = instance.play(problem, env_state, observation, decision.arm, key)
     reward = checked_outcome(problem, reward)
     feedback = Feedback(arm=decision.arm, reward=reward, count=count, t=observation.t, memo=decision.memo)
-    return after, strong_types(feedback)
-
-
-def _with_entry(ring: Feedback | None, number: Array, feedback: Feedback) -> Feedback | None:
-    def written(old: Array, new: Array) -> Array:
-        return lax.dynamic_update_index_in_dim(old, new, number % len(old), 0)
-
-    return None if ring is None else jax.tree.map(written, ring, feedback)
+    return after, strong_types(feedback), env_state
 
 
 def _as_step(run: Run, carry: Carry, number: Array, arms: ArmSet) -> Step:
@@ -213,6 +193,7 @@ def _as_step(run: Run, carry: Carry, number: Array, arms: ArmSet) -> Step:
         outcome=carry.pending.reward,
         regret=carry.context.regret,
         refitted=carry.context.refitted,
+        looked=carry.context.looked,
         state=carry.state,
         env_state=carry.env_state,
         problem=run.bandit.problem,

@@ -78,9 +78,8 @@ def _first_reward(bandit: Bandit) -> Array:
     t = jnp.ones((), jnp.int32)
     observation = Observation(t=t, arms=bandit.arms(state, t))
     arm = observation.arms.random(bandit.key(SELECT, t))
-    outcome = checked_outcome(
-        bandit.problem, bandit.instance.pull(bandit.problem, state, observation, arm, bandit.key(REWARDS, t))
-    )
+    outcome, _ = bandit.instance.play(bandit.problem, state, observation, arm, bandit.key(REWARDS, t))
+    outcome = checked_outcome(bandit.problem, outcome)
     return jnp.zeros(()) if bandit.problem.action.outcome_shape is None else jnp.abs(outcome).max()
 
 

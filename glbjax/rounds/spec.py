@@ -265,6 +265,8 @@ def cast(configuration: Any, precision: str) -> Any:
 
     def one(path: Any, leaf: Any) -> Any:
         name = type(configuration).__name__ + jax.tree_util.keystr(path)
+        if callable(leaf) and len(path) > 1:  # such as the activation of a network that is a field
+            return jax.tree_util.Partial(leaf)
         if not isinstance(leaf, _NUMERIC):
             raise InputError(f"{name} is a {type(leaf).__name__}: declare it with eqx.field(static=True)")
         declared_real = len(path) == 1 and getattr(path[0], "name", None) in real_fields

@@ -1,6 +1,7 @@
 """The two sides of a round for one seed, the environment's and the policy's, with their keys and checked states."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -13,6 +14,7 @@ from glbjax._backend.batching import conformed
 from glbjax.errors import InputError
 from glbjax.protocol import Arm, ArmSet, Decision, Environment, Feedback, Observation, Policy, Problem
 from glbjax.protocol.policy import estimates, is_estimate
+from glbjax.protocol.schedule import Schedule
 from glbjax.solvers.estimate import Estimate
 
 
@@ -52,13 +54,13 @@ def kept_alike(method: str, before: Any, after: Any, name: str = "state") -> Any
 
 
 # Stored results depend on these numbers: add streams, but never renumber them.
-INSTANCE, ENV_INIT, ARMS, REWARDS, POLICY_INIT, SELECT, UPDATE, METRICS = range(8)
+INSTANCE, ENV_INIT, ARMS, REWARDS, POLICY_INIT, SELECT, UPDATE, METRICS, DELAYS = range(9)
 
 
 def streams(seed: ArrayLike, index: ArrayLike) -> Array:
     """One seed's keys. The policy has no part in them, so every policy meets the same instances, arms and noise."""
     key = jax.random.fold_in(keys.root(seed), jnp.asarray(index, jnp.uint32))
-    return jax.vmap(lambda stream: jax.random.fold_in(key, stream))(jnp.arange(METRICS + 1))
+    return jax.vmap(lambda stream: jax.random.fold_in(key, stream))(jnp.arange(DELAYS + 1))
 
 
 class Bandit:
@@ -68,6 +70,7 @@ class Bandit:
         self.streams = streams(seed, index)
         self.instance = env.instance(self.streams[INSTANCE]).for_horizon(horizon)
         self.problem = dataclasses.replace(self.instance.problem(horizon), **told)
+        self.schedule = Schedule(self.problem)
 
     def key(self, stream: int, step: Array) -> Array:
         return keys.for_round(self.streams[stream], step)
@@ -83,17 +86,34 @@ class Bandit:
             )
         return arms
 
-    def rewards_known(self, t: Array) -> Array:
-        """How many rounds' rewards the policy has when it chooses in round t."""
-        last_delivery = (t - 1) // self.problem.batch * self.problem.batch
-        return jnp.maximum(last_delivery - self.problem.delay, 0)
+    def known_after(self, step: Array) -> Array:
+        """The step at whose end the reward of this one is known."""
+        return self.schedule.known_after(step, self.key(DELAYS, step))
 
-    def most_owed(self) -> int:
-        """How many rewards must be kept at once. None is kept for a delivery that never comes."""
-        problem = self.problem
-        if max(problem.delay + 1, problem.batch) >= problem.horizon:
-            return 1
-        return min(problem.delay + problem.batch, problem.horizon)
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Function:
+    """A function in a state, such as a network's activation, as a node with no leaves."""
+
+    function: Callable[..., Any]
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.function(*arguments, **keywords)
+
+
+def without_functions(state: Any) -> Any:
+    """The state with only arrays as its leaves, so that a loop can carry it."""
+    return jax.tree.map(lambda leaf: _Function(leaf) if callable(leaf) else leaf, state)
+
+
+def _with_functions(state: Any) -> Any:
+    """The state as the policy gave it."""
+
+    def is_function(node: Any) -> bool:
+        return isinstance(node, _Function)
+
+    return jax.tree.map(lambda node: node.function if is_function(node) else node, state, is_leaf=is_function)
 
 
 def _marked(node: Any) -> Any:
@@ -124,7 +144,8 @@ class Counted(NamedTuple):
             new = jnp.logical_not(estimate.counted)
             refitted |= new.any()
             failed += (new & jnp.logical_not(estimate.converged)).sum(dtype=jnp.int32)
-        return Counted(strong_types(jax.tree.map(_marked, state, is_leaf=is_estimate)), refitted, failed)
+        marked = jax.tree.map(_marked, state, is_leaf=is_estimate)
+        return Counted(strong_types(without_functions(marked)), refitted, failed)
 
     @staticmethod
     def unchanged(state: Any) -> "Counted":
@@ -195,7 +216,8 @@ class Learner(NamedTuple):
         return Counted.of(self.policy.init(self.problem, self.streams[POLICY_INIT])).state
 
     def select(self, state: Any, observation: Observation, step: Array) -> tuple[Counted, Decision]:
-        result = self.policy.select(self.problem, state, observation, keys.for_round(self.streams[SELECT], step))
+        key = keys.for_round(self.streams[SELECT], step)
+        result = self.policy.select(self.problem, _with_functions(state), observation, key)
         new_state, decision = checked_choice(result)
         check_shapes(observation.arms, decision.arm)
         after = Counted.of(new_state).like("select", state)
@@ -205,4 +227,5 @@ class Learner(NamedTuple):
     def update(self, state: Any, feedback: Feedback, step: Array) -> Counted:
         """Takes in the reward of that step, with the same key however late it comes."""
         key = keys.for_round(self.streams[UPDATE], step + 1)
-        return Counted.of(self.policy.update(self.problem, state, feedback, key)).like("update", state)
+        after = self.policy.update(self.problem, _with_functions(state), feedback, key)
+        return Counted.of(after).like("update", state)

@@ -38,7 +38,8 @@ def is_wrapper(kind: type) -> bool:
 
 def wrappers() -> list[type]:
     """The built-in wrappers, in the order in which they go around an environment whose table has their keys."""
-    return [envs.Piecewise, envs.Rotating, envs.Drifting, envs.Dueling, envs.Delayed]
+    movers = [envs.Piecewise, envs.Rotating, envs.Drifting]
+    return [*movers, envs.Nonlinear, envs.HeavyTailed, envs.Dueling, envs.Corrupted, envs.Delayed]
 
 
 def bundled_studies() -> dict[str, Path]:
@@ -193,7 +194,7 @@ class Entry:
                 plural = {"family": "families", "env": "environments", "policy": "policies"}[key]
                 raise InputError(f"a sweep over {plural} cannot hold another sweep; list each {part._role}")
             return part.build({})
-        if key in ("sampler", "rewards") and is_import_path(value):
+        if key in ("sampler", "rewards", "theta_sampler", "score", "delay") and is_import_path(value):
             return imported(value, self._folder)
         if key == "rewards" and self.kind is GivenMeans:
             return self._value("family", value)

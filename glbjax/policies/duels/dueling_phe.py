@@ -48,10 +48,11 @@ class DuelingPHE(Policy):
     def select(
         self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray
     ) -> tuple[Fitted, Decision]:
+        state = state.with_news(problem, self.ridge, observation.t)
         pairs = duels.pairs_of(observation)
 
         def rule(noise_key: PRNGKeyArray, tie_key: PRNGKeyArray) -> tuple[Fits, Arm]:
-            plain = state.history.fit(problem, state.fits[0], ridge=self.ridge)
+            plain = state.plain_fit(problem, self.ridge)
 
             def perturbed(own_key: PRNGKeyArray) -> Estimate:
                 shift = self.scale * state.history.fitted_noise(problem, plain.theta, own_key)

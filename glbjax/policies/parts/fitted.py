@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
-from glbjax.protocol import Arm, Decision, Estimate, Feedback, InputError, Observation, Problem, draw_normal, keys
+from glbjax.protocol import Arm, Decision, Estimate, Feedback, InputError, Observation, Problem, draw_normal, keys, when
 from glbjax.protocol.history import History
 from glbjax.protocol.warmup import Warmup
 from glbjax.validation import is_traced
@@ -15,15 +15,65 @@ from glbjax.validation import is_traced
 Fits = tuple[Estimate, ...]
 
 
+def first_mark(problem: Problem, history: History) -> Array | None:
+    """A mark that no history has, if a fit is to be kept until its history's mark changes; else None.
+
+    That pays only in batches, and a history that fades changes in every round.
+    """
+    if problem.batch == 1 or problem.forgetting is not None or history.mark is None:
+        return None
+    return jnp.full_like(history.mark, -1)
+
+
+class Kept(NamedTuple):
+    """What goes with the plain fit while that is kept within a batch."""
+
+    mark: Array
+    hessian: Array
+
+
 class Fitted(NamedTuple):
     history: History
     fits: Fits
     """The last round's, which this round's start from."""
     warmup: Warmup
+    kept: Kept | None = None
 
     @staticmethod
     def start(problem: Problem, warmup: Warmup, n_fits: int = 1) -> "Fitted":
-        return Fitted(problem.history(), (Estimate.zeros(problem.dim),) * n_fits, warmup)
+        history = problem.history()
+        mark = first_mark(problem, history)
+        kept = None if mark is None else Kept(mark, jnp.eye(problem.dim))
+        return Fitted(history, (Estimate.zeros(problem.dim),) * n_fits, warmup, kept)
+
+    def with_news(self, problem: Problem, ridge: ArrayLike, t: Array) -> "Fitted":
+        """In batches, the state with a new plain fit if there are new data. Call it before the next three methods."""
+        if self.kept is None:
+            return self
+
+        def refit() -> tuple[Estimate, Kept]:
+            plain = self.history.fit(problem, self.fits[0], ridge=ridge)
+            return plain, Kept(self.history.mark, self.history.hessian(problem, plain.theta, ridge=ridge))
+
+        is_due = (self.history.mark != self.kept.mark).any() & (t > self.warmup.rounds)
+        plain, kept = when(is_due, refit, (self.fits[0], self.kept))
+        return self._replace(fits=(plain, *self.fits[1:]), kept=kept)
+
+    def plain_fit(self, problem: Problem, ridge: ArrayLike) -> Estimate:
+        return self.history.fit(problem, self.fits[0], ridge=ridge) if self.kept is None else self.fits[0]
+
+    def hessian(self, problem: Problem, plain: Estimate, ridge: ArrayLike) -> Array:
+        """That at the plain fit, with the ridge."""
+        return self.history.hessian(problem, plain.theta, ridge=ridge) if self.kept is None else self.kept.hessian
+
+    def plain_and_perturbed(
+        self, problem: Problem, ridge: ArrayLike, shift_at: Callable[[Estimate], Array]
+    ) -> tuple[Estimate, Estimate]:
+        """What `fit_and_perturb` gives. The perturbed fit is fresh in every round."""
+        plain = self.fits[0]
+        if self.kept is None:
+            return fit_and_perturb(problem, self.history, plain, ridge, shift_at)
+        return plain, self.history.fit(problem, plain, ridge=ridge, shift=shift_at(plain))
 
     def after_warmup(
         self,
@@ -45,7 +95,7 @@ class Fitted(NamedTuple):
             fits, warmup, arm = exploit()
         else:
             fits, warmup, arm = lax.cond(observation.t <= self.warmup.rounds, explore, exploit)
-        return Fitted(self.history, fits, warmup), Decision(arm=arm)
+        return self._replace(fits=fits, warmup=warmup), Decision(arm=arm)
 
     def add(self, feedback: Feedback) -> "Fitted":
         return self._replace(history=self.history.add(feedback))

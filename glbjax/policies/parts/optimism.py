@@ -8,7 +8,8 @@ from jaxtyping import Array
 
 from glbjax.confidence import radii
 from glbjax.families import Poisson
-from glbjax.protocol import Estimate, Feedback, History, InputError, Problem, RunningSum
+from glbjax.policies.parts.fitted import first_mark
+from glbjax.protocol import Estimate, Feedback, History, InputError, Problem, RunningSum, when
 from glbjax.protocol.choices import Choice
 
 # The radii multiply exp(S·X) by the number of rounds, and float32 ends at exp(88).
@@ -25,20 +26,32 @@ class Centered(NamedTuple):
     """L_t of Lee, Yun and Jun (2024). It depends on each reward, so it cannot be rebuilt from the history's sums."""
     forecaster: radii.Forecaster | None
     """Only the radius "mixing" has one."""
+    mark: Array | None = None
+    """In batches, that of the history when the centre was fitted."""
 
     @staticmethod
     def start(problem: Problem, radius: str | None = None) -> "Centered":
         nothing = RunningSum.zeros()
         forecaster = radii.Forecaster.start(problem.dim) if radius == "mixing" else None
-        return Centered(Estimate.zeros(problem.dim), problem.history(), jnp.ones(()), nothing, nothing, forecaster)
+        history = problem.history()
+        mark = first_mark(problem, history)
+        return Centered(Estimate.zeros(problem.dim), history, jnp.ones(()), nothing, nothing, forecaster, mark)
 
     def refitted(self, problem: Problem) -> "Centered":
         """The state with its centre brought up to date."""
+        if self.mark is None:
+            center, forecaster = self._recentred(problem)
+            return self._replace(center=center, forecaster=forecaster)
+        has_news = (self.history.mark != self.mark).any()
+        center, forecaster = when(has_news, lambda: self._recentred(problem), (self.center, self.forecaster))
+        return self._replace(center=center, forecaster=forecaster, mark=self.history.mark)
+
+    def _recentred(self, problem: Problem) -> tuple[Estimate, radii.Forecaster | None]:
         center = self.history.fit(problem.for_sets(), self.center, norm_bound=problem.norm_bound)
         if self.forecaster is None:
-            return self._replace(center=center)
+            return center, None
         term = functools.partial(radii.saving_term, problem.family.dominating_family, self.center.theta, center.theta)
-        return self._replace(center=center, forecaster=self.forecaster.recentred(self.history.sum(problem, term)))
+        return center, self.forecaster.recentred(self.history.sum(problem, term))
 
     def valid_threshold(self, problem: Problem, radius: str, delta: float) -> Array:
         """beta², for any radius of `gb.confidence.likelihood_ratio`. The centre must be up to date."""

@@ -39,8 +39,10 @@ class Boltzmann(Policy):
     def select(
         self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray
     ) -> tuple[Fitted, Decision]:
+        state = state.with_news(problem, self.ridge, observation.t)
+
         def rule(noise_key: PRNGKeyArray, tie_key: PRNGKeyArray) -> tuple[Fits, Arm]:
-            plain = state.history.fit(problem, state.fits[0], ridge=self.ridge)
+            plain = state.plain_fit(problem, self.ridge)
             z = observation.arms.rows @ plain.theta
             # Past the edge of a half-line, the mean has grown without bound.
             means = jnp.where(problem.family.half_line & (z >= 0), jnp.inf, problem.family.mean(z))

@@ -39,8 +39,10 @@ class EpsilonGreedy(Policy):
     def select(
         self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray
     ) -> tuple[Fitted, Decision]:
+        state = state.with_news(problem, self.ridge, observation.t)
+
         def rule(noise_key: PRNGKeyArray, tie_key: PRNGKeyArray) -> tuple[Fits, Arm]:
-            plain = state.history.fit(problem, state.fits[0], ridge=self.ridge)
+            plain = state.plain_fit(problem, self.ridge)
             coin_key, arm_key = jax.random.split(tie_key)
             epsilon = self.scale * jnp.asarray(observation.t, float) ** -self.decay
             explore = samplers.uniform(coin_key, ()) <= epsilon

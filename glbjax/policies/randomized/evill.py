@@ -2,7 +2,7 @@
 
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax.policies.parts.fitted import Fits, Fitted, check_first_fit, fit_and_perturb, laplace_noise
+from glbjax.policies.parts.fitted import Fits, Fitted, check_first_fit, laplace_noise
 from glbjax.protocol import Arm, Decision, Estimate, Feedback, Observation, Policy, Problem, Warmup, fields, scope
 from glbjax.protocol.warmup import DESIGNS
 
@@ -38,13 +38,15 @@ class EVILL(Policy):
     def select(
         self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray
     ) -> tuple[Fitted, Decision]:
+        state = state.with_news(problem, self.ridge, observation.t)
+
         def rule(noise_key: PRNGKeyArray, tie_key: PRNGKeyArray) -> tuple[Fits, Arm]:
             def noise(plain: Estimate) -> Array:
-                hessian = state.history.hessian(problem, plain.theta, ridge=self.ridge)
+                hessian = state.hessian(problem, plain, self.ridge)
                 # H times a draw from N(0, H⁻¹) is a draw from N(0, H), and takes dim normals instead of one per row.
                 return self.scale * hessian @ laplace_noise(noise_key, plain, hessian)
 
-            plain, perturbed = fit_and_perturb(problem, state.history, state.fits[0], self.ridge, noise)
+            plain, perturbed = state.plain_and_perturbed(problem, self.ridge, noise)
             return (plain, perturbed), observation.arms.best(perturbed.theta, tie_key)
 
         return state.after_warmup(rule, observation, key)

@@ -39,9 +39,11 @@ class GLMTSL(Policy):
     def select(
         self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray
     ) -> tuple[Fitted, Decision]:
+        state = state.with_news(problem, self.ridge, observation.t)
+
         def rule(noise_key: PRNGKeyArray, tie_key: PRNGKeyArray) -> tuple[Fits, Arm]:
-            plain = state.history.fit(problem, state.fits[0], ridge=self.ridge)
-            hessian = state.history.hessian(problem, plain.theta, ridge=self.ridge)
+            plain = state.plain_fit(problem, self.ridge)
+            hessian = state.hessian(problem, plain, self.ridge)
             drawn = plain.theta + self.scale * laplace_noise(noise_key, plain, hessian)
             return (plain,), observation.arms.best(drawn, tie_key)
 

@@ -32,8 +32,10 @@ class Greedy(Policy):
     def select(
         self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray
     ) -> tuple[Fitted, Decision]:
+        state = state.with_news(problem, self.ridge, observation.t)
+
         def rule(noise_key: PRNGKeyArray, tie_key: PRNGKeyArray) -> tuple[Fits, Arm]:
-            plain = state.history.fit(problem, state.fits[0], ridge=self.ridge)
+            plain = state.plain_fit(problem, self.ridge)
             return (plain,), observation.arms.best(plain.theta, tie_key)
 
         return state.after_warmup(rule, observation, key)

@@ -65,10 +65,12 @@ class IDS(Policy):
     def select(
         self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray
     ) -> tuple[Fitted, Decision]:
+        state = state.with_news(problem, self.ridge, observation.t)
+
         def rule(noise_key: PRNGKeyArray, tie_key: PRNGKeyArray) -> tuple[Fits, Arm]:
             rows = observation.arms.rows
-            plain = state.history.fit(problem, state.fits[0], ridge=self.ridge)
-            hessian = state.history.hessian(problem, plain.theta, ridge=self.ridge)
+            plain = state.plain_fit(problem, self.ridge)
+            hessian = state.hessian(problem, plain, self.ridge)
             noise = keys.normal(noise_key, (self.draws, problem.dim))
             scores = rows @ plain.theta + self.scale * noise @ whitened(raised(hessian), rows).T
             return (plain,), self._directed(problem, observation.arms, scores, tie_key)

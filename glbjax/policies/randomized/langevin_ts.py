@@ -45,8 +45,10 @@ class LangevinTS(Policy):
     def select(
         self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray
     ) -> tuple[Fitted, Decision]:
+        state = state.with_news(problem, self.ridge, observation.t)
+
         def rule(noise_key: PRNGKeyArray, tie_key: PRNGKeyArray) -> tuple[Fits, Arm]:
-            plain = state.history.fit(problem, state.fits[0], ridge=self.ridge)
+            plain = state.plain_fit(problem, self.ridge)
             drawn = self._drawn(problem, state.history, plain.theta, noise_key)
             return (plain,), observation.arms.best(drawn, tie_key)
 

@@ -2,7 +2,7 @@
 
 from jaxtyping import Array, PRNGKeyArray
 
-from glbjax.policies.parts.fitted import Fits, Fitted, check_first_fit, fit_and_perturb, usual_warmup
+from glbjax.policies.parts.fitted import Fits, Fitted, check_first_fit, usual_warmup
 from glbjax.protocol import Arm, Decision, Estimate, Feedback, Observation, Policy, Problem, Warmup, fields, scope
 from glbjax.protocol.warmup import DESIGNS
 
@@ -40,11 +40,13 @@ class SGLMPHE(Policy):
     def select(
         self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray
     ) -> tuple[Fitted, Decision]:
+        state = state.with_news(problem, self.ridge, observation.t)
+
         def rule(noise_key: PRNGKeyArray, tie_key: PRNGKeyArray) -> tuple[Fits, Arm]:
             def noise(plain: Estimate) -> Array:
                 return self.scale * state.history.fitted_noise(problem, plain.theta, noise_key)
 
-            plain, perturbed = fit_and_perturb(problem, state.history, state.fits[0], self.ridge, noise)
+            plain, perturbed = state.plain_and_perturbed(problem, self.ridge, noise)
             return (plain, perturbed), observation.arms.best(perturbed.theta, tie_key)
 
         return state.after_warmup(rule, observation, key)

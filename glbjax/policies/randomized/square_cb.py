@@ -35,10 +35,11 @@ class SquareCB(Policy):
     def select(
         self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray
     ) -> tuple[Fitted, Decision]:
+        state = state.with_news(problem, self.ridge, observation.t)
         arms = observation.arms
 
         def rule(noise_key: PRNGKeyArray, tie_key: PRNGKeyArray) -> tuple[Fits, Arm]:
-            plain = state.history.fit(problem, state.fits[0], ridge=self.ridge)
+            plain = state.plain_fit(problem, self.ridge)
             scores = arms.rows @ plain.theta
             best = arms.argmax(scores, tie_key)
             gaps = problem.family.gap(scores[best.index], scores)
