@@ -12,7 +12,7 @@ from glbjax._backend.tracing import numerics
 from glbjax.agent.settings import AgentSettings
 from glbjax.agent.steps import Observations, Offer
 from glbjax.errors import InputError, warn
-from glbjax.protocol import Arm, Assortment, Duel, MultiOutcome, Problem, RankedList, SingleArm
+from glbjax.protocol import Arm, Assortment, Duel, MultiOutcome, Problem, RankedList, SingleArm, Slate
 from glbjax.protocol.assortments import checked_revenues
 
 
@@ -43,11 +43,11 @@ def checked_offer(
         if rows.shape[1] != settings.dim:
             raise InputError(f"the arms have {rows.shape[1]} features, but dim is {settings.dim}")
         warn_of_length(rows, settings.longest)
-    return Offer(
-        rows,
-        None if available is None else validation.mask("available", available, len(rows)),
-        None if revenues is None else checked_revenues(revenues),
-    )
+    if available is not None:
+        available = validation.mask("available", available, len(rows))
+        if isinstance(problem.action, Slate) and not all(map(np.any, np.array_split(available, problem.action.slots))):
+            raise InputError("available leaves a slot with no item")
+    return Offer(rows, available, None if revenues is None else checked_revenues(revenues))
 
 
 def checked_outcome(problem: Problem, arm: Arm, reward: Any) -> np.ndarray:
@@ -71,6 +71,11 @@ def checked_outcome(problem: Problem, arm: Arm, reward: Any) -> np.ndarray:
 def _checked_combinations(settings: AgentSettings, problem: Problem, arm: Any, reward: Any) -> Observations:
     """One observation or many, of actions that are made from items. The shape of `reward` tells which."""
     shape = problem.action.outcome_shape or ()
+    has_lists = isinstance(problem.action, Assortment | RankedList) and np.iterable(reward) and np.iterable(arm)
+    if has_lists and all(map(np.iterable, reward)) and len(set(map(len, reward))) > 1 and len(arm) == len(reward):
+        return _of_mixed_lengths(settings, problem, list(arm), list(reward))
+    if np.shape(reward)[:1] == (0,) and np.size(arm) == 0:
+        return Observations(arm, arm, reward)
     if np.ndim(reward) == len(shape):
         arm, reward = [arm], [reward]
     rewards = validation.array("reward", reward, ("observation", "place")[: len(shape) + 1])
@@ -82,6 +87,8 @@ def _checked_combinations(settings: AgentSettings, problem: Problem, arm: Any, r
     width = given.shape[1:2] if has_places and shape else shape
     if rewards.shape[1:] != width:
         raise InputError(f"each reward must list {width[0]} numbers, one for each item or outcome of its action")
+    if isinstance(problem.action, Assortment) and settings.arms is None:
+        _check_unpadded(given, rewards)
     arms = _taken(settings, problem, given)
     outcomes = np.pad(rewards, [(0, 0), *((0, size - used) for size, used in zip(shape, width, strict=True))])
     is_filled = arms.index >= 0 if isinstance(problem.action, Assortment | RankedList) else np.ones(len(outcomes), bool)
@@ -90,6 +97,27 @@ def _checked_combinations(settings: AgentSettings, problem: Problem, arm: Any, r
         raise InputError("a place that was left empty, with the index -1, must have the reward 0")
     problem.action.check_outcomes(outcomes)
     return Observations(arms.features, arms.index, outcomes)
+
+
+def _of_mixed_lengths(settings: AgentSettings, problem: Problem, arms: list[Any], rewards: list[Any]) -> Observations:
+    """Those of each length are checked together. One that has no item teaches nothing, and is left out."""
+    lengths = np.array([len(reward) for reward in rewards])
+    groups = [np.flatnonzero(lengths == length) for length in np.unique(lengths[lengths > 0])]
+    parts = [
+        _checked_combinations(settings, problem, [arms[one] for one in group], [rewards[one] for one in group])
+        for group in groups
+    ]
+    order = np.concatenate(groups).argsort()
+    return Observations(*(np.concatenate(arrays)[order] for arrays in zip(*parts, strict=True)))
+
+
+def _check_unpadded(features: np.ndarray, rewards: np.ndarray) -> None:
+    """An item whose features are 0 has the weight 1, and an empty place has none, so the two must not be confused."""
+    if features.shape[1] > 1 and (~features[:, -1].any(axis=1) & (rewards[:, -1] == 0)).any():
+        raise InputError(
+            "an assortment ends in a row of zeros, which may be an empty place or an item. Leave the empty places out "
+            "of arm and reward, and list an item whose features are 0 before the others"
+        )
 
 
 def _taken(settings: AgentSettings, problem: Problem, given: np.ndarray) -> Arm:
@@ -109,7 +137,7 @@ def _taken(settings: AgentSettings, problem: Problem, given: np.ndarray) -> Arm:
         if given.shape[-1] != settings.dim:
             raise InputError(f"the items have {given.shape[-1]} features, but dim is {settings.dim}")
         warn_of_length(given, settings.longest)
-        index = np.zeros(given.shape[1:-1], np.int32)  # a slot or an arm has only its own item
+        index: np.ndarray = np.zeros(given.shape[1:-1], np.int32)  # a slot or an arm has only its own item
         if isinstance(problem.action, Assortment | RankedList):
             index = np.arange(len(index), dtype=np.int32)
         take_each = functools.partial(take, index=index)

@@ -122,6 +122,9 @@ class AgentSettings:
         """What the policy is told."""
         family = cast(checked_family(family), "float64")
         low, high = family.reward_range
+        size = self.action.size if isinstance(self.action, Assortment | RankedList) else 1
+        if self.arms is not None and size > len(self.arms):
+            raise InputError(f"size is {size:,}, but there are only {len(self.arms):,} arms")
         if self.minimize and self.action.outcome_shape != ():
             raise InputError(f"minimize is for rewards that are one number, and not for {self.action.name}")
         if self.minimize and math.isfinite(low) != math.isfinite(high):

@@ -84,6 +84,10 @@ class _Users(Instance):
             return super().pull(problem, state, observation, arm, key)
         return samplers.negative_binomial(key, problem.family.mean(arm.features @ self.truth), self.env.overdispersion)
 
+    @property
+    def follows_model(self) -> bool:
+        return self.env.overdispersion is None
+
 
 class Contextual(Environment):
     """Each round draws a row z of `contexts`, and item k then has the natural parameter coefficients[k]·z.

@@ -92,8 +92,8 @@ class Delayed(Environment):
         delay: The further choices that are made before a reward is known. At 0, it is known before the next. A JAX
             function of a key draws each reward's own delay, which is rounded down. Rewards may then overtake each
             other.
-        batch: The known rewards are handed over only at the end of a batch. It is the length of each, or a list of their
-            last rounds, or a schedule: "doubling", "geometric" or "minimax".
+        batch: The known rewards are handed over only at the end of a batch. It is the length of each, or a list of
+            their last rounds, or a schedule: "doubling", "geometric" or "minimax".
         n_batches: The number of batches of the schedules "geometric" and "minimax".
         max_delay: With a function as `delay`, a longer delay is cut to this.
     """

@@ -65,7 +65,7 @@ def greatest(scores: Array, available: Array | None, key: PRNGKeyArray) -> tuple
 
 
 class ArmSet(eqx.Module):
-    """The actions on offer in one round. A subclass needs `best`, `random` and `offers`.
+    """The actions on offer in one round. A subclass needs `dim`, `finite`, `best`, `random` and `offers`.
 
     Attributes:
         finite: Whether the arms can be listed, so that `rows`, `take` and `argmax` work.

@@ -58,8 +58,8 @@ class Assortment(Choice):
     outside: float = fields.positive("outside", 1.0)
 
     @property
-    def outcome_shape(self) -> tuple[int, ...]:
-        return (self.size,)
+    def n_alternatives(self) -> int:
+        return self.size
 
     @property
     def model(self) -> Multinomial:

@@ -38,9 +38,13 @@ class Choice(ActionKind):
         return self.model.spread
 
     @property
+    @abc.abstractmethod
     def n_alternatives(self) -> int:
-        assert self.outcome_shape is not None
-        return self.outcome_shape[0]
+        """The most that an action has."""
+
+    @property
+    def outcome_shape(self) -> tuple[int, ...]:
+        return (self.n_alternatives,)
 
     def posed(self, problem: Problem) -> Problem:
         check_bernoulli(problem, "a multinomial logit")
@@ -120,6 +124,9 @@ class ChoiceHistory(History):
 
     def discounted(self, factor: ArrayLike) -> ChoiceHistory:
         return ChoiceHistory(self.buffer.discounted(factor), self.model)
+
+    def windowed(self, size: int) -> History:
+        raise Refusal("a history of choices has no window; use a discount or a restart")
 
     def _row_loss(self, problem: Problem, theta: Array, x: Array, count: Array, total: Array) -> Array:
         z = (x * theta).sum(axis=1)

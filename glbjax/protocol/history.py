@@ -320,6 +320,15 @@ class History(eqx.Module):
         return fitted_table_noise(family, rows, theta, key_data) / family.dispersion
 
 
+def _check_single(feedback: Feedback) -> None:
+    """A `Refusal`, so that a metric with a history of its own is NaN for such outcomes."""
+    if not jax.tree_util.all_leaves([feedback.reward]) or jnp.ndim(feedback.reward) != 0:
+        raise Refusal(
+            "this history takes one number as the reward of a single arm. From an outcome of your own, add "
+            "dataclasses.replace(feedback, reward=...). For sets of items, extend their kind of action"
+        )
+
+
 def _natural(family: Family, theta: Array, x: Array, count: Array) -> Array:
     """x·theta, or a point inside the family's domain if the history is empty."""
     return jnp.where(count == 0, family.plain_point, (x * theta).sum())
@@ -337,6 +346,7 @@ class Counts(History):
 
     @stays_compiled
     def add(self, feedback: Feedback, weight: ArrayLike = 1.0) -> Counts:
+        _check_single(feedback)
         # A write past the end is dropped.
         index = jnp.where(weight == 0, len(self.sums), feedback.arm.index)
         old = self.sums[index]
@@ -509,6 +519,7 @@ class RowBuffer(History):
 
     @stays_compiled
     def add(self, feedback: Feedback, weight: ArrayLike = 1.0) -> "RowBuffer":
+        _check_single(feedback)
         kept = jnp.asarray(weight) != 0
         return self.with_row(feedback.arm.features, weight * feedback.count, weight * feedback.reward, kept)
 

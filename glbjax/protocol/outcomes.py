@@ -45,8 +45,8 @@ class MultiOutcome(Choice):
     revenues: Any = eqx.field(converter=_one_for_each, kw_only=True)
 
     @property
-    def outcome_shape(self) -> tuple[int, ...]:
-        return np.shape(self.revenues)
+    def n_alternatives(self) -> int:
+        return np.shape(self.revenues)[0]
 
     @property
     def model(self) -> Multinomial:

@@ -107,7 +107,7 @@ def without_functions(state: Any) -> Any:
     return jax.tree.map(lambda leaf: _Function(leaf) if callable(leaf) else leaf, state)
 
 
-def _with_functions(state: Any) -> Any:
+def with_functions(state: Any) -> Any:
     """The state as the policy gave it."""
 
     def is_function(node: Any) -> bool:
@@ -217,7 +217,7 @@ class Learner(NamedTuple):
 
     def select(self, state: Any, observation: Observation, step: Array) -> tuple[Counted, Decision]:
         key = keys.for_round(self.streams[SELECT], step)
-        result = self.policy.select(self.problem, _with_functions(state), observation, key)
+        result = self.policy.select(self.problem, with_functions(state), observation, key)
         new_state, decision = checked_choice(result)
         check_shapes(observation.arms, decision.arm)
         after = Counted.of(new_state).like("select", state)
@@ -227,5 +227,5 @@ class Learner(NamedTuple):
     def update(self, state: Any, feedback: Feedback, step: Array) -> Counted:
         """Takes in the reward of that step, with the same key however late it comes."""
         key = keys.for_round(self.streams[UPDATE], step + 1)
-        after = self.policy.update(self.problem, _with_functions(state), feedback, key)
+        after = self.policy.update(self.problem, with_functions(state), feedback, key)
         return Counted.of(after).like("update", state)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from glbjax.protocol import Decision, Feedback, Gram, History, Metric, Observation, Policy, Problem, Step
-from glbjax.rounds.steps import strong_types
+from glbjax.rounds.steps import strong_types, with_functions, without_functions
 from glbjax.solvers.estimate import Estimate
 
 
@@ -32,10 +32,14 @@ def _numbers(state: Any) -> list[Array]:
     ]
 
 
+def _told(policy: Policy, step: Step, state: Any, feedback: Feedback) -> Any:
+    return without_functions(policy.update(step.problem, with_functions(state), feedback, step.key))
+
+
 def _updated(policy: Policy, step: Step, cases: list[tuple[Any, Feedback]]) -> Any:
     """The state that `update` gives in each case, stacked. It is traced once."""
     states, feedbacks = jax.tree.map(lambda *leaves: jnp.stack(leaves), *strong_types(cases))
-    return jax.vmap(lambda state, feedback: policy.update(step.problem, state, feedback, step.key))(states, feedbacks)
+    return jax.vmap(lambda state, feedback: _told(policy, step, state, feedback))(states, feedbacks)
 
 
 class CreditsLatestChoice(Metric):
@@ -53,8 +57,11 @@ class CreditsLatestChoice(Metric):
         return 0
 
     def update(self, total: Array, step: Step) -> Array:
-        state = self.policy.update(step.problem, step.state, step.feedback, step.key)
-        later_state, later = self.policy.select(step.problem, state, Observation(t=step.t, arms=step.arms), step.key)
+        state = _told(self.policy, step, step.state, step.feedback)
+        observation = Observation(t=step.t, arms=step.arms)
+        later_state, later = without_functions(
+            self.policy.select(step.problem, with_functions(state), observation, step.key)
+        )
         other_arm = _differ(later.arm.features, step.arm.features)
         situations = [(state, step.decision), (later_state, step.decision), (later_state, later)]
         cases = [(own, _feedback(step, decision, reward)) for own, decision in situations for reward in (0.0, 1.0)]
@@ -116,7 +123,7 @@ class IgnoresCount(Metric):
 
     def update(self, total: Array, step: Step) -> Array:
         single = _feedback(step, step.decision, 0.0)
-        once = self.policy.update(step.problem, step.state, single, step.key)
+        once = _told(self.policy, step, step.state, single)
         cases = [(step.state, single), (step.state, _feedback(step, step.decision, 0.0, count=2.0)), (once, single)]
         ignored = [
             (one == double).all() & ~jnp.isclose(twice, one, rtol=1e-9, atol=1e-9).all()

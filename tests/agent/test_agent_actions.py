@@ -105,3 +105,17 @@ def test_an_agent_goes_on_with_more_items_and_other_revenues(tmp_path):
         gb.Agent.load(tmp_path / "agent.npz", action=Assortment(size=2, outside=3.0))
     with pytest.raises(ValueError, match="minimize"):
         agent_for(RankedList(size=2), minimize=True)
+
+
+@pytest.mark.slow
+def test_a_log_may_have_short_assortments_but_no_padding_that_could_be_an_item():
+    index, rewards = [[0, 2, 1], [1], [], [3, 0], [4]], [[0, 1, 0], [1], [], [0, 0], [0]]
+    padded, ragged = agent_for(Assortment(size=3), capacity=50), agent_for(Assortment(size=3), False, capacity=50)
+    padded.learn([[0, 2, 1], [1, -1, -1], [3, 0, -1], [4, -1, -1]], [[0, 1, 0], [1, 0, 0], [0, 0, 0], [0, 0, 0]])
+    ragged.learn([ITEMS[rows] for rows in index], rewards)
+    ragged.learn([], [])
+    with pytest.raises(ValueError, match="empty place or an item"):
+        ragged.learn([ITEMS[0], [0, 0]], [1, 0])
+    np.testing.assert_array_equal(padded.chances(), ragged.chances(ITEMS))
+    with pytest.raises(ValueError, match="slot with no item"):
+        agent_for(Slate(slots=2)).choose(available=np.arange(6) > 2)

@@ -77,7 +77,7 @@ def test_a_short_run_of_every_policy_of_the_ofuglb_study(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["assortments", "best-arm", "drift", "duels"])
+@pytest.mark.parametrize("name", ["assortments", "best-arm", "drift", "duels", "robustness"])
 def test_a_short_run_of_each_other_problem_is_reported(name, tmp_path):
     assert main(["run", name, "--out", str(tmp_path), "--seeds", "8", "--horizon", "300"]) == 0
     assert not gb.load(tmp_path).failed_fits.any() and main(["report", str(tmp_path)]) == 0

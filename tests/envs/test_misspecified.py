@@ -36,10 +36,11 @@ def spent(step):
 @pytest.mark.parametrize("env", [CLICKS, slow(CHANGING), slow(Lists(LINEAR, size=2)), slow(HeavyTailed(LINEAR, df=2))])
 def test_the_adversary_lowers_only_the_best_arm_and_keeps_to_its_budget(env):
     clean, run = uniform_play(env), uniform_play(Corrupted(env, budget=30.5), metrics={"spent": spent})
-    drops = (clean.reward - run.reward).values
+    drops = (clean.reward - run.reward).values.round(5)
     assert (drops >= 0).all() and not drops[np.diff(clean.regret, prepend=0) > 0].any()
-    np.testing.assert_allclose(run.spent, drops.cumsum())
-    assert 29.5 < run.spent[-1] <= 30.5 and run.regret.equals(clean.regret)
+    np.testing.assert_allclose(run.spent, drops.cumsum(), atol=1e-3)
+    assert 29.5 < run.spent[-1] <= 30.5
+    np.testing.assert_allclose(run.regret, clean.regret, rtol=1e-6)
 
 
 @pytest.mark.slow

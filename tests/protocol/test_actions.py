@@ -423,3 +423,47 @@ def test_the_contract_is_checked_on_an_environment_of_ones_own():
         gb.testing.check_policy(Accountant())
     with pytest.raises(ValueError, match=r"pull must return one number.*ActionKind"):
         gb.simulate(Undeclared(FIXED.instance(KEY)), gb.policies.Uniform(), horizon=5, seeds=1)
+
+
+class PricedAssortment(Assortment):
+    name = "assortments with a cost"
+    outcome_shape = None
+
+
+class Priced(Costly):
+    def problem(self, horizon):
+        return dataclasses.replace(self.base.problem(horizon), action=PricedAssortment(size=2))
+
+    def worth(self, problem, state, observation, arm, outcome):
+        return outcome["gain"].sum()
+
+
+class IgnoresCost(gb.policies.GLMTSL):
+    plays = ("assortments with a cost",)
+
+    def update(self, problem, state, feedback, key):
+        return super().update(problem, state, dataclasses.replace(feedback, reward=feedback.reward["gain"]), key)
+
+
+@pytest.mark.slow
+def test_an_assortment_can_have_an_outcome_of_ones_own():
+    plain = gb.envs.Assortments(FIXED, size=2)
+    priced = gb.trace(Priced(plain.instance(KEY)), IgnoresCost(), horizon=30, block_size=1)
+    np.testing.assert_array_equal(priced.choice, gb.trace(plain, gb.policies.GLMTSL(), horizon=30, block_size=1).choice)
+    metrics = {"simple": gb.metrics.SimpleRegret(ridge=1.0)}
+    with pytest.warns(UserWarning, match="one number as the reward"):
+        gb.trace(Costly(FIXED.instance(KEY)), Accountant(), horizon=3, block_size=1, metrics=metrics)
+
+
+def test_fresh_revenues_share_no_draw_with_the_items():
+    def lengths(key, n_arms, dim):
+        return jnp.stack([gb.protocol.samplers.uniform(one, (n_arms,)) for one in [key, *jax.random.split(key)]], 1)
+
+    items = gb.envs.ChangingArms(dim=3, n_arms=500, theta_norm=1, family=BERNOULLI, sampler=lengths, arm_bound=2)
+    arms = gb.envs.Assortments(items, size=2, revenues="uniform").instance(KEY).arms(None, 1, KEY)
+    assert np.abs(np.corrcoef(arms.revenues, arms.rows.T)[0, 1:]).max() < 0.2
+
+
+def test_items_with_a_context_can_be_listed():
+    users = gb.envs.Contextual(contexts=ITEMS, coefficients=PARTS, family=BERNOULLI)
+    assert gb.envs.Lists(users, size=2).instance(KEY).problem(10).action.name == "lists"
