@@ -67,7 +67,7 @@ def coverage():
         "OFUGLB, half the radius": gb.policies.OFUGLB(delta=0.5, scale=0.5),
         "OFUGLBe": gb.policies.OFUGLBe(),
     }
-    runs = gb.simulate(envs, policies, horizon=200, seeds=2048, coverage=True, progress=False)
+    runs = gb.simulate(envs, policies, horizon=100, seeds=2048, coverage=True, progress=False)
     print(runs.escaped.mean("seed").to_pandas(), f"\nfailed fits: {runs.failed_fits.sum().item()}")
 
 

@@ -23,8 +23,7 @@ from glbjax.protocol.actions import shortfall
 from glbjax.protocol.arms import Arm, ArmSet, FiniteArms, checked_scores
 from glbjax.protocol.choices import Choice
 from glbjax.protocol.lists import MOST_PLACES
-from glbjax.protocol.subsets import Subsets
-from glbjax.solvers.optimistic import Contest
+from glbjax.protocol.subsets import Places, Subsets
 
 if TYPE_CHECKING:
     from glbjax.protocol.problem import Problem
@@ -108,8 +107,8 @@ class AssortmentSet(Subsets):
         return {"revenues": jnp.broadcast_to(self.revenues, len(self.rows))}
 
     @property
-    def contest(self) -> Contest:
-        return Contest(jnp.where(self.available, self.revenues, -jnp.inf), jnp.int32(self.size))
+    def contest(self) -> Places:
+        return Places(jnp.where(self.available, self.revenues, -jnp.inf), jnp.int32(self.size))
 
     def revenues_of(self, arm: Arm) -> Array:
         """What each place of an arm earns if it is taken."""

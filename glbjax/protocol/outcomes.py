@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -70,6 +70,30 @@ class MultiOutcome(Choice):
         return rows.reshape(*rows.shape[:-2], -1)
 
 
+class _Boxes(NamedTuple):
+    """Each utility lies within its own bounds. Those come as one array: all the upper ones, then minus the lower."""
+
+    model: Multinomial
+    revenues: Array
+    available: Array
+
+    def greatest_means(self, bounds: Array) -> Float[Array, " arms"]:
+        """Raising the utility of a cheap outcome lowers the mean.
+
+        So at an arm's greatest mean, the outcomes from some revenue up are at their upper bounds, and the others at
+        their lower bounds.
+        """
+        highs, lows = jnp.minimum(bounds, jnp.finfo(bounds.dtype).max).reshape(2, -1, 1, len(self.revenues))
+        corners = jnp.where(self.revenues >= self.revenues[:, None], highs, -lows)
+        return (self.model.mean(corners) * self.revenues).sum(axis=2).max(axis=1)
+
+    def matters(self, lower: Array, upper: Array) -> Array:
+        """The rows of the arms that may be the best, while there are several."""
+        surely = self.greatest_means(lower).max(where=self.available, initial=0)
+        may_win = self.available & (shortfall(surely, self.greatest_means(upper), surely) == 0)
+        return jnp.tile(jnp.repeat(may_win & (may_win.sum() > 1), len(self.revenues)), 2)
+
+
 class OutcomeSet(Combinations):
     """The arms of one round. Its items are the outcomes of each arm in turn, so `rows` has arms·outcomes of them.
 
@@ -125,17 +149,14 @@ class OutcomeSet(Combinations):
         """The arm of greatest mean revenue under these utilities, which may also have the shape (arms, outcomes)."""
         return self.of(self.arms.argmax(self._means(self._by_arm(scores)), key))
 
-    def optimistic(self, upper: Callable[[Array], Array], key: PRNGKeyArray) -> Arm:
-        """The arm whose mean revenue can be the greatest, if each utility lies within its own bounds.
+    @property
+    def contest(self) -> _Boxes:
+        return _Boxes(self.kind.model, jnp.asarray(self.kind.revenues), self.arms.available)
 
-        Raising the utility of a cheap outcome lowers the mean. So at the greatest mean, the outcomes from some revenue
-        up are at their upper bounds and the others at their lower bounds.
-        """
-        both = upper(jnp.concatenate([self.rows, -self.rows]))
-        highs, lows = (self._by_arm(half)[:, None] for half in jnp.split(both, 2))
-        revenues = jnp.asarray(self.kind.revenues)
-        corners = jnp.where(revenues >= revenues[:, None], highs, -lows)
-        return self.of(self.arms.argmax(self._means(corners).max(axis=1), key))
+    def optimistic(self, upper: Callable[[Array], Array], key: PRNGKeyArray) -> Arm:
+        """The arm whose mean revenue can be the greatest, if each utility lies within its own bounds."""
+        bounds = upper(jnp.concatenate([self.rows, -self.rows]))
+        return self.of(self.arms.argmax(self.contest.greatest_means(bounds), key))
 
     def chosen(self, arm: Arm) -> Array:
         return self.arms.chosen(arm)

@@ -70,7 +70,7 @@ class SublevelSet(NamedTuple):
         return self._upper(jnp.asarray(rows, float))
 
     def _upper(self, rows: Array, contest: Contest | None = None) -> Array:
-        """Given a contest, a row that cannot win gets only a bound that shows it."""
+        """Given a contest, a row that does not matter gets only an upper bound that shows it."""
         found = all_indices(self._searched(), jnp.atleast_2d(rows), contest)
         bounds = jnp.where(found.estimate.converged & self._centered(), found.upper, jnp.nan)
         return jnp.where(self._narrow(), rows @ self.center, bounds.reshape(rows.shape[:-1]))

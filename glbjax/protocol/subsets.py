@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -14,7 +15,18 @@ from glbjax.families import samplers
 from glbjax.protocol.actions import Combinations
 from glbjax.protocol.arms import Arm, ArmSet, checked_scores, greatest
 from glbjax.solvers.kernels.scores import ranking
-from glbjax.solvers.optimistic import Contest
+
+
+class Places(NamedTuple):
+    """The best action has at most `size` items. So it lacks one that so many others beat in both score and value."""
+
+    values: Array
+    """What is known of each item besides its score, such as its revenue."""
+    size: ArrayLike
+
+    def matters(self, lower: Array, upper: Array) -> Array:
+        beats = (lower[:, None] > upper) & (self.values[:, None] >= self.values)
+        return beats.sum(axis=0, dtype=jnp.int32) < self.size
 
 
 class Subsets(Combinations):
@@ -42,8 +54,8 @@ class Subsets(Combinations):
         return eqx.tree_at(lambda own: own._items, self, items)
 
     @property
-    def contest(self) -> Contest:
-        return Contest(jnp.where(self.available, 0.0, -jnp.inf), jnp.int32(self.size))
+    def contest(self) -> Places:
+        return Places(jnp.where(self.available, 0.0, -jnp.inf), jnp.int32(self.size))
 
     @stays_compiled
     def take(self, index: ArrayLike) -> Arm:

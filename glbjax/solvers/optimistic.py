@@ -8,8 +8,9 @@ Where a summary stands in for the rows, the bounds allow for its errors. A seed 
 told all that it can about every arm that is still open.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
@@ -63,12 +64,11 @@ class Region(NamedTuple):
     summary: Summary | None = None
 
 
-class Contest(NamedTuple):
-    """The best action has at most `places` arms. So it lacks one that so many others beat in both index and value."""
+class Contest(Protocol):
+    """A pytree that knows how one seed's action is chosen from the indices of several arms."""
 
-    values: Array
-    """What is known of each arm besides its index, such as its revenue, of shape (arms,)."""
-    places: Array
+    def matters(self, lower: Array, upper: Array) -> Array:
+        """Which arms' indices could still change the choice, given these bounds. All have the shape (arms,)."""
 
 
 def loss_of(region: Region, seeds: int) -> Loss:
@@ -117,13 +117,13 @@ class _State(NamedTuple):
 class _Search:
     """The search over the arms, for a block of regions.
 
-    With `only_best` it drops the arms that cannot be the best, and with a contest those that cannot win a place.
+    With `only_best` it drops the arms that cannot be the best, and with a contest those that no longer matter.
     """
 
     def __init__(self, region: Region, arms: Array, only_best: bool, contest: Contest | None) -> None:
         block_size = seed_count((region, arms, contest))
         self.only_best = only_best
-        self.contest = None if contest is None else Contest(*seeds_last(*contest, seeds=block_size))
+        self.contest = jax.tree.map(lambda leaf: seeds_last(leaf, seeds=block_size)[0], contest)
         self.loss = loss_of(region, block_size)
         arms, center, threshold, bound = seeds_last(
             arms, region.center, region.threshold, region.norm_bound, seeds=block_size
@@ -169,9 +169,8 @@ class _Search:
     def open_arms(self, state: _State) -> Array:
         """The arms that still need work, as (arms, seeds)."""
         if self.contest is not None:
-            values, places = self.contest
-            beats = (state.lower[:, None] > state.upper) & (values[:, None] >= values)
-            return ~state.done & (beats.sum(axis=0, dtype=jnp.int32) < places)
+            matters = jax.vmap(type(self.contest).matters, in_axes=-1, out_axes=-1)
+            return ~state.done & matters(self.contest, state.lower, state.upper)
         if not self.only_best:
             return ~state.done
         contenders = self.contenders(state)
@@ -312,5 +311,5 @@ def best_indices(region: Region, arms: Array) -> Indices:
 
 @over_seeds
 def all_indices(region: Region, arms: Array, contest: Contest | None = None) -> Indices:
-    """The indices of one seed's arms, of shape (arms, dim). Every arm is solved, unless it cannot win the contest."""
+    """The indices of one seed's arms, of shape (arms, dim). Every arm is solved, unless it ceases to matter."""
     return _solve(region, arms, only_best=False, contest=contest)

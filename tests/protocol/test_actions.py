@@ -467,3 +467,20 @@ def test_fresh_revenues_share_no_draw_with_the_items():
 def test_items_with_a_context_can_be_listed():
     users = gb.envs.Contextual(contexts=ITEMS, coefficients=PARTS, family=BERNOULLI)
     assert gb.envs.Lists(users, size=2).instance(KEY).problem(10).action.name == "lists"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [MultiOutcome(revenues=[1, 0.3]), RankedList(size=3)])
+def test_a_search_that_drops_rows_chooses_as_one_that_solves_them_all(kind):
+    data = choices_made(120, size=2, dim=4)
+    problem, history = history_of(Assortment(size=2), data)
+    region = history.sublevel_set(problem, history.fit(problem, norm_bound=2.0), 5.0)
+
+    def both(rows, available):
+        arms = kind.over(FiniteArms(rows, available))
+        return region.best(arms, KEY).index, arms.optimistic(region.upper, KEY).index
+
+    rng = np.random.default_rng(0)
+    rows = rng.uniform(-0.5, 0.5, (40, 8, 2 if isinstance(kind, MultiOutcome) else 4))
+    with solving_to(1e-4):
+        np.testing.assert_array_equal(*jax.jit(jax.vmap(both))(rows, rng.uniform(size=(40, 8)) < 0.8))
