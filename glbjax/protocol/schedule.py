@@ -40,6 +40,12 @@ class Schedule(NamedTuple):
         assert isinstance(self.problem.batch, tuple)
         return np.array([0, *(end for end in self.problem.batch if end < self.problem.horizon)], np.int32)
 
+    @property
+    def n_batches(self) -> int:
+        if isinstance(self.problem.batch, tuple):
+            return len(self._ends())
+        return math.ceil(self.problem.horizon / self.problem.batch)
+
     def last_end(self, t: Array) -> Array:
         """The last round before t that ended a batch, or 0."""
         if not isinstance(self.problem.batch, tuple):

@@ -1,5 +1,6 @@
 """The feedback that a policy is owed, and its delivery."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +19,7 @@ class Ring(NamedTuple):
     """The feedback of the last few steps. That of step n is in place n modulo their number."""
 
     feedbacks: Feedback
+    """They lack the count and the round, which a step's number gives. XLA would copy those in every round."""
     known_after: Array | None
     """With random delays, the round after which each is known, or `NEVER` once it has been delivered."""
 
@@ -28,17 +30,22 @@ class Ring(NamedTuple):
         if room == 1:
             return None
         is_random = schedule.problem.delay_sampler is not None
-        return Ring(zeros(blank, room), jnp.full(room, NEVER, jnp.int32) if is_random else None)
+        return Ring(zeros(_drawn_parts(blank), room), jnp.full(room, NEVER, jnp.int32) if is_random else None)
 
     def with_step(self, bandit: Bandit, number: Array, feedback: Feedback) -> "Ring":
         def written(old: Array, new: Array) -> Array:
             return lax.dynamic_update_index_in_dim(old, new.astype(old.dtype), number % len(old), 0)
 
-        entry = Ring(feedback, None if self.known_after is None else bandit.known_after(number))
+        entry = Ring(_drawn_parts(feedback), None if self.known_after is None else bandit.known_after(number))
         return jax.tree.map(written, self, entry)
 
     def of_step(self, number: Array) -> Feedback:
-        return jax.tree.map(lambda leaf: leaf[number % len(leaf)], self.feedbacks)
+        feedback = jax.tree.map(lambda leaf: leaf[number % len(leaf)], self.feedbacks)
+        return dataclasses.replace(feedback, count=jnp.ones(()), t=number.astype(jnp.int32))
+
+
+def _drawn_parts(feedback: Feedback) -> Feedback:
+    return dataclasses.replace(feedback, count=None, t=None)  # type: ignore[arg-type]
 
 
 def deliver(

@@ -9,10 +9,14 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from glbjax.protocol import Arm, Decision, Estimate, Feedback, InputError, Observation, Problem, draw_normal, keys, when
 from glbjax.protocol.history import History
+from glbjax.protocol.schedule import Schedule
 from glbjax.protocol.warmup import Warmup
 from glbjax.validation import is_traced
 
 Fits = tuple[Estimate, ...]
+
+_FEW_BATCHES = 32
+"""With no more fits than this, reading the rows for each costs less than keeping a summary of them."""
 
 
 def first_mark(problem: Problem, history: History) -> Array | None:
@@ -40,9 +44,13 @@ class Fitted(NamedTuple):
     kept: Kept | None = None
 
     @staticmethod
-    def start(problem: Problem, warmup: Warmup, n_fits: int = 1) -> "Fitted":
+    def start(problem: Problem, warmup: Warmup, n_fits: int = 1, only_plain: bool = False) -> "Fitted":
+        """`only_plain` says that nothing but the plain fit and its Hessian reads the history."""
         history = problem.history()
         mark = first_mark(problem, history)
+        has_few_fits = only_plain and mark is not None and Schedule(problem).n_batches <= _FEW_BATCHES
+        if has_few_fits and history.capacity is not None:
+            history = problem.history(rows=problem.capacity)  # it keeps no summary
         kept = None if mark is None else Kept(mark, jnp.eye(problem.dim))
         return Fitted(history, (Estimate.zeros(problem.dim),) * n_fits, warmup, kept)
 

@@ -60,7 +60,7 @@ class IDS(Policy):
 
     def init(self, problem: Problem, key: PRNGKeyArray) -> Fitted:
         warmup = Warmup.start(problem, self.warmup or 0, key, self.warmup_design)
-        return Fitted.start(problem, warmup)
+        return Fitted.start(problem, warmup, only_plain=True)
 
     def select(
         self, problem: Problem, state: Fitted, observation: Observation, key: PRNGKeyArray
