@@ -13,7 +13,6 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from glbjax import validation
 from glbjax._backend import arithmetic, keys
-from glbjax._backend.batching import materialize
 from glbjax._backend.compiling import stays_compiled
 from glbjax.errors import InputError
 from glbjax.families.base import Family
@@ -133,7 +132,7 @@ class AssortmentSet(Subsets):
         info = jnp.finfo(scores.dtype)
         rounding = 4 * (self.size + 4) * info.eps
         scores = jnp.minimum(scores, info.max)
-        first_terms = materialize(scores + jnp.log(self.revenues))
+        first_terms = scores + jnp.log(self.revenues)
 
         def leading(level: Array) -> Arm:
             is_dearer = self.revenues > level

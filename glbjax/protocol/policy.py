@@ -168,6 +168,10 @@ def check_traceable(policy: Policy, user: str) -> None:
         )
 
 
+_GIVEN_BY = {"pairs": " (gb.envs.Dueling)"}
+"""The other built-in kinds have the names of their environments."""
+
+
 def can_play(policy: Policy, kind: str) -> bool:
     """Whether a policy can choose the kind of action of this name."""
     if isinstance(policy.plays, str):
@@ -179,8 +183,9 @@ def check_suited(policy: Policy, problem: Problem, finite: bool = True) -> None:
     """Raises the reason why a policy cannot run on a problem. `finite` says whether arms that change can be listed."""
     name = type(policy).__name__
     if not can_play(policy, problem.action.name):
+        own = ", ".join(kind + _GIVEN_BY.get(kind, "") for kind in policy.plays)
         raise InputError(
-            f"{name} is not for {problem.action.name}: it plays {', '.join(policy.plays)}. A policy says what it can "
+            f"{name} is not for {problem.action.name}: it plays {own}. A policy says what it can "
             f'choose, as in plays = ("{problem.action.name}",)'
         )
     if policy.paper_scope is not None:

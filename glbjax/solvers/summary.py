@@ -22,8 +22,8 @@ from glbjax._backend.arithmetic import RunningSum, is_differentiated
 from glbjax._backend.batching import over_seeds, seed_count, where
 from glbjax.families.base import Family, derivative
 from glbjax.families.multinomial import Multinomial
-from glbjax.solvers.choices import Predicted
 from glbjax.solvers.kernels import tensors
+from glbjax.solvers.kernels.choices import Predicted
 from glbjax.solvers.kernels.linalg import (
     Dense,
     Matrices,

@@ -109,7 +109,7 @@ def test_out_overwrites_nothing(study, name, capsys):
         ("seeds = 20", 'seeds = 20\nmetrics = ["Pulls"]', "[metrics.NAME]"),
         ('[policies."[bold]$x"]\nkind = "Uniform"', "", "[policies.LABEL]"),
         ("[environments.main]", "[[environments]]", "[environments.LABEL]"),
-        ('"FixedArms"', '"Delayed"', "Delayed wraps another environment: give delay and batch in"),
+        ('"FixedArms"', '"Delayed"', "Delayed wraps another environment: give its keys (delay, batch,"),
         pytest.param("1e2", "9" * 5000, "thousands of digits", id="long"),
         pytest.param("[1, 0.5]", "[" * 5000 + "]" * 5000, "nested too deeply", id="deep"),
         ("arms.npy", "absent.npy", "absent.npy: No such file"),

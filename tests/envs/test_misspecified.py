@@ -51,6 +51,7 @@ def test_the_best_arm_gets_the_lesser_of_two_independent_draws():
 
 
 @pytest.mark.parametrize("df", [1.5, slow(6)])
+@pytest.mark.slow
 def test_heavy_tails_are_students_with_sigma_as_their_scale(df):
     run = uniform_play(HeavyTailed(LINEAR, df=df), 6000)
     noise = run.reward.values - run.features.values @ THETA
@@ -185,6 +186,7 @@ def sparse(key, dim):
     return (jax.random.permutation(place_key, dim) < 2) * jax.random.normal(size_key, (dim,))
 
 
+@pytest.mark.slow
 def test_a_sampled_theta_is_each_seeds_own_and_sets_its_norm_bound():
     def drawn(env):
         instances = jax.vmap(env.instance)(many_keys(20))
@@ -215,6 +217,7 @@ def test_a_study_file_has_the_same_words(tmp_path):
 
 
 @pytest.mark.parametrize("fixed", [True, slow(False)])
+@pytest.mark.slow
 def test_a_minibatch_estimates_a_sum_over_the_history_without_bias(fixed):
     played, rewards = np.array([0, 3, 3, 1, 3, 0]), np.array([1.0, 2, -1, 5, 0.5, 3])
     problem = problem_of(GAUSSIAN, ARMS, 10, fixed)

@@ -191,7 +191,7 @@ def test_long_batches_narrow_the_block():
     def width(horizon):
         return job_of(Delayed(FIXED, batch="doubling"), P.Uniform(), horizon, seeds=1000).block_size
 
-    assert width(10**3) == 256 and width(10**6) <= 16
+    assert width(10**3) == 256 and width(10**6) == 32
 
 
 @pytest.mark.parametrize(

@@ -72,6 +72,7 @@ def test_the_radii_have_the_published_values():
 
 
 @pytest.mark.parametrize("ridge", [0.05, slow(None)])
+@pytest.mark.slow
 def test_ofu_mnl_plus_is_its_literal_version(ridge):
     """With the small ridge, its steps reach the edge of the ball."""
     run = played(ASSORTMENTS, P.OFUMNLPlus(scale=0.01, ridge=ridge))

@@ -211,7 +211,7 @@ def test_each_way_of_forgetting_beats_none():
         (Forgetting(gb.policies.GLMTSL(ridge=0, warmup=9), window=9), "needs a positive ridge"),
         (Forgetting(gb.policies.Giro()), "cannot discount"),
         (Forgetting(gb.policies.OFUGLB(radius="mixing"), window=9), "can only restart"),
-        (Forgetting(gb.policies.DoubleTS()), "needs a duel"),
+        (Forgetting(gb.policies.DoubleTS()), "plays pairs .gb.envs.Dueling"),
     ],
 )
 def test_a_policy_that_cannot_forget_so_is_refused(policy, message):

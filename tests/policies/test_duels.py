@@ -235,9 +235,9 @@ class Lazy(Policy):
 @pytest.mark.parametrize(
     ("env", "policy", "message"),
     [
-        (gb.envs.Dueling(FIXED), gb.policies.GLMTSL(), r"GLMTSL is not for duels.*would work: CoLSTIM, DoubleTS"),
-        (gb.envs.Dueling(FIXED), Lazy(), 'declares plays = \\("pairs",\\)'),
-        (FIXED, gb.policies.MaxInP(), "needs a duel"),
+        (gb.envs.Dueling(FIXED), gb.policies.GLMTSL(), r"GLMTSL is not for pairs.*would work: CoLSTIM, DoubleTS"),
+        (gb.envs.Dueling(FIXED), Lazy(), 'as in plays = \\("pairs",\\)'),
+        (FIXED, gb.policies.MaxInP(), "plays pairs .gb.envs.Dueling"),
         (gb.envs.Dueling(gb.envs.Dueling(FIXED)), gb.policies.Uniform(), "do not follow|single arms"),
         (gb.envs.Dueling(gb.envs.FixedArms(ITEMS, THETA, gb.families.Poisson())), Lazy(), "needs Bernoulli"),
         (gb.envs.Dueling(gb.envs.UnitBall(dim=2, theta=THETA, family=BERNOULLI)), Lazy(), "finite set"),

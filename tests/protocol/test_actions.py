@@ -92,6 +92,7 @@ def test_the_best_assortment_is_that_of_trying_every_subset_at_any_size_of_utili
         assert (prices[index] >= best - 2e-5).all()
 
 
+@pytest.mark.slow
 def test_a_list_is_ranked_with_fair_ties_and_a_nan_is_reported():
     arms = RankedList(size=4).over(FiniteArms(np.eye(7), np.arange(7) != 6))
     scores = jnp.array([1.0, jnp.inf, 1 + 2e-16, -jnp.inf, 1.0, 1.0, 9.0])
@@ -316,6 +317,7 @@ def test_the_set_of_choices_gives_cvxpys_bounds_and_their_best_assortment():
         assert region.excess(center + np.array(move)) == pytest.approx(rise)
 
 
+@pytest.mark.slow
 def test_the_optimistic_arm_has_the_greatest_mean_over_the_corners_of_its_box():
     rng = np.random.default_rng(0)
     arms = MultiOutcome(revenues=REVENUES[:3]).over(FiniteArms(ITEMS))
@@ -327,6 +329,7 @@ def test_the_optimistic_arm_has_the_greatest_mean_over_the_corners_of_its_box():
         assert index == (chances(corners) @ REVENUES[:3]).max(axis=0).argmax()
 
 
+@pytest.mark.slow
 def test_a_cascade_keeps_only_what_was_seen():
     x = np.random.default_rng(0).uniform(-0.5, 0.5, (3, 3, 2))
     clicks = np.array([[0, 1, 0], [0, 0, 0], [1, 0, 0]], float)

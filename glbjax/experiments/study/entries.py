@@ -91,9 +91,9 @@ def _kind_of(role: str, table: dict[str, Any], folder: Path) -> type:
         raise InputError(f"kind cannot be swept or tuned; give each {role} a table of its own")
     kind = find_kind(role, table["kind"], folder)
     if kind in wrappers() and not schema.names_kind(table.get("env")):
-        own = " and ".join(key for key in keywords(kind) if key != "env")
+        own = ", ".join(key for key in keywords(kind) if key != "env")
         raise InputError(
-            f"{kind.__name__} wraps another environment: give {own} in that environment's table, or name it with "
+            f"{kind.__name__} wraps another environment: give its keys ({own}) in that environment's table, or name it with "
             'env = { kind = "...", ... }'
         )
     return kind
