@@ -83,10 +83,14 @@ class Seed:
         self.reach = float(np.asarray(problem.norm_bound)) * self.arm_bound
         self.constant = self._bandit.instance.follows_fixed_model and problem.arms is not None
 
-    def require_plain_rewards(self) -> None:
+    def require_clean_rewards(self) -> None:
         problem = self._bandit.problem
         if problem.corruption is not None or self._bandit.instance.true_family(problem) is not problem.family:
             raise InputError("the theorems assume the model's own rewards, and these are corrupted or heavy-tailed")
+
+    def require_plain_rewards(self) -> None:
+        """Clean ones, each of which is known before the next choice."""
+        self.require_clean_rewards()
         if self._bandit.problem.delayed:
             raise InputError(
                 "the theorems assume that each reward is known before the next choice, and these are delayed"
@@ -261,7 +265,9 @@ def parameters(
     Returns:
         A record of `ridge`, `radius`, `scale` and `warmup`. Each is a number, or an array of the shape of `horizon`.
     """
-    return choose(Seed(env, horizon), delta, sigma, strict)[1]
+    problem = Seed(env, horizon)
+    problem.require_clean_rewards()
+    return choose(problem, delta, sigma, strict)[1]
 
 
 @documented_like(regret_bound)

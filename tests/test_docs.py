@@ -16,7 +16,7 @@ import glbjax as gb
 from glbjax.cli import main
 
 PAGES = [str(path.relative_to(ROOT)) for path in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]]
-CHECKED_BELOW = ["docs/how-to/writing-a-policy.md", "docs/how-to/writing-an-environment.md"]
+CHECKED_BELOW = ["docs/how-to/writing-a-policy.md", "docs/how-to/writing-an-environment.md", "docs/how-to/networks.md"]
 EXAMPLES = [page for page in PAGES if pages.blocks(page) and page not in CHECKED_BELOW]
 NOTEBOOKS = [path.name for path in sorted((ROOT / "notebooks").glob("*.ipynb"))]
 # The other pages take long, and other tests cover the same calls.
@@ -161,3 +161,10 @@ def test_the_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings]
+
+
+@pytest.mark.slow
+@pytest.mark.optimised
+def test_the_network_in_the_docs_beats_the_linear_policies():
+    table = gb.summary(pages.execute(CHECKED_BELOW[2])["runs"])
+    assert table.ci_high.iloc[0] < table.ci_low.iloc[1:].min()

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from glbjax import validation
+from glbjax.envs.stationary import trial_draws
 from glbjax.families import Bernoulli
 from glbjax.protocol import (
     Environment,
@@ -62,8 +63,7 @@ def _checked_delay(delay: Any) -> Any:
     """A whole number, or a function whose first draws are delays."""
     if not callable(delay):
         return validation.integer("delay", delay, minimum=0, maximum=_LONGEST)
-    with jax.ensure_compile_time_eval(), jax.enable_x64(False):
-        drawn = jax.vmap(lambda key: jnp.asarray(delay(key)))(jax.random.split(keys.root(0), _TRIAL_DELAYS))
+    drawn = trial_draws("delay", delay, _TRIAL_DELAYS)
     if drawn.ndim != 1:
         raise InputError(f"delay must draw one number, and drew the shape {drawn.shape[1:]}")
     if not validation.is_traced(drawn) and not (np.asarray(drawn) >= 0).all():

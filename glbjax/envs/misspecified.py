@@ -75,12 +75,13 @@ class _Attacked(Wrapper):
 
     def _worst(self, problem: Problem, state: _Account, observation: Observation, arm: Arm) -> Arm:
         arms = observation.arms
+        if arms.items is None:
+            raise InputError("Corrupted needs a finite set of arms: in any other, the very best is hardly ever pulled")
         if arms.finite:
             regrets = jax.vmap(lambda row: self.regret(problem, state, observation, arms.take(row)))
             return arms.take(jnp.where(arms.available, regrets(jnp.arange(len(arms.rows))), -jnp.inf).argmax())
         theta, linear_arms, _ = self.linearised(self.theta(state, observation.t), arms, arm)
-        worst = linear_arms.best(-theta, keys.root(0))
-        return worst if arms.items is None else arms.take(worst.index)
+        return arms.take(linear_arms.best(-theta, keys.root(0)).index)
 
     def play(
         self, problem: Problem, state: _Account, observation: Observation, arm: Arm, key: PRNGKeyArray
@@ -88,10 +89,11 @@ class _Attacked(Wrapper):
         clean, inner = self.base.play(problem, state.inner, observation, arm, key)
         worst = self._worst(problem, state, observation, arm)
         poor, _ = self.base.play(problem, state.inner, observation, worst, jax.random.fold_in(key, _OWN_STREAM))
-        drop = self.worth(problem, state, observation, arm, clean) - self.worth(problem, state, observation, arm, poor)
+        lowered = jnp.minimum(clean, poor)
+        drop = jnp.sum(clean - lowered)
         is_best = self.regret(problem, state, observation, arm) == 0
         strikes = is_best & (drop > 0) & (state.spent + drop <= self.budget)
-        return jnp.where(strikes, poor, clean), _Account(inner, jnp.where(strikes, state.spent + drop, state.spent))
+        return jnp.where(strikes, lowered, clean), _Account(inner, jnp.where(strikes, state.spent + drop, state.spent))
 
 
 class Corrupted(Environment):
@@ -102,8 +104,8 @@ class Corrupted(Environment):
     are told the budget, as `problem.corruption`, and a metric can read `step.env_state.spent`.
 
     Args:
-        env: An environment of single arms, lists or slates. The best list gets all the rewards of a draw for the worst,
-            if those sum to less.
+        env: An environment of finite arms, lists or slates. In the best list, each place's reward is lowered to that of
+            a draw for the worst list.
         budget: The most that the rewards are lowered by in all.
     """
 

@@ -17,6 +17,7 @@ from glbjax.errors import warn
 from glbjax.protocol import (
     Arm,
     Environment,
+    Family,
     Feedback,
     InputError,
     Instance,
@@ -33,7 +34,7 @@ from glbjax.protocol.environment import checked_environment
 def movable(mover: "Drifting | Rotating | Piecewise", source: Instance) -> Movable:
     """The part of the wrapped environment's instance whose theta* can be replaced."""
     base = source.movable()
-    if base is None:
+    if base is None or base.remembers_draws:
         raise InputError(f"{type(mover).__name__} cannot move the theta* of a {type(mover.env).__name__}")
     return base
 
@@ -65,6 +66,16 @@ class Moving(Instance):
 
     def regret(self, problem: Problem, state: Any, observation: Observation, arm: Arm) -> Array:
         return self.base.moved(self.theta(state, observation.t)).regret(problem, None, observation, arm)
+
+    def true_family(self, problem: Problem) -> Family:
+        return self.base.true_family(problem)
+
+    def linearised(self, theta: Array, arms: ArmSet, arm: Arm) -> tuple[Array, ArmSet, Arm]:
+        return self.base.linearised(theta, arms, arm)
+
+    @property
+    def has_true_theta(self) -> bool:
+        return self.base.has_true_theta
 
     @property
     def follows_model(self) -> bool:

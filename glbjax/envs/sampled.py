@@ -21,6 +21,7 @@ from glbjax.envs.stationary import (
     norm_of,
     shared_norm_bound,
     told_bound,
+    trial_draws,
 )
 from glbjax.families.base import checked_family
 from glbjax.protocol import Ball, Environment, Family, FiniteArms, InputError, Instance
@@ -104,9 +105,8 @@ class SampledArms(Environment):
 
     def _try_sampler(self, sampler: Sampler) -> tuple[int, tuple[bool, ...]]:
         """Checks some draws of the user's sampler. It returns the dimension of their span, and which are constant."""
-        with jax.ensure_compile_time_eval():
-            keys = jax.random.split(jax.random.key(0), max(_TRIAL_DRAWS, _TRIAL_ARMS // self.n_arms))
-            drawn = jax.vmap(lambda key: jnp.asarray(sampler(key, self.n_arms, self.dim)))(keys)
+        count = max(_TRIAL_DRAWS, _TRIAL_ARMS // self.n_arms)
+        drawn = trial_draws("the sampler", lambda key: sampler(key, self.n_arms, self.dim), count)
         if drawn.shape[1:] != (self.n_arms, self.dim):
             raise InputError(f"the sampler must return shape {(self.n_arms, self.dim)}, got {drawn.shape[1:]}")
         rows = validation.array("the sampler's output", drawn, ("draw", "arm", "feature")).reshape(-1, self.dim)

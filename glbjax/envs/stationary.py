@@ -85,6 +85,20 @@ def directions(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
     return white / jnp.linalg.norm(white, axis=-1, keepdims=True)
 
 
+def trial_draws(name: str, draw: Callable[[PRNGKeyArray], Any], count: int) -> Array:
+    """Those of a user's function. One whose randomness is not the key's is refused, since tracing would freeze it."""
+    with jax.ensure_compile_time_eval():
+        trial_keys = jax.random.split(jax.random.key(0), count)
+        try:
+            first, *again = (jax.vmap(lambda key: jnp.asarray(draw(key)))(trial_keys) for _ in range(4))
+        except TypeError as error:
+            error.add_note(f"while trying the function that was given as {name}")
+            raise
+    if not is_traced(first) and not all(np.array_equal(first, other, equal_nan=True) for other in again):
+        raise InputError(f"{name} gave other draws for the same key; draw from the key with jax.random, not with NumPy")
+    return first
+
+
 ThetaSampler = Callable[[PRNGKeyArray, int], Array]
 _TRIAL_THETAS = 256
 
@@ -134,8 +148,7 @@ def checked_theta(dim: int, theta: Any, theta_norm: float | None, sampler: Any) 
     if sampler is not None:
         if theta is not None or not callable(sampler):
             raise InputError("theta_sampler must be a function of (key, dim), and takes the place of theta")
-        with jax.ensure_compile_time_eval():
-            drawn = jax.vmap(lambda key: _sampled(sampler, key, dim))(jax.random.split(keys.root(0), _TRIAL_THETAS))
+        drawn = trial_draws("theta_sampler", lambda key: _sampled(sampler, key, dim), _TRIAL_THETAS)
         norms = [norm_of(one) for one in validation.array("theta_sampler's output", drawn, ("draw", "feature"))]
         if theta_norm is None:
             return None, jnp.max(jnp.array(norms)) if is_traced(norms) else max(norms)  # type: ignore[return-value]

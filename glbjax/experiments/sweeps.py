@@ -94,7 +94,9 @@ def _text(value: Any, digits: int = 6) -> str:
     if isinstance(value, Family):
         fields = ", ".join(f"{field.name}={_text(getattr(value, field.name))}" for field in dataclasses.fields(value))
         return type(value).__name__ + (f"({fields})" if fields else "")
-    return str(value) if value is None or isinstance(value, str | int) else getattr(value, "__name__", "")
+    if value is None or isinstance(value, str | int):
+        return str(value)
+    return getattr(value, "__name__", "").replace("<lambda>", "")
 
 
 def _axis(keyword: str, values: Any) -> list[tuple[Any, str]]:

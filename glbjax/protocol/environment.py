@@ -131,7 +131,12 @@ class Instance(Environment):
     @property
     def follows_model(self) -> bool:
         """Whether the rewards have the law of the default `pull`. A wrapper that draws them afresh needs that."""
-        return self.follows_fixed_model or type(self).pull is Instance.pull
+        return self.follows_fixed_model or (type(self).pull is Instance.pull and not self.remembers_draws)
+
+    @property
+    def remembers_draws(self) -> bool:
+        """Whether its outcomes come from a `play` of its own, which a wrapper must not pass over by calling `pull`."""
+        return type(self).play is not Instance.play
 
     def movable(self) -> "Movable | None":
         """The instance whose theta* `Drifting` turns; None, the default, if it cannot be turned."""
@@ -187,11 +192,13 @@ class Wrapper(Instance):
         return getattr(type(self), method) is not getattr(Wrapper, method)
 
     def __check_init__(self) -> None:
-        if self._overrides("theta") and not (self._overrides("pull") and self._overrides("regret")):
-            raise InputError(
-                f"{type(self).__name__} changes theta, but its rewards and regret would still follow the base's. "
-                "Override pull and regret too; `pull = Instance.pull` and `regret = Instance.regret` use the new theta"
-            )
+        readers = {"theta": ("pull", "regret"), "linearised": ("pull", "regret"), "true_family": ("pull",)}
+        for part, methods in readers.items():
+            if self._overrides(part) and not all(map(self._overrides, methods)):
+                raise InputError(
+                    f"{type(self).__name__} changes {part}, but its rewards would still follow the base's. Override "
+                    f"{' and '.join(methods)} too; `pull = Instance.pull` and `regret = Instance.regret` follow it"
+                )
 
     def problem(self, horizon: int) -> Problem:
         problem = self.base.problem(horizon)
@@ -221,9 +228,15 @@ class Wrapper(Instance):
     def play(
         self, problem: Problem, state: Any, observation: Observation, arm: Arm, key: PRNGKeyArray
     ) -> tuple[Any, Any]:
-        if self._overrides("pull"):
-            return super().play(problem, state, observation, arm, key)
-        return self.base.play(problem, state, observation, arm, key)
+        if not self._overrides("pull"):
+            return self.base.play(problem, state, observation, arm, key)
+        if self.base.remembers_draws:
+            raise InputError(f"{type(self).__name__} wraps an environment that has its own play, so it must call play")
+        return super().play(problem, state, observation, arm, key)
+
+    @property
+    def remembers_draws(self) -> bool:
+        return self._overrides("play") or self.base.remembers_draws
 
     def true_family(self, problem: Problem) -> Family:
         return self.base.true_family(problem)
@@ -243,4 +256,6 @@ class Wrapper(Instance):
 
     @property
     def follows_model(self) -> bool:
-        return super().follows_model if self._overrides("pull") else self.base.follows_model
+        if self._overrides("pull") or self._overrides("play"):
+            return super().follows_model
+        return self.base.follows_model

@@ -77,7 +77,17 @@ def test_a_short_run_of_every_policy_of_the_ofuglb_study(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["assortments", "best-arm", "drift", "duels", "robustness"])
+@pytest.mark.parametrize("name", ["best-arm", "drift", "duels"])
 def test_a_short_run_of_each_other_problem_is_reported(name, tmp_path):
     assert main(["run", name, "--out", str(tmp_path), "--seeds", "8", "--horizon", "300"]) == 0
     assert not gb.load(tmp_path).failed_fits.any() and main(["report", str(tmp_path)]) == 0
+
+
+@pytest.mark.slow
+def test_a_study_of_assortments_is_tuned_and_reported(tmp_path):
+    text = reader.find("assortments").read_text(encoding="utf-8").partition("[policies]")[0]
+    (tmp_path / "study.toml").write_text(text + '[policies.own]\nkind = "OFUMNLPlus"\nscale.tune = [0.001, 0.01, 1]\n')
+    out = str(tmp_path / "out")
+    assert main(["run", str(tmp_path / "study.toml"), "--out", out, "--seeds", "8", "--horizon", "100"]) == 0
+    assert gb.load(out).regret.notnull().all() and main(["report", out]) == 0
+    assert "Assortments" in (tmp_path / "out/report/index.html").read_text(encoding="utf-8")

@@ -153,6 +153,34 @@ class Noisier(Wrapper):
         return self.base.pull(problem, state, observation, arm, key) + 1
 
 
+class Remembers(Wrapper):
+    def play(self, problem, state, observation, arm, key):
+        reward, state = self.base.play(problem, state, observation, arm, key)
+        return reward + 1, state
+
+
+@pytest.mark.slow
+def test_the_budget_covers_every_change_to_a_list():
+    env = Lists(gb.envs.FixedArms(ARMS, THETA / 5, GAUSSIAN), size=3)
+    clean, run = uniform_play(env, 300), uniform_play(Corrupted(env, budget=20), 300)
+    changes = (clean.outcome - run.outcome).values.round(5)
+    assert changes.min() == 0 and 19 < changes.sum() <= 20.001
+
+
+def test_a_law_that_would_be_passed_over_or_frozen_is_refused():
+    class Louder(Wrapper):
+        def true_family(self, problem):
+            return gb.families.Gaussian(50.0)
+
+    with pytest.raises(ValueError, match="changes true_family"):
+        Louder(LINEAR.instance(jax.random.key(0)))
+    rng = np.random.default_rng(0)
+    with pytest.raises(ValueError, match="delay gave other draws for the same key"):
+        Delayed(LINEAR, delay=lambda key: rng.poisson(5), max_delay=9)
+    with pytest.raises(ValueError, match="theta_sampler gave other draws"):
+        gb.envs.UnitBall(dim=2, family=GAUSSIAN, theta_sampler=lambda key, dim: rng.normal(size=dim))
+
+
 @pytest.mark.parametrize(
     ("env", "message"),
     [
@@ -160,6 +188,9 @@ class Noisier(Wrapper):
         (HeavyTailed(HeavyTailed(LINEAR, df=3), df=3), "not heavy-tailed"),
         (HeavyTailed(Corrupted(LINEAR, budget=1), df=3), "HeavyTailed .* Corrupted .* other order"),
         (Lists(Corrupted(LINEAR, budget=1), size=2), "Lists .* Corrupted .* other order"),
+        (HeavyTailed(Remembers(LINEAR.instance(jax.random.key(0))), df=3), "HeavyTailed .* Remembers"),
+        (Noisier(Remembers(LINEAR.instance(jax.random.key(0)))), "must call play"),
+        (Corrupted(gb.envs.UnitBall(dim=2, theta=THETA, family=GAUSSIAN), budget=1), "finite set"),
         (Corrupted(Dueling(CLICKS), budget=1), "Dueling has flips"),
         (Corrupted(Corrupted(CLICKS, budget=1), budget=1), "corrupted already"),
         (Noisier(Corrupted(LINEAR, budget=1).instance(jax.random.key(0))), "must call play"),
@@ -176,7 +207,7 @@ def test_a_combination_with_no_meaning_is_refused_by_name(env, message, no_compi
 
 @pytest.mark.parametrize("env", [Corrupted(LINEAR, budget=1), HeavyTailed(LINEAR, df=3), Nonlinear(LINEAR, score=wavy)])
 def test_the_theory_refuses_what_a_wrapper_makes_untrue(env):
-    for bound in (gb.theory.regret_bound, gb.theory.ofuglb_bound, gb.theory.switch_bound):
+    for bound in (gb.theory.regret_bound, gb.theory.ofuglb_bound, gb.theory.switch_bound, gb.theory.parameters):
         with pytest.raises(ValueError, match=r"corrupted or heavy-tailed|has none"):
             bound(env, horizon=100)
 

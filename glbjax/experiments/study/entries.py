@@ -93,7 +93,7 @@ def _kind_of(role: str, table: dict[str, Any], folder: Path) -> type:
     if kind in wrappers() and not schema.names_kind(table.get("env")):
         own = ", ".join(key for key in keywords(kind) if key != "env")
         raise InputError(
-            f"{kind.__name__} wraps another environment: give its keys ({own}) in that environment's table, or name it with "
+            f"{kind.__name__} wraps another environment: give its keys ({own}) in that one's table, or name it with "
             'env = { kind = "...", ... }'
         )
     return kind
