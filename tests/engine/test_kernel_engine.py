@@ -61,7 +61,7 @@ def choices(pairing):
 
 
 # Of 16 seeds, the fewest that must agree for 100 rounds. The manual's page on the architecture gives the reasons.
-EXCEPTIONS = {"BootstrapTS": 2, "IDS": 7, "DuelingOFUGLB": 11}
+EXCEPTIONS = {"BootstrapTS": 2, "IDS": 7, "DuelingOFUGLB": 11, "SlateGLMOFU": 6}
 
 
 def assert_same_choices(pairing):

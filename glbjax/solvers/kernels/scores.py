@@ -36,6 +36,14 @@ def linear_scores(rows: Array, theta: Array) -> Array:
     return jnp.matvec(rows, theta)
 
 
+def _coarsened(scores: Array) -> Array:
+    """The scores, rounded to drop the last seventh of their bits."""
+    info = jnp.finfo(scores.dtype)
+    unit = 2 ** (info.nmant // 7)
+    bits = lax.bitcast_convert_type(scores, jnp.dtype(f"int{info.bits}"))
+    return lax.bitcast_convert_type((bits + unit // 2) & -unit, scores.dtype)
+
+
 @over_seeds
 def ranking(scores: Array, lots: Array, places: Array) -> Array:
     """The indices of one seed's greatest scores, from the greatest down: one for each entry of `places`, or -1.
@@ -43,9 +51,7 @@ def ranking(scores: Array, lots: Array, places: Array) -> Array:
     Of scores that are equal but for rounding, the one with the greater lot is first. A negative lot leaves its score
     out, and a NaN counts as the least. Each score in turn is inserted among the leaders, which vectorises.
     """
-    info = jnp.finfo(scores.dtype)
-    scores = lax.reduce_precision(scores, info.nexp, info.nmant - info.nmant // 7)
-    scores = jnp.where(jnp.isnan(scores) | (lots < 0), -jnp.inf, scores)
+    scores = _coarsened(jnp.where(jnp.isnan(scores) | (lots < 0), -jnp.inf, scores))
     numbers = jnp.broadcast_to(jnp.arange(scores.shape[1], dtype=scores.dtype), scores.shape)
     entrants = materialize(jnp.stack(jnp.broadcast_arrays(scores, lots, numbers)).transpose(2, 0, 1))
 
