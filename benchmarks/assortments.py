@@ -18,8 +18,8 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 import choice_models
 
 HORIZON = 3000
-NUMPY_SEEDS = 8
-SEEDS = 128
+NUMPY_SEEDS = 6
+SEEDS = 64
 SETTINGS = {"15 places, equal revenues": (15, 1.0), "5 places, fresh revenues": (5, "uniform")}
 POLICIES = {"GLMTSL": choice_models.LaplaceTS, "OFUMNLPlus": choice_models.OFUMNLPlus}
 
