@@ -55,19 +55,15 @@ def regret():
 
 
 def coverage():
-    """At delta = 0.5 and half the radius, escapes show that the test can see them."""
+    """With a third of the radius, escapes show that they would be seen."""
     items = gb.envs.ChangingArms(dim=2, n_arms=6, theta_norm=2.0, norm_bound=3.0, family=gb.families.Bernoulli())
     envs = {
         "assortments": gb.envs.Assortments(items, size=3, revenues="uniform"),
         "outcomes": gb.envs.Outcomes(items, theta=[[1.5, -1], [0, 1]], revenues=[1, 0.4], norm_bound=3.0),
         "cascade": gb.envs.Lists(items, size=3, feedback="cascade"),
     }
-    policies = {
-        "OFUGLB": gb.policies.OFUGLB(),
-        "OFUGLB, half the radius": gb.policies.OFUGLB(delta=0.5, scale=0.5),
-        "OFUGLBe": gb.policies.OFUGLBe(),
-    }
-    runs = gb.simulate(envs, policies, horizon=100, seeds=2048, coverage=True, progress=False)
+    policies = gb.sweep(gb.policies.OFUGLB(), scale=[1, 0.3])
+    runs = gb.simulate(envs, policies, horizon=30, seeds=2048, coverage=True, progress=False)
     print(runs.escaped.mean("seed").to_pandas(), f"\nfailed fits: {runs.failed_fits.sum().item()}")
 
 
