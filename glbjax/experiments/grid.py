@@ -70,8 +70,8 @@ class Grid:
         self.warned: dict[Labels, list[str]] = {}
         self.too_fine: dict[Labels, str] = {}
         self._judged: dict[tuple[str, float], str | None] = {}
-        self._shown: dict[Any, Any] = {}
-        """Python's record of the warnings that it has shown, so that it shows each once."""
+        self._shown: set[str] = set()
+        """The warnings so far. Many pairings and trials may give the same one."""
         for label in self.envs:
             self._add_pairings(label)
 
@@ -135,7 +135,9 @@ class Grid:
             raise
         self.warned[env, label] = [str(one.message) for one in caught if issubclass(one.category, GuaranteeWarning)]
         for one in caught:
-            warnings.warn_explicit(one.message, one.category, one.filename, one.lineno, registry=self._shown)
+            if str(one.message) not in self._shown:
+                self._shown.add(str(one.message))
+                warnings.warn_explicit(one.message, one.category, one.filename, one.lineno)
         if spec.precision == "float32":
             # It reads only the policy's ridge, so the other points of a sweep need no new sample of the environment.
             key = (env, ridge_of(spec.policy))

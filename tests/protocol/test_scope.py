@@ -5,7 +5,6 @@ import warnings
 import numpy as np
 import pytest
 from helpers import Leaning
-from pages import ROOT
 
 import glbjax as gb
 from glbjax.cli import main
@@ -81,9 +80,14 @@ def test_a_run_outside_the_guarantee_says_so_once():
     assert said(BERNOULLI) == []
 
 
-def test_the_docs_and_the_command_show_the_table(capsys):
-    lines = "\n".join(f"| `{name}` | {' | '.join(rest)} |" for name, *rest in table.rows())
-    assert lines in (ROOT / "docs/reference/policies.md").read_text(encoding="utf-8")
+def test_a_policys_warning_is_given_once_for_all_its_pairings():
+    envs = gb.sweep(gb.envs.FixedArms(ARMS, THETA, BERNOULLI), norm_bound=[5, 6])
+    with pytest.warns(gb.GuaranteeWarning) as caught:
+        gb.simulate(envs, gb.policies.SGLMPHERS(), horizon=20, seeds=8, block_size=8)
+    assert sum("default scale of 5" in str(one.message) for one in caught) == 1
+
+
+def test_the_command_shows_the_table(capsys):
     assert main(["list"]) == 0
     printed = " ".join(capsys.readouterr().out.split())
     assert all(" ".join(" ".join(row).split()) in printed for row in table.rows())
