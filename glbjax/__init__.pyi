@@ -12,6 +12,7 @@ from .agent import Agent as Agent
 from .analysis.statistics import differences as differences
 from .analysis.statistics import summary as summary
 from .analysis.table import table as table
+from .analysis.tuned import tuned as tuned
 from .applied.compare import compare as compare
 from .applied.replay import replay as replay
 from .experiments.simulate import identify as identify

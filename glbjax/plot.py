@@ -1,6 +1,6 @@
 """Figures. Each function returns matplotlib axes, and takes `ax`, `width` and the like as `regret` does."""
 
-from glbjax.analysis.curves import curve, radius, refits, regret, stopping
+from glbjax.analysis.curves import curve, difference, radius, refits, regret, stopping
 from glbjax.analysis.outcomes import cost, distribution
 from glbjax.analysis.sets import confidence_set
 from glbjax.analysis.swept import heatmap, sweep
@@ -9,6 +9,7 @@ __all__ = [
     "confidence_set",
     "cost",
     "curve",
+    "difference",
     "distribution",
     "heatmap",
     "radius",

@@ -69,12 +69,23 @@ def joined(parts: Sequence[Term]) -> str:
     return ", ".join(map(str, parts))
 
 
+def name_and_settings(label: str) -> tuple[str, str]:
+    """The two parts of a readable label, such as "tsl" and " (scale = 0.5)". The second may be empty."""
+    name, *settings = terms(label)
+    if not settings:
+        return name.value, ""
+    return name.value, f" ({joined(settings)})"
+
+
 def readable(label: object) -> str:
     """A whole label, such as "tsl (scale = 0.5)"."""
-    name, *settings = terms(str(label))
-    if not settings:
-        return name.value
-    return f"{name} ({joined(settings)})"
+    return "".join(name_and_settings(str(label)))
+
+
+def with_names(labels: Sequence[str]) -> list[str]:
+    """The labels, and the name of each sweep among them."""
+    names = [name_and_settings(label)[0] for label in labels]
+    return list(dict.fromkeys([*names, *labels]))
 
 
 def configuration(runs: xr.Dataset) -> dict[str, Any]:
@@ -137,12 +148,11 @@ def count_of(seeds: Sequence[int]) -> str:
     return counted(most, "seed")
 
 
-def flagged(runs: xr.Dataset, policy: int) -> str:
-    """The name of the policy at that position, with the number of seeds in which a fit failed, if there are any."""
-    name = readable(runs.policy.values[policy])
+def failures(runs: xr.Dataset, policy: int) -> str:
+    """What follows the name of the policy at that position if some of its fits failed; else nothing."""
     if failing := np.count_nonzero(runs.failed_fits.values[:, policy].any(axis=0)):
-        return f"{name} (failed fits in {failing:,} of the seeds)"
-    return name
+        return f" (failed fits in {failing:,} of the seeds)"
+    return ""
 
 
 def counted(count: int, noun: str) -> str:

@@ -29,6 +29,7 @@ def distribution(runs: xr.Dataset, **layout: Any) -> Any:
 
     Args:
         legend: It has no effect, since the rows are named.
+        styles: As for `regret`, but a box takes only the "color" and the "label".
     """
     sheet = Sheet(**layout)
     runs = whole(runs)
@@ -37,15 +38,21 @@ def distribution(runs: xr.Dataset, **layout: Any) -> Any:
             f"a panel holds {_ROW_LIMIT} policies, not {runs.sizes['policy']:,}; select with runs.sel(...)"
         )
     shown = np.flatnonzero(played(runs).any(axis=(0, 2))).tolist() or list(range(runs.sizes["policy"]))
-    numbers = styles.numbers(runs)
-    colours = [styles.colour(numbers[str(runs.policy.values[policy])]) for policy in shown]
+    chosen = sheet.styles(notation.study_labels(runs, "policy"))
+    colours = []
+    names = []
+    for policy in shown:
+        label = str(runs.policy.values[policy])
+        look = styles.marked(chosen.numbers[label]) | chosen.keywords(label)
+        colours.append(look["color"])
+        names.append(chosen.name(label, notation.failures(runs, policy)))
     finals = []
     for environment, panel in enumerate(sheet.open(notation.environment_titles(runs), named_rows=len(shown))):
         finals.append([PairingRuns(runs, (environment, policy)).values("regret")[:, -1] for policy in shown])
         _draw_boxes(panel, finals[-1], colours, sheet.stroke(0.6))
     seeds = [len(values) for row in finals for values in row if len(values)]
     meaning = f"{notation.count_of(seeds)}; box: middle 50%; whiskers: 90%; diamond: mean"
-    words = Words(notation.final_regret(runs), "", meaning, rows=[notation.flagged(runs, policy) for policy in shown])
+    words = Words(notation.final_regret(runs), "", meaning, rows=names)
     return sheet.finish(words, scale=_scale_for_long_tails)
 
 
@@ -120,21 +127,23 @@ def cost(runs: xr.Dataset, *, level: float = 0.95, timing: pd.DataFrame | None =
     runs = whole(runs)
     level = validation.probability("level", level)
     times, meaning = of_pairings(runs, timing)
-    numbers = styles.numbers(runs)
-    marks = {}
+    chosen = sheet.styles(notation.study_labels(runs, "policy"))
+    entries = {}
     seeds = []
     for environment, panel in enumerate(sheet.open(notation.environment_titles(runs))):
         for policy, pairing in enumerate(pairings(runs, environment)):
             if not pairing.played.any():
                 continue
             mean, low, high = mean_interval(pairing.values("regret")[:, -1], level)
-            look = styles.marked(numbers[pairing.policy]) | sheet.stroke(1.4) | {"linestyle": "none"}
+            look = styles.marked(chosen.numbers[pairing.policy]) | sheet.stroke(1.4) | chosen.keywords(pairing.policy)
+            look["linestyle"] = "none"
             panel.vlines(times[pairing.place], low, high, color=look["color"], linewidth=1)
-            (marks[policy],) = panel.plot(times[pairing.place], mean, label=pairing.policy, **look)
+            (mark,) = panel.plot(times[pairing.place], mean, **look)
+            entries[policy] = (mark, chosen.name(pairing.policy, notation.failures(runs, policy)))
             seeds.append(int(pairing.played.sum()))
-    entries = [(marks[policy], notation.flagged(runs, policy)) for policy in sorted(marks)]
+    legend = [entries[policy] for policy in sorted(entries)]
     bars = f"mean of {notation.count_of(seeds)}; bars: {100 * level:g}% confidence interval"
-    return sheet.finish(Words(meaning, notation.final_regret(runs), bars, entries), scale=_scale_for_wide_costs)
+    return sheet.finish(Words(meaning, notation.final_regret(runs), bars, legend), scale=_scale_for_wide_costs)
 
 
 FAIR = "time per round and seed (µs)"

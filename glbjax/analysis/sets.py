@@ -30,6 +30,7 @@ def confidence_set(
         columns: It has no effect, since this plot has one panel.
         titles: A list with the panel's title. By default it has none.
         note: It has no effect, since this plot has no note.
+        styles: By a set's label, matplotlib's keywords for its outline.
 
     Returns:
         The axes.
@@ -42,16 +43,17 @@ def confidence_set(
         theta = validation.array("theta", theta, ("feature",))
         if len(theta) != 2:
             raise InputError(f"theta must have 2 entries, got {len(theta)}")
+    chosen = sheet.styles([str(label) for label in named])
     (ax,) = sheet.open([("", "")], "plot")
 
     angles = np.linspace(0, 2 * np.pi, _DIRECTIONS + 1)
     circle = np.c_[np.cos(angles), np.sin(angles)]
     handles = []
-    labels = [str(label) for label in named]
-    for i, one in enumerate(named.values()):
+    labels = [chosen.name(str(label)) for label in named]
+    for i, (label, one) in enumerate(named.items()):
         # A convex set is traced out by its farthest point in each direction, however thin it is.
         outline = one._farthest(circle)[1].T
-        handles += ax.plot(*outline, **styles.curve(i), **sheet.stroke())
+        handles += ax.plot(*outline, **styles.curve(i) | sheet.stroke() | chosen.keywords(str(label)))
         ax.fill(*outline, color=handles[-1].get_color(), alpha=0.12, linewidth=0)
         centre = ax.plot(*one.center, "o", color="0.3", markersize=4)
     handles += centre

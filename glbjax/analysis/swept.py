@@ -155,19 +155,20 @@ def sweep(runs: xr.Dataset, keyword: str | None = None, *, level: float = 0.95, 
         table["at"] = table[x].map({name: i for i, name in enumerate(names)}).astype(float)
     groups = panel_rows(table, [x])
     shown = pd.concat(groups)
-    numbers = _style_numbers(runs, keyword_of(x))
+    labels = notation.study_labels(runs, "policy")
+    chosen = sheet.styles([*labels, *shown.policy])
+    numbers = _style_numbers(labels, keyword_of(x))
     failing = set(shown.policy[shown.failed_fits > 0])
     entries = {}
     panels = sheet.open(notation.environment_titles(runs, [group.environment.iloc[0] for group in groups]), "panel")
     for panel, group in zip(panels, groups, strict=True):
         for policy, rows in group.groupby("policy", sort=False):
-            name = notation.readable(policy)
-            if policy in failing:
-                name += " (some fits failed)"
-            lines = _draw_policy(sheet, panel, rows, numbers[rows.label.iloc[0]], joined=not names)
-            entries[name] = lines[0]
+            remark = " (some fits failed)" if policy in failing else ""
+            own = chosen.keywords(str(policy))
+            lines = _draw_policy(sheet, panel, rows, numbers[rows.label.iloc[0]], own, joined=not names)
+            entries[policy, "points"] = (lines[0], chosen.name(str(policy), remark))
             if len(lines) > 1:
-                entries[f"{name} ({symbol_of(x)}: none)"] = lines[1]
+                entries[policy, "level"] = (lines[1], chosen.name(str(policy), f"{remark} ({symbol_of(x)}: none)"))
         if names:
             panel.set_xlim(-0.5, len(names) - 0.5)
         elif _is_logarithmic(shown["at"].to_numpy()):
@@ -176,7 +177,7 @@ def sweep(runs: xr.Dataset, keyword: str | None = None, *, level: float = 0.95, 
         x=symbol_of(x),
         y=notation.final_regret(runs),
         note=f"mean of {notation.count_of(list(shown.seeds))}; bars: {100 * level:g}% confidence interval",
-        entries=[(line, name) for name, line in entries.items()],
+        entries=list(entries.values()),
         columns=names,
     )
     return sheet.finish(words, scale=_scale_for_wide_regrets)
@@ -187,30 +188,33 @@ def _scale_for_wide_regrets(panels: list[Any]) -> None:
         ticks.log_heights(panels)
 
 
-def _style_numbers(runs: xr.Dataset, keyword: str) -> dict[str, int]:
+def _style_numbers(labels: list[str], keyword: str) -> dict[str, int]:
     """For each policy's label, the style of the study's first point that differs from it in the keyword alone."""
     first: dict[tuple[notation.Term, ...], int] = {}
     numbers = {}
-    for label, number in styles.numbers(runs).items():
+    for number, label in enumerate(labels):
         curve = tuple(term for term in notation.terms(label) if term.keyword != keyword)
         numbers[label] = first.setdefault(curve, number)
     return numbers
 
 
-def _draw_policy(sheet: Sheet, panel: Any, rows: pd.DataFrame, number: int, joined: bool) -> list[Any]:
+def _draw_policy(
+    sheet: Sheet, panel: Any, rows: pd.DataFrame, number: int, chosen: dict[str, Any], joined: bool
+) -> list[Any]:
     """Draws one policy's points, and a level line for each that lacks the keyword. Returns the lines."""
     lines = []
     points = rows[rows["at"].notna()].sort_values("at")
     if len(points):
-        look = styles.marked(number) | sheet.stroke() | {"label": rows.policy.iloc[0]}
+        look = styles.marked(number) | sheet.stroke() | chosen
         if not joined:
             look["linestyle"] = "none"
         lines += panel.plot(points["at"], points["mean"], **look)
         panel.vlines(points["at"], points.ci_low, points.ci_high, color=look["color"], linewidth=1)
     for mean, low, high in rows.loc[rows["at"].isna(), ["mean", "ci_low", "ci_high"]].to_numpy():
-        lines.append(panel.axhline(mean, label=rows.policy.iloc[0], **styles.curve(number), **sheet.stroke(0.7)))
+        look = styles.curve(number) | sheet.stroke(0.7) | chosen
+        lines.append(panel.axhline(mean, **look))
         if np.isfinite(low):
-            panel.axhspan(low, high, color=styles.colour(number), alpha=0.1, linewidth=0)
+            panel.axhspan(low, high, color=look["color"], alpha=0.1, linewidth=0)
     return lines
 
 
@@ -229,6 +233,7 @@ def heatmap(runs: xr.Dataset, x: str | None = None, y: str | None = None, **layo
             out if only two keywords are swept.
         y: The same for the vertical axis.
         legend: Whether to add the colour bar.
+        styles: It has no effect, since this plot has no lines.
     """
     sheet = Sheet(**layout)
     runs = whole(runs)

@@ -1,7 +1,7 @@
-"""`gb.table`, and the table of running times in the same form: their cells, and their text as LaTeX or Markdown."""
+"""`gb.table`, and the table of running times in the same form."""
 
-import itertools
 import math
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,94 +9,17 @@ import pandas as pd
 import xarray as xr
 
 from glbjax import validation
-from glbjax.analysis import markup, notation
+from glbjax.analysis import notation
 from glbjax.analysis.notation import Term
 from glbjax.analysis.statistics import PairingRuns, leader, pairings, whole, why_no_mean
+from glbjax.analysis.tabular import Cell, Heading, Tabular, joined, passed_on, plain
 from glbjax.errors import InputError, warn
 from glbjax.metrics.standard import VARIABLES
 from glbjax.results.intervals import mean_interval
 
-
-class Cell(NamedTuple):
-    """`marks` point to the footnotes."""
-
-    text: str
-    bold: bool = False
-    marks: str = ""
+Best = str | bool | None
 
 
-class Tabular(NamedTuple):
-    """A table that is ready to print.
-
-    Attributes:
-        columns: The heading of each, as what tells its environment from the others.
-        rows: By the policy's label, its cells.
-        footnotes: Sentences that each start with their mark.
-        corner: The heading above the policies.
-    """
-
-    columns: list[list[Term]]
-    rows: dict[str, list[Cell]]
-    footnotes: list[str]
-    corner: str = "Policy"
-
-    def groups(self) -> list[tuple[Term, int]]:
-        """The first term of neighbouring columns, with how many share it; empty if that would shorten nothing."""
-        if any(len(terms) < 2 for terms in self.columns):
-            return []
-        found = [(term, len(list(same))) for term, same in itertools.groupby(terms[0] for terms in self.columns)]
-        return found if len(found) < len(self.columns) else []
-
-    def headings(self) -> list[list[Term]]:
-        """The heading of each column, less what its group says."""
-        if self.groups():
-            return [terms[1:] for terms in self.columns]
-        return self.columns
-
-    def latex(self) -> str:
-        """A `tabular` for the booktabs package."""
-        head = []
-        if groups := self.groups():
-            spans = [f"\\multicolumn{{{count}}}{{c}}{{{term.latex()}}}" for term, count in groups]
-            edges = itertools.accumulate([count for _, count in groups], initial=2)
-            rules = [f"\\cmidrule(lr){{{first}-{end - 1}}}" for first, end in itertools.pairwise(edges)]
-            head = [markup.latex_row(["", *spans]), " ".join(rules)]
-        headings = [", ".join(map(Term.latex, terms)) for terms in self.headings()]
-        head.append(markup.latex_row([markup.latex(self.corner), *headings]))
-        rows = [[markup.latex(notation.readable(name)), *map(_latex_cell, cells)] for name, cells in self.rows.items()]
-        return markup.tabular("l" + "r" * len(self.columns), head, rows, self.footnotes)
-
-    def markdown(self) -> str:
-        lines = [
-            _markdown_row([self.corner, *(markup.markdown(notation.joined(terms)) for terms in self.columns)]),
-            _markdown_row([":--", *["--:"] * len(self.columns)]),
-        ]
-        for policy, cells in self.rows.items():
-            lines.append(_markdown_row([markup.markdown(notation.readable(policy)), *map(_markdown_cell, cells)]))
-        return "\n\n".join(["\n".join(lines), *self.footnotes]) + "\n"
-
-
-def _latex_cell(cell: Cell) -> str:
-    text = markup.latex(cell.text)
-    if cell.bold:
-        text = f"\\textbf{{{text}}}"
-    if cell.marks:
-        text += f"\\rlap{{\\textsuperscript{{{markup.latex(cell.marks)}}}}}"
-    return text
-
-
-def _markdown_row(cells: list[str]) -> str:
-    return f"| {' | '.join(cells)} |"
-
-
-def _markdown_cell(cell: Cell) -> str:
-    if cell.bold:
-        return f"**{cell.text}**{cell.marks}"
-    return f"{cell.text}{cell.marks}"
-
-
-_FOOTNOTES = {"†": "† A fit failed in some seeds.", "‡": "‡ Some seeds are still missing."}
-_FOOTNOTES["§"] = "§ Some seeds did not stop. They count as the horizon, and as not correct."
 _NOT_PLAYED = Cell("\N{EN DASH}")
 
 
@@ -111,11 +34,12 @@ class _Entry(NamedTuple):
 
 def table(
     runs: xr.Dataset,
-    value: str = "regret",
+    value: str | Sequence[str] = "regret",
     format: str = "latex",
     *,
-    best: str | bool | None = None,
+    best: Best | Mapping[str, Best] = None,
     level: float = 0.95,
+    labels: Mapping[str, str] | None = None,
 ) -> str:
     """A table for a paper: the mean ± its standard error at the last recorded round, by policy and environment.
 
@@ -123,18 +47,64 @@ def table(
 
     Args:
         runs: The Dataset of `gb.simulate`, or a selection from it. `runs.sel(t=1000)` gives an earlier round.
-        value: "regret", a metric's name, or any other variable with a number for each seed.
+        value: "regret", a metric's name, or any other variable with a number for each seed. A list of them gives each
+            environment a column for each.
         format: "latex" for a `tabular` that needs the booktabs package, or "markdown".
-        best: "least" or "greatest", or False for no bold. By default it is what the metric declares, and else the
-            least, with a warning.
+        best: "least" or "greatest", False for no bold, or a mapping from some of the variables to one of those. By
+            default it is what the metric declares, and else the least, with a warning.
         level: The confidence level of each paired test. They are not adjusted for their number.
+        labels: What to print for some policies, environments, sweeps and listed variables, by their names. These are
+            passed on as LaTeX, as in `{"mine": "$a = 1/2$"}`. All other labels are escaped.
 
     Returns:
         The table as text.
     """
     validation.choice("format", format, ("latex", "markdown"))
-    found = of_means(runs, value, best, level)
+    runs = whole(runs)
+    labels = _checked_labels(runs, labels)
+    names = [value] if isinstance(value, str) else value
+    if np.ndim(names) != 1 or len(names) == 0:
+        raise InputError(f"value must be a variable's name, or a list of them; got {value!r}")
+    if not isinstance(best, Mapping):
+        best = dict.fromkeys(map(str, names), best)
+    for name in best:
+        validation.choice("variable in best", name, [str(one) for one in names])
+    tables = [of_means(runs, name, best.get(name), level, labels) for name in map(str, names)]
+    found = tables[0]
+    if not isinstance(value, str):
+        variables = [passed_on(labels[name]) if name in labels else plain(name) for name in names]
+        found = _side_by_side(tables, variables, _names_environments(runs, labels))
     return found.latex() if format == "latex" else found.markdown()
+
+
+def _checked_labels(runs: xr.Dataset, labels: Mapping[str, str] | None) -> Mapping[str, str]:
+    if not isinstance(labels, Mapping | None):
+        raise InputError('labels must map names to LaTeX, as in {"mine": "$a = 1/2$"}')
+    known = notation.with_names([*notation.study_labels(runs, "policy"), *notation.study_labels(runs, "environment")])
+    for name, label in (labels or {}).items():
+        validation.choice("name in labels", name, [*known, *map(str, runs.data_vars)])
+        if not isinstance(label, str):
+            raise InputError(f"the label of {name!r} must be text, got {label!r}")
+    return labels or {}
+
+
+def _names_environments(runs: xr.Dataset, labels: Mapping[str, str]) -> bool:
+    """Whether they are worth a heading. A study's only one is not, if it is just labelled by its class."""
+    return any(title or label in labels for label, title in notation.environment_titles(runs))
+
+
+def _side_by_side(tables: list[Tabular], variables: list[Heading], names_environments: bool) -> Tabular:
+    """One table from those of several variables, with each environment's columns next to each other."""
+    columns = []
+    for parts in tables[0].columns:
+        environment = [joined(parts)] if names_environments else []
+        columns += [[*environment, variable] for variable in variables]
+    rows = []
+    for place, (name, _) in enumerate(tables[0].rows):
+        by_variable = [one.rows[place][1] for one in tables]
+        by_environment = zip(*by_variable, strict=True)
+        rows.append((name, [cell for cells in by_environment for cell in cells]))
+    return Tabular(columns, rows)
 
 
 def declared_best(runs: xr.Dataset, name: str) -> str | None:
@@ -142,8 +112,14 @@ def declared_best(runs: xr.Dataset, name: str) -> str | None:
     return runs[name].attrs.get("best", VARIABLES[name].prefers if name in VARIABLES else None)
 
 
-def of_means(runs: xr.Dataset, name: str = "regret", best: str | bool | None = None, level: float = 0.95) -> Tabular:
-    """The table of `gb.table`."""
+def of_means(
+    runs: xr.Dataset,
+    name: str = "regret",
+    best: Best = None,
+    level: float = 0.95,
+    labels: Mapping[str, str] | None = None,
+) -> Tabular:
+    """The table of one variable."""
     level = validation.probability("level", level)
     runs = whole(runs)
     validation.choice("variable", name, [str(variable) for variable in runs.data_vars])
@@ -164,7 +140,7 @@ def of_means(runs: xr.Dataset, name: str = "regret", best: str | bool | None = N
         if best is not False:
             bold = _best_and_ties(row, -values if best == "greatest" else values, level)
         columns.append([_entry(*one) for one in zip(row, values, bold, strict=True)])
-    return _rounded(runs, columns)
+    return _rounded(runs, columns, labels or {})
 
 
 def _best_and_ties(row: list[PairingRuns], losses: np.ndarray, level: float) -> list[bool]:
@@ -208,7 +184,7 @@ def of_timing(runs: xr.Dataset, timing: pd.DataFrame) -> Tabular:
             marks = "†" if row.failed_fits else ""
             column.append(_Entry(row.microseconds, (row.slowest - row.fastest) / 2, marks=marks))
         columns.append(column)
-    return _rounded(runs, columns, most_digits=3)._replace(corner="µs per round")
+    return _rounded(runs, columns, {}, most_digits=3)._replace(corner="µs per round")
 
 
 def _decimals(entry: _Entry, most_digits: int) -> int:
@@ -236,7 +212,9 @@ def _cell(entry: _Entry | None, decimals: int) -> Cell:
     return Cell(text, entry.bold, entry.marks)
 
 
-def _rounded(runs: xr.Dataset, columns: list[list[_Entry | None]], most_digits: int = 5) -> Tabular:
+def _rounded(
+    runs: xr.Dataset, columns: list[list[_Entry | None]], labels: Mapping[str, str], most_digits: int = 5
+) -> Tabular:
     """All the cells get the same decimals, unless the columns differ so much in size that each needs its own."""
     decimals = []
     for column in columns:
@@ -244,9 +222,34 @@ def _rounded(runs: xr.Dataset, columns: list[list[_Entry | None]], most_digits: 
         decimals.append(max((_decimals(entry, most_digits) for entry in finite), default=0))
     if max(decimals) - min(decimals) <= 2:
         decimals = [max(decimals)] * len(columns)
-    rows = {}
+    rows = []
     for place, policy in enumerate(runs.policy.values):
-        rows[str(policy)] = [_cell(column[place], own) for column, own in zip(columns, decimals, strict=True)]
-    marks = "".join(cell.marks for cells in rows.values() for cell in cells)
-    headings = notation.environment_terms(runs, [str(label) for label in runs.environment.values])
-    return Tabular(headings, rows, [footnote for mark, footnote in _FOOTNOTES.items() if mark in marks])
+        cells = [_cell(column[place], own) for column, own in zip(columns, decimals, strict=True)]
+        rows.append((_policy_heading(str(policy), labels), cells))
+    return Tabular(_environment_headings(runs, labels), rows)
+
+
+def _policy_heading(policy: str, labels: Mapping[str, str]) -> Heading:
+    if policy in labels:
+        return passed_on(labels[policy])
+    name, settings = notation.name_and_settings(policy)
+    if name in labels:
+        return joined([passed_on(labels[name]), plain(settings)], "")
+    return plain(name + settings)
+
+
+def _environment_headings(runs: xr.Dataset, labels: Mapping[str, str]) -> list[list[Heading]]:
+    """For each environment, what tells it from the others."""
+
+    def heading(term: Term) -> Heading:
+        if not term.keyword and term.value in labels:
+            return passed_on(labels[term.value])
+        return plain(str(term))._replace(latex=term.latex())
+
+    environments = [str(label) for label in runs.environment.values]
+    found = []
+    for environment, terms in zip(environments, notation.environment_terms(runs, environments), strict=True):
+        if environment in labels:
+            terms = [Term("", environment)]
+        found.append([heading(term) for term in terms])
+    return found

@@ -10,6 +10,7 @@ import xarray as xr
 from scipy import stats
 
 from glbjax.analysis.notation import counted
+from glbjax.analysis.tuned import tunings
 from glbjax.applied.assignment import periods
 from glbjax.applied.models.context import EVENTS_FOR_A_FEATURE
 from glbjax.applied.models.equality import LEVEL
@@ -18,7 +19,7 @@ from glbjax.applied.simulation import CONTEXT_FEATURES, EVEN, LEAST_EVENTS, n_fe
 from glbjax.applied.tables.data import Items
 from glbjax.errors import InputError
 from glbjax.protocol import Policy
-from glbjax.report.tables import interval, number, tunings
+from glbjax.report.tables import interval, number
 from glbjax.results import files, folder
 
 PER = 10_000

@@ -9,6 +9,7 @@ import xarray as xr
 
 from glbjax.analysis.notation import counted
 from glbjax.analysis.statistics import summary
+from glbjax.analysis.tuned import tunings
 from glbjax.errors import InputError
 from glbjax.experiments import timing
 from glbjax.experiments.layout import layout_of
@@ -106,7 +107,7 @@ def table(runs: xr.Dataset) -> str:
     if "stopped" in runs:
         rows = tables.rounded_stopping(tables.unskipped(runs, summary(runs)))
         parts = [f"Stopping within {runs.t.values[-1]:,} rounds, over {seeds}", rows.to_string(index=False)]
-    if tables.tunings(runs):
+    if tunings(runs):
         parts += ["Tuned on other seeds", tables.rounded_tuning(runs).to_string(index=False)]
     return "\n\n".join(parts)
 

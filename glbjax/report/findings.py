@@ -9,7 +9,8 @@ import xarray as xr
 
 from glbjax.analysis import notation
 from glbjax.analysis.statistics import differences, pairings, shared_seeds, summary
-from glbjax.report.tables import interval, number, share, tunings
+from glbjax.analysis.tuned import tunings
+from glbjax.report.tables import interval, number, share
 from glbjax.results.layout import what_is_missing
 
 _NAMED = 5

@@ -8,7 +8,7 @@ import xarray as xr
 
 from glbjax.analysis import notation
 from glbjax.analysis.statistics import played
-from glbjax.report.tables import tunings
+from glbjax.analysis.tuned import tunings
 
 _LONGEST_LIST = 6
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import jinja2
 import xarray as xr
 
-from glbjax.analysis import markup, notation, outcomes, statistics, table
+from glbjax.analysis import markup, outcomes, statistics, table
 from glbjax.analysis.drawing.sheet import DoesNotFit
 from glbjax.analysis.statistics import whole
-from glbjax.analysis.table import Tabular
+from glbjax.analysis.tabular import Tabular
 from glbjax.errors import InputError, warn
 from glbjax.report import captions, figures, findings, methods, tables
 from glbjax.report.figures import Drawing
@@ -142,7 +142,6 @@ def write(runs: xr.Dataset, folder: Path, title: str, account: str = "", width: 
         metrics=methods.metrics(runs),
         setting=methods.setting(runs),
         latex=markup.latex,
-        notation=notation,
     )
     files.write(folder / REPORT_MARK, "\n".join(content).encode())
     for name, data in content.items():

@@ -1,6 +1,5 @@
 """Tables of results, as text, CSV and LaTeX. Users' labels stay text in each."""
 
-import json
 from typing import Any
 
 import numpy as np
@@ -9,8 +8,8 @@ import xarray as xr
 
 from glbjax.analysis import markup, notation, outcomes
 from glbjax.analysis.statistics import differences, summary
+from glbjax.analysis.tuned import tunings
 from glbjax.protocol import Failure
-from glbjax.results import upgrade
 from glbjax.rounds.record import WHAT_HAPPENED
 
 WORDS = (
@@ -59,14 +58,6 @@ def settings_text(values: dict[str, Any]) -> str:
     return ", ".join(
         f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}" for key, value in values.items()
     )
-
-
-def tunings(runs: xr.Dataset) -> list[dict[str, Any]]:
-    """The record of each tuned pairing that the runs still hold."""
-    envs = set(runs.environment.values)
-    policies = set(runs.policy.values)
-    every = map(upgrade.tuning, json.loads(runs.attrs.get("tuning", "[]")))
-    return [choice for choice in every if choice["environment"] in envs and choice["policy"] in policies]
 
 
 def unskipped(runs: xr.Dataset, table: pd.DataFrame) -> pd.DataFrame:

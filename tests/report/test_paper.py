@@ -92,6 +92,75 @@ def test_labels_stay_text_in_latex(tmp_path):
     assert "Missing character" not in compiled(tmp_path, gb.table(runs.assign(failed_fits=runs.failed_fits + 1)))
 
 
+def two_variables():
+    regret = np.random.default_rng(0).gamma(2.0, size=(2, 2, 8, 1)) + np.array([0, 50])[:, None, None]
+    runs = synthetic(regret).assign_coords(environment=["e[dim=2]", "e[dim=5]"], policy=["a_b[scale=0.5]", "c_d"])
+    return runs.assign(gain_1=runs.regret / 1e4)
+
+
+def test_each_variable_of_a_table_keeps_its_own_cells():
+    runs = two_variables()
+    both = np.array(cells(gb.table(runs, ["regret", "gain_1"], "markdown", best={"gain_1": "greatest"})))
+    assert both[:, 0::2].tolist() == cells(gb.table(runs, "regret", "markdown"))
+    assert both[:, 1::2].tolist() == cells(gb.table(runs, "gain_1", "markdown", best="greatest"))
+
+
+LABELS = {"a_b": r"\textsc{Phe}", "e[dim=5]": "$d = 5$, hard", "regret": "$R_T$"}
+
+
+def test_only_the_chosen_labels_are_passed_on():
+    lines = gb.table(two_variables(), ["regret", "gain_1"], best=False, labels=LABELS).splitlines()
+    assert lines[2] == r" & \multicolumn{2}{c}{$d$ = 2} & \multicolumn{2}{c}{$d = 5$, hard} \\"
+    assert lines[4] == r"Policy & $R_T$ & gain\_1 & $R_T$ & gain\_1 \\"
+    assert [line.split(" & ")[0] for line in lines[6:8]] == [r"\textsc{Phe} (scale = 0.5)", r"c\_d"]
+
+
+def test_a_bar_in_a_chosen_label_does_not_end_a_markdown_cell():
+    assert "\n| $\\|x\\|$ | " in gb.table(two_variables(), format="markdown", labels={"c_d": "$|x|$"})
+
+
+@needs_latex
+def test_a_table_of_several_variables_compiles(tmp_path):
+    text = gb.table(two_variables(), ["regret", "gain_1"], best="least", labels=LABELS)
+    assert "Overfull" not in compiled(tmp_path, text, "onecolumn")
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"value": []}, "list of them"),
+        ({"value": 3}, "list of them"),
+        ({"value": ["regret", "gain"]}, "gain_1"),
+        ({"best": {"gain_1": "least"}}, "variable in best"),
+        ({"labels": ["x"]}, "must map names"),
+        ({"labels": {"c_e": "x"}}, "c_d"),
+        ({"labels": {"c_d": 1}}, "must be text"),
+    ],
+)
+def test_a_bad_request_for_a_table_is_refused(keywords, message):
+    with pytest.raises(ValueError, match=message):
+        gb.table(two_variables(), **keywords)
+
+
+def test_the_tuned_values_are_those_that_were_played(tmp_path):
+    (tmp_path / "study.toml").write_text(
+        """horizon = 30
+seeds = 4
+tune_seeds = 4
+environments.e = { kind = "FixedArms", family = "Gaussian", arms = [[1], [0]], theta = [3] }
+policies.plain = { kind = "UCB" }
+policies.tuned = { kind = "UCB", scale.tune = [1, 100] }
+""",
+        encoding="utf-8",
+    )
+    assert main(["run", str(tmp_path / "study.toml"), "--out", str(tmp_path / "results")]) == 0
+    runs = gb.load(tmp_path / "results")
+    assert gb.tuned(runs).to_dict("index") == {("e", "tuned"): {"scale": 1, "kept_default": False, "at_edge": True}}
+    assert gb.tuned(runs.sel(policy="tuned")).equals(gb.tuned(runs))
+    with pytest.raises(ValueError, match="return_table"):
+        gb.tuned(runs.sel(policy="plain"))
+
+
 def test_timing_is_on_equal_terms_and_follows_the_round(monkeypatch):
     """A made-up clock stands in for the machine: round t of a block costs t seconds, and twice that for `Leaning`."""
     now = [0.0]

@@ -1,4 +1,4 @@
-"""The size and the font of a figure's text. Users' labels are never read as formulas."""
+"""The size and the font of a figure's text. Only a `Formula` is read as mathematics, and never a run's label."""
 
 import functools
 import textwrap
@@ -28,9 +28,18 @@ def is_default(key: Any) -> bool:
     return bool(matplotlib.rcParams[key] == matplotlib.rcParamsDefault[key])
 
 
+class Formula(str):
+    """Text that an author wrote for matplotlib, with any mathematics between dollar signs. It is set as it is."""
+
+    def followed_by(self, plain: str) -> "Formula":
+        if matplotlib.rcParams["text.usetex"]:
+            return Formula(self + markup.latex(plain))
+        return Formula(self + plain.replace("$", r"\$"))
+
+
 def wrapped(text: str, characters: int) -> str:
-    """The text on at most four lines. A setting such as "d = 10" is kept together."""
-    if len(text) <= characters:
+    """The text on at most four lines. A setting such as "d = 10" is kept together, and so is a formula."""
+    if len(text) <= characters or isinstance(text, Formula):
         return text
     together = text.replace(" = ", _UNBROKEN)
     return textwrap.fill(together, characters, max_lines=4, placeholder="…").replace(_UNBROKEN, " = ")
@@ -85,6 +94,8 @@ class Lettering:
 
     def plain(self, text: str) -> str:
         """What to hand to matplotlib so that it prints the text, with a code for each character that no font has."""
+        if isinstance(text, Formula):
+            return text
         if matplotlib.rcParams["text.usetex"]:
             return markup.latex(text)
         self.families(text)
@@ -92,7 +103,8 @@ class Lettering:
 
     def properties(self, text: str, role: str) -> dict[str, Any]:
         """A label with no dollar sign is left open to formulas, for the user who replaces it with one."""
-        return {"fontsize": self.points(role), "fontfamily": self.families(text), "parse_math": "$" not in text}
+        parse_math = isinstance(text, Formula) or "$" not in text
+        return {"fontsize": self.points(role), "fontfamily": self.families(text), "parse_math": parse_math}
 
     def write(self, artist: Text, text: str, role: str, room: float = float("inf")) -> None:
         """Gives an artist its text, wrapped to `room` pixels in the direction of reading if that can be done."""

@@ -14,6 +14,7 @@ from glbjax import validation
 from glbjax.analysis.drawing import ticks
 from glbjax.analysis.drawing.group import Group, Words
 from glbjax.analysis.drawing.lettering import Lettering, is_default
+from glbjax.analysis.drawing.styles import Chosen, Styles
 from glbjax.errors import InputError, warn
 
 PANEL_LIMIT = 36
@@ -127,6 +128,8 @@ class Sheet:
         titles: False for none, a list with one for each panel, or a mapping from some environments' labels. By
             default they give what differs between the panels.
         note: Whether to add a line that says what is drawn.
+        styles: By a policy's label, or by the name of a sweep, matplotlib's keywords for its line. A "label" among
+            them may hold mathematics, as in `{"mine": {"color": "black", "label": "$a = 1/2$"}}`.
 
     Returns:
         The axes, or an array of them if there are several panels.
@@ -141,6 +144,7 @@ class Sheet:
         legend: bool = True,
         titles: Titles = True,
         note: bool = True,
+        styles: Chosen = None,
     ) -> None:
         self._ax = ax
         self._width = None if width is None else validation.real("width (in inches)", width, minimum=1, maximum=100)
@@ -148,6 +152,7 @@ class Sheet:
         self.has_legend = validation.flag("legend", legend)
         self._has_note = validation.flag("note", note)
         self._titles = titles
+        self._styles = styles
         self._is_new = ax is None or isinstance(ax, Figure)
         if not self._is_new and (width is not None or columns is not None):
             raise InputError("width and columns shape a new figure, and your axes have their own; leave out one or ax")
@@ -183,6 +188,10 @@ class Sheet:
                 f"got {given!r}"
             )
         return [str(title or "") for title in given]
+
+    def styles(self, labels: Sequence[str]) -> Styles:
+        """The styles of the lines that the plot may draw."""
+        return Styles(labels, self._styles)
 
     def stroke(self, factor: float = 1.0) -> dict[str, float]:
         """The width of a line and the size of its markers."""

@@ -132,8 +132,10 @@ def dress(axis: Any, lettering: Lettering) -> None:
 
 def name(axis: Any, names: Sequence[str], lettering: Lettering, step: int = 1) -> None:
     """Puts the names at 0, 1, 2 and so on, or only every `step`th."""
-    properties = lettering.properties("".join(names), axis.axis_name)
-    axis.set_ticks(range(0, len(names), step), [lettering.plain(text) for text in names[::step]], **properties)
+    shown = names[::step]
+    axis.set_ticks(range(0, len(names), step), [lettering.plain(text) for text in shown])
+    for tick, text in zip(axis.get_major_ticks(), shown, strict=True):
+        tick.label1.set(**lettering.properties(text, axis.axis_name))
 
 
 def labels(axis: Any) -> list[Text]:
