@@ -9,7 +9,7 @@ COMMIT ?= $(shell git rev-parse --short HEAD 2>/dev/null || echo 0)
 # The tests that lean most on other libraries, for other versions of them.
 QUICK := $(wildcard $(patsubst %,tests/*/test_%.py,cache cluster columns devices engines kernel_engine kernel_operations layout machines precision results tables))
 
-.PHONY: quickstart test test-all test-share test-newest test-lowest test-bounds lint docs notebooks benchmarks gpu
+.PHONY: quickstart test test-all test-share test-newest test-lowest test-bounds lint docs policy-pages notebooks benchmarks gpu
 
 quickstart: $(VENV)/.run
 	$(BIN)/glbjax run quickstart --out "$(OUT)"
@@ -47,6 +47,9 @@ lint: $(VENV)/.dev
 
 docs: $(VENV)/.dev
 	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs build/docs
+
+policy-pages: $(VENV)/.dev
+	$(BIN)/python docs/policy_pages.py
 
 notebooks: $(VENV)/.dev
 	$(BIN)/python notebooks/refresh.py

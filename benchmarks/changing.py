@@ -11,15 +11,10 @@ import glbjax as gb
 warnings.simplefilter("ignore", gb.GuaranteeWarning)
 
 CASES = [
-    ("SGLMPHE", 2, 100_000),
     ("SGLMPHE", 5, 100_000),
-    ("SGLMPHE", 10, 100_000),
-    ("GLMFPL", 5, 100_000),
-    ("GLMTSL", 5, 100_000),
     ("GLMTSL", 20, 10_000),
     ("OFUGLB", 2, 100_000),
-    ("OFUGLB", 10, 10_000),
-    ("GLOC", 5, 100_000),
+    ("OFUGLB", 10, 3000),
     ("GLBOMD", 5, 100_000),
 ]
 

@@ -51,11 +51,9 @@ def _policy(bandit):
     return getattr(gb.policies, bandit.policy)(**{"warmup": 0} if bandit.policy == "SGLMPHE" else {})
 
 
-def compiled_pairing(bandit, policy=None, block_size=None):
+def compiled_pairing(bandit, policy=None, block_size=None, seeds=MANY_SEEDS):
     """Checks, traces and compiles what `gb.simulate` will run."""
-    settings = Settings(
-        horizon=bandit.horizon, seeds=MANY_SEEDS, precision="float32", block_size=block_size, jump=False
-    )
+    settings = Settings(horizon=bandit.horizon, seeds=seeds, block_size=block_size, jump=False)
     spec = prepare(bandit.env(), policy or _policy(bandit), {}, settings)
     job = job_of(spec, settings, settings.recorded_rounds())
     for device in machine.devices():
@@ -65,9 +63,7 @@ def compiled_pairing(bandit, policy=None, block_size=None):
 
 def glbjax(bandit, seeds):
     def play():
-        runs = gb.simulate(
-            bandit.env(), _policy(bandit), horizon=bandit.horizon, seeds=seeds, precision="float32", progress=False
-        )
+        runs = gb.simulate(bandit.env(), _policy(bandit), horizon=bandit.horizon, seeds=seeds, progress=False)
         assert not runs.failed_fits.any() and not runs.compile_seconds.any()
         return runs.regret.values[0, 0, :, -1]
 
@@ -83,7 +79,7 @@ def _newton_step(xp, mean, x, count, total, theta):
 
 
 def plain_vmap(bandit, seeds):
-    """sGLM-PHE on counts, or on a row for each round if the arms change, with six Newton steps to a fit."""
+    """sGLM-PHE in float32, with six Newton steps to a fit. It keeps counts, or each round's row if the arms change."""
     n_rows = bandit.horizon if bandit.changing else bandit.n_arms
 
     def fit(x, count, total, theta):

@@ -11,7 +11,8 @@ import time
 def measure(way, bandit, seeds=(None,), cores=None):
     """A record for each number of seeds. None stands for one of glbjax's blocks for each worker."""
     request = json.dumps({"way": way, "bandit": bandit, "seeds": seeds, "cores": cores})
-    return json.loads(subprocess.check_output([sys.executable, "-W", "ignore", __file__, request]))
+    no_cache = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+    return json.loads(subprocess.check_output([sys.executable, "-W", "ignore", __file__, request], env=no_cache))
 
 
 def _records(way, bandit, seeds, cores):
@@ -29,8 +30,8 @@ def _records(way, bandit, seeds, cores):
         if way not in ("glbjax", "plain_vmap"):
             getattr(contenders, way)(bandit._replace(horizon=3), 1)()  # for its imports
         began = time.perf_counter()
-        if way == "glbjax" and not compiling:
-            contenders.compiled_pairing(bandit)
+        if way == "glbjax":
+            contenders.compiled_pairing(bandit, seeds=count)
         play, times = getattr(contenders, way)(bandit, count), []
         compiling = time.perf_counter() - began if way == "plain_vmap" or not compiling else compiling
         # A first run also pays for imports, so only a long one is not repeated.

@@ -13,9 +13,7 @@ env = gb.envs.RandomArms(dim=5, n_arms=20, theta_norm=3.0, family=gb.families.Be
 
 def seconds(metrics):
     began = time.perf_counter()
-    gb.simulate(
-        env, gb.policies.SGLMPHE(), horizon=1000, seeds=1024, metrics=metrics, precision="float32", progress=False
-    )
+    gb.simulate(env, gb.policies.SGLMPHE(), horizon=1000, seeds=1024, metrics=metrics, progress=False)
     return time.perf_counter() - began
 
 

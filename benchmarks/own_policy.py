@@ -23,8 +23,6 @@ for env, seeds in [
     (gb.envs.ArmSequence(arms, np.ones(5), family), 128),
 ]:
     policies = {"own": Laplace(), "built-in": gb.policies.GLMTSL()}
-    repeats = [
-        gb.simulate(env, policies, horizon=HORIZON, seeds=seeds, precision="float32", progress=False) for _ in range(6)
-    ]
+    repeats = [gb.simulate(env, policies, horizon=HORIZON, seeds=seeds, progress=False) for _ in range(6)]
     own, built_in = np.min([runs.seconds.values[0] for runs in repeats[1:]], axis=0)
     print(f"{type(env).__name__:13} {own / built_in:.2f} times the built-in's time", flush=True)

@@ -76,7 +76,7 @@ def _ours(function, env, policy, horizon, seeds):
     """Microseconds for a round of one seed on one worker, and the runs. The first call only compiles."""
     best = np.inf
     for _ in range(3):
-        runs = function(env, policy, horizon=horizon, seeds=seeds, precision="float32", workers=1)
+        runs = function(env, policy, horizon=horizon, seeds=seeds, workers=1)
         rounds = runs.stopping_time.sum().item() if "stopped" in runs else horizon * seeds
         best = min(best, 1e6 * runs.seconds.item() / rounds)
     return best, runs

@@ -31,7 +31,7 @@ GROWTH = {
     "seeds": [("SGLMPHE", 5, 20, 50)],
     "rounds": [("SGLMPHE", 5, 20, rounds) for rounds in (100, 1000, 5000)],
     "arms": [("SGLMPHE", 5, arms, 100) for arms in (10, 100, 1000, 10_000)],
-    "dimension": [("SGLMPHE", dim, 100, 50) for dim in (2, 5, 10, 20, 50, 100, 200)],
+    "dimension": [("SGLMPHE", dim, 100, 50) for dim in (2, 5, 20, 50, 200)],
 }
 _COLUMNS = {"seeds": "seeds", "rounds": "horizon", "arms": "n_arms", "dimension": "dim"}
 
@@ -79,7 +79,7 @@ def tables(table, speed_up):
             )
             growth.append([ours.part, ours.case, *shared, *costs])
     shared = ["glbjax µs", "its µs", "ratio", "glbjax regret", "its regret"]
-    cores = f" Two cores are {speed_up:.2f} times as fast as one, at the best of five." if speed_up else ""
+    cores = f" Two cores are {speed_up:.2f} times as fast as one." if speed_up else ""
     return "\n\n".join(
         [
             f"Device: {table.device.iloc[0]}. The first table is on one core, and the second on all, where the system "

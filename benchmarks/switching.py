@@ -1,5 +1,9 @@
-"""A billion rounds of rarely switching sGLM-PHE (Bernoulli, d = 5, K = 20): its time, and the choice of its scale."""
+"""A billion rounds of rarely switching sGLM-PHE (Bernoulli, d = 5, K = 20): its time, and the choice of its scale.
 
+python benchmarks/switching.py [scales]
+"""
+
+import sys
 import time
 
 began = time.perf_counter()
@@ -16,5 +20,6 @@ print("mean refits", refits.mean("seed").values.round(1))
 print("most refits", refits.max("seed").values)
 print("bound      ", gb.theory.switch_bound(env, horizon=decades).round(1))
 
-scales = gb.sweep(gb.policies.SGLMPHERS(), scale=[1, 2, 3, 4, 5, 6, 8])
-print(gb.summary(gb.simulate(env, scales, horizon=10**9, seeds=16_384, record=decades)).to_string())
+if sys.argv[1:] == ["scales"]:
+    scales = gb.sweep(gb.policies.SGLMPHERS(), scale=[1, 2, 3, 4, 5, 6, 8])
+    print(gb.summary(gb.simulate(env, scales, horizon=10**9, seeds=16_384, record=decades)).to_string())

@@ -1,5 +1,6 @@
 import inspect
 import re
+import runpy
 import shlex
 import tomllib
 
@@ -139,7 +140,19 @@ def test_the_notebooks_show_their_figures_and_stay_small(name):
 
 def test_the_reference_covers_exactly_the_public_names():
     text = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "docs/reference/api").glob("*.rst"))
-    assert sorted(re.findall(r"^\.\. auto\w+:: glbjax\.(\w+)$", text, re.M)) == sorted(gb.__all__)
+    assert sorted([*re.findall(r"^\.\. auto\w+:: glbjax\.(\w+)$", text, re.M), "policies"]) == sorted(gb.__all__)
+
+
+def test_the_pages_on_policies_are_what_the_docstrings_give():
+    stored = {path: path.read_text(encoding="utf-8") for path in (ROOT / "docs/reference/policies").iterdir()}
+    assert stored == runpy.run_path(str(ROOT / "docs/policy_pages.py"))["pages"](), "run `make policy-pages`"
+
+
+@pytest.mark.parametrize("name", gb.policies.__all__)
+def test_each_policy_documents_its_keywords(name):
+    policy = getattr(gb.policies, name)
+    documented = re.findall(r"^    (\w+): ", inspect.getdoc(policy), re.M)
+    assert sorted(documented) == sorted(inspect.signature(policy).parameters)
 
 
 def test_each_public_function_documents_its_arguments():

@@ -83,7 +83,7 @@ def gumbel(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
 
 
 def below(key: PRNGKeyArray, n: ArrayLike) -> Array:
-    """An integer from 0 to n - 1. The chances differ by at most 2**-32."""
+    """An integer from 0 to n - 1. The probabilities differ by at most 2**-32."""
     return (jax.random.bits(fast(key), (), jnp.uint32) % jnp.asarray(n, jnp.uint32)).astype(jnp.int32)
 
 

@@ -232,10 +232,10 @@ class Agent:
     def chances(
         self, arms: Any = None, draws: int = 1000, *, available: Any = None, revenues: Any = None
     ) -> np.ndarray:
-        """Each arm's chance of being chosen now. It changes nothing in the agent.
+        """Each arm's probability of being chosen now. It changes nothing in the agent.
 
         It repeats the choice `draws` times. One of them is the choice that `choose` will make from the same arguments,
-        so that arm's chance is never 0, and can be logged as its propensity for `gb.replay`.
+        so that arm's probability is never 0, and can be logged as its propensity for `gb.replay`.
 
         Args:
             arms: Where the arms change, this round's, of shape (arms, dim).
@@ -244,8 +244,8 @@ class Agent:
             revenues: For an assortment that was made with `revenues=None`, this round's, of shape (arms,).
 
         Returns:
-            The chances, of shape (arms,). In a duel the shape is (items, items), with the first of the pair on the
-            first axis. Where an action has several items, each item has its chance of being one of them.
+            The probabilities, of shape (arms,). In a duel the shape is (items, items), with the first of the pair on
+            the first axis. Where an action has several items, each item has its probability of being one of them.
         """
         draws = validation.integer("draws", draws, minimum=1, maximum=10**7)
         if self._settings.on_ball:

@@ -13,7 +13,8 @@ class TableOptions:
 
     Args:
         item: The column that names each row's item.
-        reward: The column of clicks, counts or amounts. In a wide table, the items' columns; by default all the rest.
+        reward: The column of clicks, counts or continuous rewards. In a wide table, the items' columns; by default all
+            the rest.
         features: The columns that describe an item; by default none.
         categorical: Features or context columns whose numbers stand for categories.
         items: A second table, with the item column and the features.

@@ -81,7 +81,7 @@ def replay(
         log: A DataFrame, or a CSV or .xlsx file.
         policy: A policy, or a mapping from labels to them; by default those of `gb.compare`, untuned. The arms are the
             logged items, in the order of `items` or else of their first rows.
-        family: "Bernoulli" for clicks, "Poisson" for counts, or "Gaussian" for amounts.
+        family: "Bernoulli" for clicks, "Poisson" for counts, or "Gaussian" for continuous rewards.
         seeds: The runs over the log that are averaged.
         seed: The root of all randomness, from 0 to 2**32 - 1.
         out: A folder for the table and the summary.

@@ -143,7 +143,7 @@ def likelihood_ratio(
         x: Features, of shape (rows, dim), of any norm. There may be no rows.
         y: Rewards, of shape (rows,).
         norm_bound: S, a bound on the norm of theta*.
-        delta: The chance of ever missing theta*.
+        delta: The probability of ever missing theta*.
         radius: "lipschitz", the paper's; or "curvature" or "mixing", which are as valid and usually much smaller.
             "mixing" needs the rows in the order in which they were observed.
         threshold: A value of beta² to use instead. It voids the guarantee.

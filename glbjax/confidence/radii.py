@@ -63,7 +63,7 @@ def curvature_threshold(
 
 
 _NODES = np.linspace(-4, 4, 65)
-"""The forecast mixes these values of x·theta, in standard deviations from its mean, with a normal law's weights."""
+"""The forecast mixes these values of x·theta, in standard deviations from its mean, with normal weights."""
 _LOG_WEIGHTS = -(_NODES**2) / 2 - np.log(np.exp(-(_NODES**2) / 2).sum())
 
 

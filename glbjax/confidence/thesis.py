@@ -140,7 +140,7 @@ def self_normalized(
         x: Features, of shape (rows, dim). There may be no rows.
         y: Rewards, of shape (rows,).
         norm_bound: S, a bound on the norm of theta*.
-        delta: The chance of ever missing theta*.
+        delta: The probability of ever missing theta*.
         ridge: lambda; by default the thesis's (4.9) for this number of rows.
         arm_bound: A bound on the rows' norms; by default 1, or the longest row's if that is more.
         sigma: The sub-Gaussian scale of the rewards; by default the family's.

@@ -130,7 +130,7 @@ def _given_or_uniform(revenues: Any) -> Any:
 class Assortments(Environment):
     """Each round offers at most `size` of another environment's arms, and the user takes one of them or none.
 
-    Item i is taken with the chance exp(x_i·theta*) / (outside + Σ exp(x_j·theta*)), with the sum over those on offer.
+    Item i is taken with probability exp(x_i·theta*) / (outside + Σ exp(x_j·theta*)), with the sum over those on offer.
     The outcome has a 1 in the place of the item that was taken. Regret is in the mean revenue.
 
     Args:
@@ -174,8 +174,8 @@ class Assortments(Environment):
 class Outcomes(Environment):
     """Each round pulls one of another environment's arms, which has one of several outcomes or none.
 
-    Outcome j has the chance exp(x·theta_j) / (1 + Σ exp(x·theta_k)). Policies see theta* as one vector, with the rows
-    one after another. Regret is in the mean revenue.
+    Outcome j has the probability exp(x·theta_j) / (1 + Σ exp(x·theta_k)). Policies see theta* as one vector, with the
+    rows one after another. Regret is in the mean revenue.
 
     Args:
         env: An environment with Bernoulli rewards and finite arms, fixed or changing. Only its arms are used.
@@ -220,7 +220,7 @@ class Lists(Environment):
         size: The number of items shown.
         feedback: With "each", all their rewards are seen, and regret is in the sum of the means. With "cascade", which
             needs Bernoulli rewards, the user reads from the top and stops at the first click. Regret is then in the
-            chance of a click.
+            probability of a click.
     """
 
     env: Environment = eqx.field(converter=checked_environment)

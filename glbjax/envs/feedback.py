@@ -192,7 +192,7 @@ class _Duels(Wrapper):
 class Dueling(Environment):
     """Each round plays a pair (i, j) of another environment's arms, and learns only which of the two won.
 
-    The reward is 1, for a win of i, with the chance sigmoid((x_i - x_j)·theta*). An arm may meet itself. Regret is in
+    The reward is 1, for a win of i, with probability sigmoid((x_i - x_j)·theta*). An arm may meet itself. Regret is in
     units of x·theta*, and ignores flipped labels.
 
     Args:
@@ -200,7 +200,7 @@ class Dueling(Environment):
         regret: "average" takes the mean of the two arms' gaps to the best, and "weak" the smaller.
         flips: How many labels an adversary flips in all.
         flip: Which it flips, until it has none left: those "favouring" the better arm, or "any".
-        flip_chance: The chance that it flips each such label.
+        flip_chance: The probability that it flips each such label.
     """
 
     env: Environment = eqx.field(converter=checked_environment)

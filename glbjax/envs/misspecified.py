@@ -137,7 +137,7 @@ class _Student(Family):
 
 
 class _Tails(Wrapper):
-    """A `Wrapper` whose rewards have another law than the policies assume."""
+    """A `Wrapper` whose rewards have another distribution than the policies assume."""
 
     df: ArrayLike
 
@@ -152,7 +152,7 @@ class _Tails(Wrapper):
 
 
 class HeavyTailed(Environment):
-    """A Gaussian environment whose noise is sigma times a draw from Student's law. Policies assume a normal one.
+    """A Gaussian environment whose noise is sigma times a draw from Student's t. Policies assume normal noise.
 
     Args:
         env: An environment with Gaussian rewards.

@@ -120,7 +120,7 @@ def identify(
     Args:
         env: An environment with fixed, finite arms, or a mapping from labels to them.
         policies: A policy, or a mapping from labels to them.
-        delta: The chance of naming a wrong arm. It replaces the `delta` of a policy that stops by its own rule.
+        delta: The probability of naming a wrong arm. It replaces the `delta` of a policy that stops by its own rule.
         epsilon: An arm that is this close to the best in x·theta* counts as right. At 0, tied best arms never stop.
         horizon: The most rounds that a run may take.
         seeds: The number of independent runs.

@@ -75,7 +75,7 @@ class Exponential(Reciprocal):
 
 
 class Geometric(Family):
-    """Rewards in {1, 2, ...} with mean 1 / (1 - exp(z)), for z < 0. Each trial fails with chance exp(z)."""
+    """Rewards in {1, 2, ...} with mean 1 / (1 - exp(z)), for z < 0. Each trial fails with probability exp(z)."""
 
     self_concordance: ClassVar[float] = math.inf
     half_line: ClassVar[bool] = True

@@ -116,7 +116,7 @@ class Bernoulli(Logistic):
 
 
 class Binomial(Logistic):
-    """Successes in `trials` trials, at most 10,000, each of chance 1 / (1 + exp(-z)).
+    """Successes in `trials` trials, at most 10,000, each of probability 1 / (1 + exp(-z)).
 
     It extends `Logistic` to share the formulas of psi with the other families that have this mean.
 

@@ -42,7 +42,7 @@ class Multinomial(Family):
         return jax.nn.logsumexp(jnp.concatenate([none, z], axis=-1), axis=-1)
 
     def mean(self, z: Array) -> Array:
-        """The chance of each alternative."""
+        """The probability of each alternative."""
         top = jnp.maximum(z.max(axis=-1, keepdims=True), 0)
         weights = jnp.exp(z - top)
         return weights / (weights.sum(axis=-1, keepdims=True) + self.outside * jnp.exp(-top))

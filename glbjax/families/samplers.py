@@ -85,7 +85,7 @@ def _log_mass(rate: Array, excess: Array) -> Array:
 
 
 def binomial(key: PRNGKeyArray, trials: ArrayLike, rarer: Array, mirrored: Array) -> Array:
-    """Successes of chance `rarer`, or 1 - `rarer` where `mirrored`. In float32 it is accurate to 10,000 trials."""
+    """Successes of probability `rarer`, or 1 - `rarer` where `mirrored`. In float32 it is accurate to 10,000 trials."""
     # JAX's sampler never returns for a chance of -0.0.
     rare = jax.random.binomial(key, trials, jnp.where(rarer > 0, rarer, 0.0), dtype=rarer.dtype)
     return jnp.where(jnp.isnan(rarer), jnp.nan, jnp.where(mirrored, trials - rare, rare))
@@ -120,12 +120,12 @@ class _Inversion(NamedTuple):
     left: Array
     """What the smaller counts have left of the uniform draw."""
     mass: Array
-    """The chance of the next count."""
+    """The probability of the next count."""
     successes: Array
 
 
 def _large_binomial(key: PRNGKeyArray, trials: Array, chance: Array) -> Array:
-    """Hörmann's exact transformed rejection (1993), for a chance of at most 1/2 and a mean of at least 10."""
+    """Hörmann's exact transformed rejection (1993), for a probability of at most 1/2 and a mean of at least 10."""
     valid = jnp.isfinite(trials * chance)
     trials = jnp.where(valid, trials, 4 * _SMALL_MEAN)
     chance = jnp.where(valid, chance, 0.5)

@@ -70,7 +70,7 @@ class Choice(ActionKind):
         return jnp.where(self.is_offered(arm), (arm.features * theta).sum(axis=1), -jnp.inf)
 
     def chances(self, arm: Arm, theta: Float[Array, " dim"]) -> Array:
-        """The chance that each alternative of an arm is taken."""
+        """The probability that each alternative of an arm is taken."""
         return self.model.mean(self.utilities(arm, theta))
 
     def gradient(self, feedback: Feedback, theta: Float[Array, " dim"]) -> Float[Array, " dim"]:
@@ -143,7 +143,7 @@ class ChoiceHistory(History):
 
     @stays_compiled
     def fitted_noise(self, problem: Problem, theta: Array, key: PRNGKeyArray) -> Float[Array, " dim"]:
-        """A draw from N(0, H), which is the law of noise with each choice's own covariance."""
+        """A draw from N(0, H), which is the distribution of noise with each choice's own covariance."""
         hessian = self.hessian(problem, theta)
         info = jnp.finfo(hessian.dtype)
         # The Hessian may be singular. The draw is still 0 along the directions that it lacks.

@@ -130,7 +130,7 @@ class Instance(Environment):
 
     @property
     def follows_model(self) -> bool:
-        """Whether the rewards have the law of the default `pull`. A wrapper that draws them afresh needs that."""
+        """Whether the rewards are distributed as by the default `pull`. A wrapper that draws them afresh needs that."""
         return self.follows_fixed_model or (type(self).pull is Instance.pull and not self.remembers_draws)
 
     @property

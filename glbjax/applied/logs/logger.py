@@ -1,4 +1,4 @@
-"""What a log shows of the policy that made it: the order of its rows, what was on offer, and with what chances."""
+"""What a log shows of the policy that made it: the order of its rows, what was on offer, and its propensities."""
 
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ class Logger(NamedTuple):
         data: The log, with a propensity for each row.
         shown: Which of all the items those are.
         offers: They have an entry for each of the log's rounds.
-        floor: The chance that a row ends a policy's round. It is the least propensity, unless a few are far below.
+        floor: The probability that a row ends a policy's round. It is the least propensity, unless a few are far below.
         notes: What the user should know of all that.
     """
 

@@ -1,8 +1,9 @@
 """Takes a policy through a log, as a policy of the simulator, in which a round is one row that it learns from.
 
 Each row that shows the policy's choice enters the estimate with the weight 1/propensity. It is also handed to the
-policy with the chance floor/propensity, which ends the round. So a round ends at each row with one chance, whatever was
-chosen, and the policy learns as it would have live. A choice that ends no round leaves no trace in the policy's state.
+policy with the probability floor/propensity, which ends the round. So a round ends at each row with one probability,
+whatever was chosen, and the policy learns as it would have live. A choice that ends no round leaves no trace in the
+policy's state.
 """
 
 import abc

@@ -21,7 +21,7 @@ from glbjax.applied.models.fitting import Z
 from glbjax.applied.tables.data import Items
 
 LEVEL = 0.01
-"""The chance of finding a difference between items that are the same."""
+"""The probability of finding a difference between items that are the same."""
 
 _BATCH = 100
 _DRAWS = 2000
@@ -67,7 +67,7 @@ class _Test:
         return self._basis.shape[1] == 0
 
     def log_chance(self, totals: np.ndarray, variances: np.ndarray) -> np.ndarray:
-        """For each of some `Draws`, the logarithm of the lesser p-value by the chi-squared law."""
+        """For each of some `Draws`, the logarithm of the lesser p-value by the chi-squared distribution."""
         weights = self._trials / variances[:, None]
         weighted = totals / variances[:, None]
         shares = weights / np.maximum(weights.sum(axis=2, keepdims=True), 1e-300)

@@ -220,7 +220,7 @@ class Items(NamedTuple):
             return self._replace(reward=self.trials - self.reward, minimize=True)
         notes = list(self.notes)
         if not self.has_amounts:
-            notes.append("Counts that are to be low are modelled as amounts, since a negated count is not Poisson.")
+            notes.append("Counts that are to be low are modelled as Gaussian, since a negated count is not Poisson.")
         return self._replace(family=Gaussian(), reward=-self.reward, notes=notes, minimize=True)
 
     def as_given(self, mean: Any) -> Any:

@@ -1,1 +1,4 @@
-"""Policies that ignore the features."""
+"""Multi-armed policies.
+
+These ignore the features.
+"""

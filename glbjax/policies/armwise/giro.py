@@ -15,7 +15,8 @@ class Giro(Policy):
 
     It plays each arm once. Then an arm with n pulls gets scale·n zeros and as many ones, rounded at random, and its
     index is the mean of a resample of them all. The proof's scale > 1/√2 is unconfirmed: it was not checked against the
-    paper. A reward r in [0, R] is stored as a coin flip of chance r/R, which keeps its mean; the paper stores r itself.
+    paper. A reward r in [0, R] is stored as a coin flip of probability r/R, which keeps its mean; the paper stores r
+    itself.
 
     Args:
         scale: The zeros, and also the ones, that are added for each pull.

@@ -1,1 +1,4 @@
-"""Policies that look for the best arm, whatever that costs."""
+"""Policies for best-arm identification.
+
+These look for the best arm, whatever that costs.
+"""

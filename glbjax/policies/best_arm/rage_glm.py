@@ -48,8 +48,11 @@ class RAGEGLM(Policy):
     drops each arm that is 2^-k or more below the best. Its rule stops when one is left, or once 2^-k <= epsilon. Within
     a phase it plays the arms in turn, so a run jumps, with one draw for each arm.
 
+    The design has the code's 100 Frank-Wolfe steps for up to 20 features. With more, those would leave arms out, so the
+    steps are multiplicative.
+
     Args:
-        delta: The chance that it names a wrong arm. `gb.identify` sets it, and `epsilon` too.
+        delta: The probability that it names a wrong arm. `gb.identify` sets it, and `epsilon` too.
         epsilon: An arm that is this close to the best in x·theta* counts as right. The paper has 0.
         scale: Multiplies the widths, and so the lengths of the phases by its square. Below 1 it voids the guarantee.
         variant: In the "paper", the pulls for the differences grow as 4^k, and each fit has only its phase's data. That

@@ -29,7 +29,7 @@ class ReTSGLB(Policy):
     out, so the steps are multiplicative.
 
     Args:
-        delta: The chance that it names a wrong arm. `gb.identify` sets it, and `epsilon` too.
+        delta: The probability that it names a wrong arm. `gb.identify` sets it, and `epsilon` too.
         epsilon: An arm that is this close to the best in x·theta* counts as right. The paper has 0.
         scale: Multiplies beta. Below 1 it voids the guarantee.
     """

@@ -22,7 +22,7 @@ class DOMDGLB(Policy):
     Args:
         discount: The factor by which each old reward's weight shrinks in a round, up to 1. The default is described
             above.
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies the radius of the confidence set. 1 is the paper's value, and less explores less.
         ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is the value above.
     """

@@ -23,7 +23,7 @@ class GLBWeightUCB(Policy):
     Args:
         discount: The factor by which each old reward's weight shrinks in a round, up to 1. The default is described
             above.
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies the width of the confidence bound. 1 is the paper's value, and less explores less.
         ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is d·kappa.
     """

@@ -1,1 +1,4 @@
-"""Policies that choose pairs."""
+"""Dueling policies.
+
+These choose pairs of items.
+"""

@@ -26,7 +26,7 @@ class CoLSTIM(Policy):
     The first item has the greatest x·theta + e·‖x‖, where e is a Gumbel draw that is clipped to ±√(d·ln T). The second
     has the greatest x·theta + beta·‖x - x_first‖. The fit, the norm and beta are those of `MaxInP`.
 
-    With the chance min(1, d·ln(dT)/√t), all items share one draw. That follows the code of Di et al. (2024). The paper
+    With probability min(1, d·ln(dT)/√t), all items share one draw. That follows the code of Di et al. (2024). The paper
     may have the reverse; that is unconfirmed. Unlike in the code, ‖x‖ leaves out an intercept, and anything else that
     all items share. No duel can teach about that, so its noise would never fall.
 

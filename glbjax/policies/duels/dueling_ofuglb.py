@@ -19,7 +19,7 @@ class DuelingOFUGLB(Policy):
     along the pair.
 
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         radius: "lipschitz", the paper's; or "curvature" or "mixing", which are as valid and usually much smaller.
         scale: Multiplies the radius. Below 1 it voids the guarantee.
     """

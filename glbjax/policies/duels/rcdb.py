@@ -17,9 +17,11 @@ class RCDB(Policy):
     the norm bound. The radius is √ridge·S + kappa·(alpha·C + √(2·ln(1/delta) + ln det(V/ridge))/2), which is derived by
     this project.
 
+    That radius is very wide, so tune `scale`.
+
     Args:
         flips: C, the most labels that may be flipped. At 0 every weight is 1.
-        delta: The chance that the set misses theta*.
+        delta: The probability that the set misses theta*.
         scale: Multiplies the radius.
         ridge: By default 1/S². That value is unconfirmed: it was not checked against the paper.
     """

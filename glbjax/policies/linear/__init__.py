@@ -1,1 +1,4 @@
-"""Policies that fit a linear model by least squares."""
+"""Linear policies.
+
+These fit a linear model by least squares.
+"""

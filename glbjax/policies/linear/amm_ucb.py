@@ -15,7 +15,7 @@ class AMMUCB(Policy):
     ridge. The ridge is sigma² by default. That value is unconfirmed: it was not checked against the paper.
 
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies the radius of the confidence set. 1 is the paper's value, and less explores less.
         ridge: The weight of the regression's penalty. For arms of norm at most 1, the default is sigma².
     """

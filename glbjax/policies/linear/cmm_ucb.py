@@ -60,7 +60,7 @@ class CMMUCB(Policy):
     never exceeds that one. The default ridge is unconfirmed: it was not checked against the paper.
 
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Shrinks the set toward the ridge regression, if it is below 1.
         ridge: The weight of the regression's penalty. For arms of norm at most 1, the default is sigma².
     """

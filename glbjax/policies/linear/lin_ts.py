@@ -14,7 +14,7 @@ class LinTS(Policy):
     That radius is unconfirmed: it was not checked against the paper.
 
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies the standard deviation of the draw. At 0 the policy is greedy.
         ridge: The weight of the regression's penalty; by default sigma²/S².
     """

@@ -15,7 +15,7 @@ class LinTSRS(Policy):
     An arm whose features are all 0 adds no information, so it is kept only until the rounds have grown by that factor.
 
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies the standard deviation of the draw. At 0 the policy is greedy.
         ridge: The weight of the regression's penalty; by default sigma²/S².
         growth: The policy switches once the determinant of its matrix has grown by a factor 1 + growth.

@@ -14,7 +14,7 @@ class OFUL(Policy):
     is unconfirmed: it could not be checked against the paper's text.
 
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies the radius of the confidence set. 1 is the paper's value, and less explores less.
         ridge: The weight of the regression's penalty; by default sigma²/S².
     """

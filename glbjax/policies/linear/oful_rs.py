@@ -16,8 +16,10 @@ class OFULRS(Policy):
 
     The rule and the radius are unconfirmed: they were not checked against the paper.
 
+    An arm whose features are all 0 adds no information, so it is kept only until the rounds have grown by that factor.
+
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies the radius of the confidence set. 1 is the paper's value, and less explores less.
         ridge: The weight of the regression's penalty; by default sigma²/S².
         growth: The policy switches once the determinant of its matrix has grown by a factor 1 + growth.

@@ -27,7 +27,7 @@ class SupLinUCB(Policy):
     sigma·√(2·ln(2TK/delta)) + √ridge·S. The paper's ridge is 1.
 
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies the width of the confidence bound. 1 is the paper's value, and less explores less.
         ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is 1.
     """

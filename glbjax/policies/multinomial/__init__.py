@@ -1,1 +1,4 @@
-"""The published policies for assortments, and for arms with several outcomes."""
+"""Multinomial-logit policies.
+
+These are the published policies for assortments, and for arms with several outcomes.
+"""

@@ -19,7 +19,7 @@ class OFUMNLPlus(Policy):
     unequal revenues that code also divides beta by 10 and clips the utilities, which is not copied.
 
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies the radius of the confidence set. 1 is the paper's value, and less explores less.
         ridge: The paper's lambda, on your own features. For items of norm at most 1, the default is the value above.
         radius: A constant to take the place of beta. With `ridge=1, radius=1` it learns far sooner, with no guarantee.

@@ -19,7 +19,7 @@ class OFULMLogB(Policy):
     of whose model this is a case. That is this project's choice.
 
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies the radius of the confidence set. Less explores less.
         ridge: lambda, on your own features. For arms of norm at most 1, the default is that of `OFUMNLPlus`.
         radius: A constant to take the place of the radius. With `ridge=1, radius=1` it learns far sooner, with no

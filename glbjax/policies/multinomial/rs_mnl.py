@@ -46,7 +46,7 @@ class RSMNL(Policy):
     regret is not that of their figure.
 
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies the radius of the confidence set. 1 is the code's value, and less explores less.
         ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is the value above.
     """

@@ -12,8 +12,8 @@ from glbjax.protocol.outcomes import OutcomeSet
 def indices(ellipsoid: Ellipsoid, arms: OutcomeSet) -> Array:
     """rho·p + beta·√(g·Cg) + 3R·beta²·(the greatest eigenvalue of C), for each arm.
 
-    Here rho has the revenues, and R is its norm. p has the chances at the centre, and g is the gradient of rho·p in the
-    utilities. C is the covariance of the utilities under the inverse of the ellipsoid's matrix.
+    Here rho has the revenues, and R is its norm. p has the probabilities at the centre, and g is the gradient of rho·p
+    in the utilities. C is the covariance of the utilities under the inverse of the ellipsoid's matrix.
     """
     revenues = jnp.asarray(arms.kind.revenues)
     chances = arms.kind.model.mean(arms.scores(ellipsoid.center).reshape(-1, len(revenues)))

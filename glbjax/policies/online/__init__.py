@@ -1,1 +1,4 @@
-"""Policies that take one step for each reward, in place of a fit."""
+"""Online policies.
+
+These take one step for each reward, in place of a fit to the history.
+"""

@@ -24,15 +24,15 @@ class AdaOFUECOLog(Policy):
     """Optimism around an implicit online step on the logistic loss (Faury, Abeille, Jun and Calauzènes 2022).
 
     By default it is the authors' code, which gave their figures: short steps, a data-dependent radius, and the width
-    added to the mean. Its ridge is 1, and Lee, Yun and Jun ran it with S.
+    added to the mean. Its ridge is 1, and Lee, Yun and Jun ran it with S. Here each step is solved exactly.
 
     `variant="paper"` takes longer steps, and skips a reward if the step for a reward of 0 or of 1 would halve the
-    curvature. From S of about 4, that soon skips every reward and stops learning, so it warns. The paper would also
-    shrink its ball from such rounds, but only after more of them than can be run. Its constants are unconfirmed: they
-    could not be checked against its text.
+    curvature. From S of about 4, that soon skips every reward and stops learning, so it warns above 3. The paper would
+    also shrink its ball from such rounds, but only after more of them than can be run. Its constants are unconfirmed:
+    they could not be checked against its text.
 
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies the radius of the confidence set. 1 is the paper's value, and less explores less.
         ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is 1.
         variant: "code" for the constants of the authors' code, which carry no guarantee, or "paper" for those of the

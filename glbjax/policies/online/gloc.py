@@ -12,8 +12,10 @@ class GLOC(Policy):
 
     `variant="code"` has the squared radius of the paper's figure, scale²·Z, with Z the learner's regret term.
 
+    It projects in the matrix's norm, as the paper does. Later code by others rescales instead.
+
     Args:
-        delta: The confidence set may miss theta* with twice this chance.
+        delta: The confidence set may miss theta* with twice this probability.
         scale: Multiplies the radius of the confidence set. 1 is the paper's value, and less explores less.
         ridge: Both lambda and epsilon of the paper, on your own features. For arms of norm at most 1, the default is 1.
         variant: "paper" for the constants of the proof, or "code" for those of the authors' code, which carry no

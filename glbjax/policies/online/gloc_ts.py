@@ -12,7 +12,7 @@ class GLOCTS(Policy):
     """A normal draw with the shape and radius of `GLOC`'s ellipsoid (Jun et al. 2017).
 
     Args:
-        delta: The confidence set may miss theta* with twice this chance.
+        delta: The confidence set may miss theta* with twice this probability.
         scale: Multiplies the standard deviation of the draw. At 0 the policy is greedy.
         ridge: Both lambda and epsilon of the paper, on your own features. For arms of norm at most 1, the default is 1.
         variant: "paper" for the constants of the proof, or "code" for those of the authors' code, which carry no

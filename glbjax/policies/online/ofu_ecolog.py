@@ -15,7 +15,7 @@ class OFUECOLog(Policy):
     constants are unconfirmed: they were not checked against the paper.
 
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies the radius of the confidence set. 1 is the paper's value, and less explores less.
         ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is 1.
         warmup: Rounds of exploration before the first fit; by default 3 for each feature.

@@ -14,8 +14,10 @@ class OL2M(Policy):
 
     With b = 1/(2(1 + exp S)), each pull adds b/2·x xᵀ to the matrix.
 
+    It projects in the matrix's norm, as the paper does. Later code by others rescales instead.
+
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies the radius of the confidence set. 1 is the paper's value, and less explores less.
         ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is 1.
     """

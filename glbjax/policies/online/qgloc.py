@@ -19,7 +19,7 @@ class QGLOC(Policy):
     The paper's hashing only speeds up the search for the best arm. Here that search is exact.
 
     Args:
-        delta: The confidence set may miss theta* with twice this chance.
+        delta: The confidence set may miss theta* with twice this probability.
         scale: Multiplies the bonus, and leaves the confidence set as it is.
         ridge: Both lambda and epsilon of the paper, on your own features. For arms of norm at most 1, the default is 1.
         variant: "paper" for the constants of the proof, or "code" for those of the authors' code, which carry no

@@ -33,7 +33,7 @@ class TSECOLog(Policy):
     `variant="code"` draws from the ellipsoid of `AdaOFUECOLog(variant="code")`, with no warm-up and no rejection.
 
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies the standard deviation of the draw. At 0 the policy is greedy.
         ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is 1.
         variant: "paper" for the constants of the proof, or "code" for those of the authors' code, which carry no

@@ -1,1 +1,4 @@
-"""Policies that fit a generalized linear model to all their data, and play the best arm of a confidence set."""
+"""Optimistic policies.
+
+These fit a generalized linear model to all their data, and play the arm with the greatest upper confidence bound.
+"""

@@ -33,8 +33,10 @@ class EMK(Policy):
     The default lambda of 1 and the place of g in the weights are unconfirmed: they could not be checked against the
     paper's text. Neither affects coverage.
 
+    The port behind the curves of Lee, Yun and Jun makes each prediction after the reward, so those curves differ.
+
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies the radius of the confidence set. 1 is the paper's value, and less explores less.
         ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is 1.
     """

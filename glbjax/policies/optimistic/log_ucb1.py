@@ -97,7 +97,7 @@ class LogUCB1(Policy):
     refits in every round, where their code skips some.
 
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies the width of the confidence bound. 1 is the paper's value, and less explores less.
         ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is d·ln(1 + t).
         variant: "paper" for the constants of the proof, or "code" for those of the authors' code, which carry no

@@ -18,7 +18,7 @@ class LogUCB2(Policy):
     theta is the fit within the norm bound, so the paper's proof does not cover it.
 
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies gamma.
         ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is d·ln(1 + t).
     """

@@ -75,7 +75,7 @@ class OFULog(Policy):
     always counts as in it. Raise it once the set's width nears S/resolution.
 
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies the radius of the confidence set. 1 is the paper's value, and less explores less.
         ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is d·ln(1 + t).
         resolution: The number of circles in the grid, up to 512.

@@ -17,7 +17,7 @@ class OFULogPlus(Policy):
     place of S for arms of norm up to X.
 
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies the radius. Below 1 it voids the guarantee.
     """
 

@@ -32,7 +32,7 @@ class OFULogR(Policy):
     guarantee. Their code's norm bound S², its few solver steps and its skipped refits are not copied.
 
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies the radius of the confidence set. 1 is the paper's value, and less explores less.
         ridge: The paper's lambda, on your own features. For arms of norm at most 1, the default is d·ln(1 + t).
         variant: "paper" for the constants of the proof, or "code" for those of the authors' code, which carry no

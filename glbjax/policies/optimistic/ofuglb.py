@@ -14,8 +14,11 @@ class OFUGLB(Policy):
     Each round plays the arm with the greatest max of x·theta over the set of `gb.confidence.likelihood_ratio`. The
     maximum is over that set itself, not over an ellipsoid in its place.
 
+    The set's centre is the maximum-likelihood estimate within the norm bound, with no ridge. With Poisson rewards, S·X
+    may be at most 50.
+
     Args:
-        delta: The chance that the set ever misses theta*.
+        delta: The probability that the set ever misses theta*.
         radius: "lipschitz", the paper's; or "curvature" or "mixing", which are as valid and usually much smaller.
         scale: Multiplies the radius, and so the threshold by its square. Below 1 it voids the guarantee.
     """

@@ -16,7 +16,7 @@ class OFUGLBe(Policy):
     On assortments X is twice the arm bound, and on outcomes √2 times, unless there is only one alternative.
 
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         radius: "lipschitz", the paper's; or "curvature" or "mixing", which are as valid and usually much smaller.
         scale: Multiplies the radius. Below 1 it voids the guarantee.
     """

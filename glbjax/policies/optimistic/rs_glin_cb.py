@@ -52,11 +52,11 @@ class RSGLinCB(Policy):
     fit at a switch is over the ball, in place of the paper's non-convex projection.
 
     The paper's constants are unconfirmed: they could not be checked against its text. `variant="code"` has those of the
-    authors' code, which gave their figures. In that code a shared array stops all refits after the first, and that is
-    not copied.
+    authors' code, which are far smaller, and fits all the rounds. In that code a shared array stops all refits after
+    the first, and that is not copied.
 
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies gamma and the bonus.
         ridge: The paper's lambda, on your own features; by default the variant's own.
         variant: "paper" for the constants of the proof, or "code" for those of the authors' code, which carry no

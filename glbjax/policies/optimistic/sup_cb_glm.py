@@ -31,7 +31,7 @@ class SupCBGLM(Policy):
     factor 3 and the warm-up are unconfirmed: they were not checked against the paper.
 
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies the width of the confidence bound. 1 is the paper's value, and less explores less.
         ridge: The weight of each fit's penalty. For arms of norm at most 1, the default is 0.001.
         warmup: Rounds of random arms at the start; by default ⌈√(dT)⌉.

@@ -20,7 +20,7 @@ class UCBGLM(Policy):
     The paper has no ridge, and gives the warm-up's length only up to a constant.
 
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies the width of the confidence bound. 1 is the paper's value, and less explores less.
         ridge: The weight of the fit's penalty. For arms of norm at most 1, the default is 0.001.
         warmup: Rounds of random arms at the start; by default 5 for each feature.

@@ -10,7 +10,7 @@ from glbjax.protocol.warmup import DESIGNS
 
 
 class Boltzmann(Policy):
-    """Plays each arm with a chance proportional to exp(its fitted mean / temperature).
+    """Plays each arm with a probability proportional to exp(its fitted mean / temperature).
 
     The temperature is scale / t^decay, in units of reward.
 

@@ -25,7 +25,7 @@ from glbjax.protocol import (
 from glbjax.protocol.history import History
 
 _AT_LEAST = 1 - np.cumsum([math.exp(-1) / math.factorial(count) for count in range(12)])
-"""The chances that a Poisson count of mean 1 is at least 1, 2 and so on. The next is below 1e-10."""
+"""The probabilities that a Poisson count of mean 1 is at least 1, 2 and so on. The next is below 1e-10."""
 
 
 def _has_counts(problem: Problem) -> bool:

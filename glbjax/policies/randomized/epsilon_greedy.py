@@ -11,10 +11,10 @@ from glbjax.protocol.warmup import DESIGNS
 
 
 class EpsilonGreedy(Policy):
-    """Plays a random arm with chance scale / t^decay, and otherwise as `Greedy`.
+    """Plays a random arm with probability scale / t^decay, and otherwise as `Greedy`.
 
     Args:
-        scale: The chance of a random arm in round 1.
+        scale: The probability of a random arm in round 1.
         decay: The power of the round t by which `scale` is divided. At 0 it stays the same.
         ridge: The weight of the fit's penalty, ridge·‖theta‖²/2.
         warmup: Rounds of exploration before the first fit; by default none.

@@ -40,8 +40,8 @@ class IDS(Policy):
     """Information-directed sampling, in its variance form (Russo and Van Roy 2018).
 
     It plays the mixture of arms that has the least squared expected regret for each unit of information about the best
-    arm. Two arms are always enough. Both quantities are approximate: they are averages over `draws` draws from the law
-    that `GLMTSL` draws from. If all draws agree, it plays their best arm.
+    arm. Two arms are always enough. Both quantities are approximate: they are averages over `draws` draws from the
+    distribution that `GLMTSL` draws from. If all draws agree, it plays their best arm.
 
     Args:
         scale: Multiplies the standard deviation of the draws.

@@ -18,8 +18,8 @@ class LangevinTS(Policy):
     whose plain steps do, is not copied. A move along the gradient is never longer, in the norm of H, than the way back
     to the fit. That keeps the chain finite where the curvature is over 1/h times that at the fit.
 
-    The draws are approximate, since no step is rejected. For Gaussian rewards, their law after n steps is N(fit,
-    scale²·H⁻¹·(1 - (1 - h)^(2n)) / (1 - h/2)). At the defaults that variance is 0.9% above the posterior's.
+    The draws are approximate, since no step is rejected. For Gaussian rewards, their distribution after n steps is
+    N(fit, scale²·H⁻¹·(1 - (1 - h)^(2n)) / (1 - h/2)). At the defaults that variance is 0.9% above the posterior's.
 
     Args:
         scale: Multiplies the noise, so the target's density is exp(-F / scale²).

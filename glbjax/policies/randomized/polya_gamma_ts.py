@@ -51,8 +51,8 @@ class PolyaGammaTS(Policy):
     """Thompson sampling from the logistic posterior, by a Gibbs sampler (Dumitrascu, Feng and Engelhardt 2018).
 
     The chain goes on from the last round's draw. A sweep draws a Pólya-Gamma weight for each row of the history, and
-    then theta from the normal law that those weights give. The draws are approximate, since the chain is short and each
-    weight's series is cut at 20 terms. The chain is slow to move where clicks are very rare.
+    then theta from the normal distribution that those weights give. The draws are approximate, since the chain is short
+    and each weight's series is cut at 20 terms. The chain is slow to move where clicks are very rare.
 
     Args:
         scale: Multiplies the draw's distance from the posterior's mode. The chain itself does not depend on it.

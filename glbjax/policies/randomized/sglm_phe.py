@@ -14,6 +14,10 @@ class SGLMPHE(Policy):
     again, and plays the best arm under the second fit. Perturbed rewards are never clipped. The variance has scale², as
     in Algorithm 6; the text of section 4.1 prints scale.
 
+    It perturbs only the rewards that it has seen, so without its warm-up it could stay on its first arm for good. On
+    fixed arms, one draw for each arm stands for the noise on all its rewards. That is exact, since the noise enters the
+    fit only through its sum.
+
     Args:
         scale: Multiplies the standard deviation of the noise. It is the thesis's a.
         ridge: The weight of the fit's penalty, ridge·‖theta‖²/2. It is the thesis's lambda.

@@ -68,6 +68,9 @@ class SGLMPHERS(Policy):
     warm-up is a switch; the thesis leaves its arm undefined. The noise of row s follows x_s, where line 10 prints x_t.
     An arm whose features are all 0 is kept only until the rounds have grown by that factor.
 
+    A round in which no seed of the block switches runs no fit. On fixed arms, a run jumps from one switch to the next.
+    At the default `scale`, a run of up to 10⁶ rounds gives a `gb.GuaranteeWarning`.
+
     Args:
         scale: Multiplies the standard deviation of the noise. The policy draws seldom, so a long run needs a larger
             value than `SGLMPHE` does. The default suits 10⁹ rounds; up to about 10⁶, 1 or 2 is better.

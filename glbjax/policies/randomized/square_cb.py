@@ -9,9 +9,9 @@ from glbjax.protocol.warmup import DESIGNS
 
 
 class SquareCB(Policy):
-    """Plays each arm with a chance that falls with its fitted gap to the best (Foster and Rakhlin 2020).
+    """Plays each arm with a probability that falls with its fitted gap to the best (Foster and Rakhlin 2020).
 
-    Of K arms, one whose fitted mean is a gap below the greatest has the chance 1/(K + gamma·gap), and the best arm
+    Of K arms, one whose fitted mean is a gap below the greatest has the probability 1/(K + gamma·gap), and the best arm
     takes what is left. Here gamma = 10·√t / scale, as in Vowpal Wabbit at a scale of 1. The paper takes any regression,
     and this one is the fit with that `ridge`.
 

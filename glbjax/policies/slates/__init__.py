@@ -1,1 +1,4 @@
-"""The published policies for slates."""
+"""Slate policies.
+
+These are the published policies for slates.
+"""

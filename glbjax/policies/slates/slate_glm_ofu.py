@@ -21,7 +21,7 @@ class SlateGLMOFU(Policy):
     direction. That is unconfirmed, so no guarantee is claimed.
 
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies the radius of the confidence set. 1 is the code's value, and less explores less.
         ridge: The paper's lambda, on your own features. For slates of norm at most 1, the default is 5.
     """

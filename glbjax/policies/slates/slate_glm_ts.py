@@ -16,7 +16,7 @@ class SlateGLMTS(Policy):
     scale²·radius² times the inverse of its block of the learner's matrix. No draw is rejected, as in the authors' code.
 
     Args:
-        delta: The chance that the confidence set may miss theta*.
+        delta: The probability that the confidence set may miss theta*.
         scale: Multiplies the standard deviation of the draw. At 0 the policy is greedy.
         ridge: The paper's lambda, on your own features. For slates of norm at most 1, the default is 5.
     """

@@ -53,7 +53,7 @@ class Predicted(NamedTuple):
     chunk: Chunk
     chances: PerAlternative
     log_weights: PerAlternative
-    """The logarithms of the chances, but for a term that a row's alternatives share."""
+    """The logarithms of the probabilities, but for a term that a row's alternatives share."""
 
     @staticmethod
     def of(chunk: Chunk, scores: PerAlternative) -> "Predicted":
@@ -71,13 +71,13 @@ class Predicted(NamedTuple):
         return self.chunk.count[:, :1]
 
     def residuals(self) -> PerAlternative:
-        """count·chance - total. They sum to 0, which gives that of a nearly certain alternative without cancelling."""
+        """count·probability - total. They sum to 0, which gives a nearly certain alternative's without cancelling."""
         is_likely = self.chances > 0.5
         others = jnp.where(is_likely, 0, self.pulls * self.chances - self.chunk.total)
         return materialize(jnp.where(is_likely, -row_sums(others), others))
 
     def centered(self) -> Chunk:
-        """Each alternative's features, less their mean under the chances."""
+        """Each alternative's features, less their mean under the probabilities."""
         mean = (self.chunk.x * self.chances[:, None]).sum(axis=2, keepdims=True)
         return _with_features(self.chunk, materialize(self.chunk.x - materialize(mean)))
 
