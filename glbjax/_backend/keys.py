@@ -4,6 +4,7 @@ Policies and environments are handed threefry keys, since some JAX samplers take
 one is a loop of its own, and a handful of them would be a third of a round.
 """
 
+import enum
 import functools
 import math
 from collections.abc import Callable
@@ -48,6 +49,16 @@ def for_round(stream: PRNGKeyArray, t: ArrayLike) -> PRNGKeyArray:
     """The key of round t. Counter-based generators are built so that consecutive keys give independent draws."""
     offset = jnp.array([0, 1], jnp.uint32) * jnp.asarray(t, jnp.uint32)
     return jax.random.wrap_key_data(jax.random.key_data(stream) + offset, impl="threefry2x32")
+
+
+class Stream(enum.IntEnum):
+    """What a wrapper folds into a key for its own draws. The code that it wraps is unlikely to fold in the same."""
+
+    RESTARTS = 2**30 + 1
+    FLIPS = RESTARTS  # these fold it into different keys: a policy's and an environment's
+    CORRUPTION = 2**30 + 2
+    HEAVY_TAILS = 2**30 + 3
+    REVENUES = 2**30 + 4
 
 
 def where(condition: ArrayLike, first: PRNGKeyArray, second: PRNGKeyArray) -> PRNGKeyArray:

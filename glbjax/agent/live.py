@@ -39,7 +39,7 @@ T = TypeVar("T")
 class Choice:
     """The arm that was chosen in round `t`: its row `index` (-1 on the ball), and its `features`.
 
-    In a duel, `pair` has the rows of the two items, and the features are the first's less the second's. For an
+    In a duel, `pair` has the rows of the two items, and the features are the first's minus the second's. For an
     assortment, a list or a slate, `index` is a tuple with the row of each item, which a slate counts within its slot.
     """
 
@@ -276,7 +276,7 @@ class Agent:
 
         Args:
             arm: The index of a fixed arm, or an arm's features; or an array with one of those for each observation.
-                In a duel, it is the first item's features less the second's. An action that has several items is given
+                In a duel, it is the first item's features minus the second's. An action that has several items is given
                 by the index of each if they are fixed, and else by the features of each.
             reward: Its reward as `observe` takes it, or an array of them.
         """

@@ -46,7 +46,8 @@ def curve(
         name: A metric's name, or any other variable with one number for each seed and recorded round. Of a vector,
             select one entry first, as in `runs.sel(arm=0)`.
         band: What is shaded at each round: "ci" for a confidence interval of the mean, "se" for one standard error
-            either way, "sd" for one standard deviation of the seeds, "quantile" for their middle, or None.
+            either way, "sd" for one standard deviation of the seeds, "quantile" for the central `level` of
+            them, or None.
         level: The confidence level, or the share of the seeds.
         bounds: Other curves by label, such as those of `gb.theory`. Each has a value for each of `runs.t`, or a row
             of them for each environment.
@@ -86,10 +87,10 @@ def difference(
     level: float = 0.95,
     **layout: Any,
 ) -> Any:
-    """Each policy's mean regret less a baseline's, against rounds, with a panel for each environment.
+    """Each policy's mean regret minus a baseline's, against rounds, with a panel for each environment.
 
-    The difference is taken seed by seed, on the seeds that both have played. So it can part curves whose own bands
-    overlap. Below the baseline's level line, a policy has less regret.
+    The difference is taken seed by seed, on the seeds that both have played. So it can separate curves whose own
+    bands overlap. Below 0, a policy has less regret than the baseline.
 
     Args:
         baseline: A policy's label.
@@ -101,6 +102,8 @@ def difference(
     place = labels.index(validation.choice("baseline", baseline, labels))
     values = runs[name].values.astype(float)
     there = played(runs)
+    if not there[:, place].any():
+        raise InputError(f"the baseline {baseline!r} was skipped, or has played no seed yet; choose another")
     with np.errstate(invalid="ignore"):  # infinite values have no difference
         gaps = values - values[:, [place]]
     paired = runs.assign({name: (runs[name].dims, gaps), "spared": (RUN, ~(there & there[:, [place]]))})

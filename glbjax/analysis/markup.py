@@ -42,6 +42,7 @@ _LATEX |= {
     "†": r"\dag{}",
     "‡": r"\ddag{}",
     "§": r"\S{}",
+    "¶": r"\P{}",
 }
 _MARKDOWN = {character: f"\\{character}" for character in "\\`*_[]|$~#"}
 _MARKDOWN |= {"&": "&amp;", "<": "&lt;", ">": "&gt;"}

@@ -193,7 +193,7 @@ def leader(row: list[PairingRuns], losses: np.ndarray) -> PairingRuns:
 
 
 def differences(runs: xr.Dataset, *, baseline: str | None = None, level: float = 0.95) -> pd.DataFrame:
-    """Each policy's final regret less a baseline's, seed by seed, with a row for each environment and policy.
+    """Each policy's final regret minus a baseline's, seed by seed, with a row for each environment and policy.
 
     Args:
         runs: The Dataset of `gb.simulate`, or a selection from it.

@@ -135,7 +135,8 @@ def _is_logarithmic(values: np.ndarray) -> bool:
 def sweep(runs: xr.Dataset, keyword: str | None = None, *, level: float = 0.95, **layout: Any) -> Any:
     """Mean final regret against a swept value, with a curve for each policy and a panel for each environment.
 
-    A policy that lacks the keyword is a level line.
+    A policy that lacks the keyword is a horizontal line. A line joins the points of a sweep, so `styles` goes by the
+    sweep's name.
 
     Args:
         keyword: A policy's or an environment's keyword, such as "scale", or its coordinate, "policy_scale". It may be

@@ -53,7 +53,7 @@ def table(
         best: "least" or "greatest", False for no bold, or a mapping from some of the variables to one of those. By
             default it is what the metric declares, and else the least, with a warning.
         level: The confidence level of each paired test. They are not adjusted for their number.
-        labels: What to print for some policies, environments, sweeps and listed variables, by their names. These are
+        labels: What to print for some policies, environments, sweeps and variables, by their names. These are
             passed on as LaTeX, as in `{"mine": "$a = 1/2$"}`. All other labels are escaped.
 
     Returns:
@@ -71,7 +71,7 @@ def table(
         validation.choice("variable in best", name, [str(one) for one in names])
     tables = [of_means(runs, name, best.get(name), level, labels) for name in map(str, names)]
     found = tables[0]
-    if not isinstance(value, str):
+    if len(names) > 1 or names[0] in labels:
         variables = [passed_on(labels[name]) if name in labels else plain(name) for name in names]
         found = _side_by_side(tables, variables, _names_environments(runs, labels))
     return found.latex() if format == "latex" else found.markdown()
@@ -98,7 +98,10 @@ def _side_by_side(tables: list[Tabular], variables: list[Heading], names_environ
     columns = []
     for parts in tables[0].columns:
         environment = [joined(parts)] if names_environments else []
-        columns += [[*environment, variable] for variable in variables]
+        if len(variables) == 1:  # it then spans the environments
+            columns.append([*variables, *environment])
+        else:
+            columns += [[*environment, variable] for variable in variables]
     rows = []
     for place, (name, _) in enumerate(tables[0].rows):
         by_variable = [one.rows[place][1] for one in tables]
@@ -133,13 +136,15 @@ def of_means(
     elif best is not False:
         validation.choice("best", best, ("least", "greatest"))
     final = runs[name].isel(t=-1, missing_dims="ignore").values.astype(float)
+    horizon = notation.configuration(runs).get("horizon", 0)
+    marks = "¶" if "t" not in runs[name].dims and runs.t.values[-1] < horizon else ""
     columns = []
     for environment, values in enumerate(final):
         row = list(pairings(runs, environment))
         bold = [False] * len(row)
         if best is not False:
             bold = _best_and_ties(row, -values if best == "greatest" else values, level)
-        columns.append([_entry(*one) for one in zip(row, values, bold, strict=True)])
+        columns.append([_entry(*one, marks) for one in zip(row, values, bold, strict=True)])
     return _rounded(runs, columns, labels or {})
 
 
@@ -155,11 +160,10 @@ def _best_and_ties(row: list[PairingRuns], losses: np.ndarray, level: float) -> 
     return found
 
 
-def _entry(pairing: PairingRuns, values: np.ndarray, bold: bool) -> _Entry | None:
+def _entry(pairing: PairingRuns, values: np.ndarray, bold: bool, marks: str) -> _Entry | None:
     values = values[pairing.played]
     if not len(values):
         return None
-    marks = ""
     if pairing.values("failed_fits").any():
         marks += "†"
     if "missing" in pairing.runs and pairing.runs.variables["missing"].values[pairing.place].any():
@@ -249,7 +253,10 @@ def _environment_headings(runs: xr.Dataset, labels: Mapping[str, str]) -> list[l
     environments = [str(label) for label in runs.environment.values]
     found = []
     for environment, terms in zip(environments, notation.environment_terms(runs, environments), strict=True):
+        name = notation.terms(environment)[0]
         if environment in labels:
             terms = [Term("", environment)]
+        elif name.value in labels and name not in terms:
+            terms = [name, *terms]
         found.append([heading(term) for term in terms])
     return found

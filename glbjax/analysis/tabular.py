@@ -8,6 +8,7 @@ from typing import NamedTuple
 from glbjax.analysis import markup
 
 _FOOTNOTES = {"†": "† A fit failed in some seeds.", "‡": "‡ Some seeds are still missing."}
+_FOOTNOTES["¶"] = "¶ Over the whole run, and not only up to the selected round."
 _FOOTNOTES["§"] = "§ Some seeds did not stop. They count as the horizon, and as not correct."
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from glbjax.analysis import notation
 from glbjax.analysis.statistics import whole
 from glbjax.errors import InputError
 from glbjax.metrics.standard import PAIRING
@@ -27,17 +28,27 @@ def tuned(runs: xr.Dataset) -> pd.DataFrame:
         runs: The results of a study file with a `tune` grid, as `gb.load` gives them, or a selection from them.
 
     Returns:
-        A column for each tuned keyword, which is NaN where a policy did not tune it. Then `kept_default`, and
-        `at_edge`, which says whether a chosen value lies at the edge of its grid.
+        A column for each tuned keyword, which is NaN where a policy did not tune it, and None where it kept a
+        default of None. Then `kept_default`, and `at_edge`, which says whether a value lies at the edge of its grid.
     """
-    choices = tunings(whole(runs))
-    if not choices:
+    runs = whole(runs)
+    if "tuning" not in runs.attrs:
         raise InputError(
-            "these runs hold no record of tuning, which comes from a study file's { tune = [...] } and goes by the "
-            "study's own labels. For the values that gb.tune chooses, pass it return_table=True"
+            "these runs hold no record of tuning, which comes from a study file's { tune = [...] }. For the values "
+            "that gb.tune chooses, pass it return_table=True and take the rows that are `chosen`"
         )
+    study = notation.configuration(runs)
+    for label in [*runs.environment.values, *runs.policy.values]:
+        if label not in study["environments"] and label not in study["policies"]:
+            raise InputError(
+                f"the record of tuning has the study's own labels, and not {str(label)!r}; rename afterwards"
+            )
+    choices = tunings(runs)
+    if not choices:
+        raise InputError("none of the selected policies was tuned")
     labels = [(choice["environment"], choice["policy"]) for choice in choices]
-    table = pd.DataFrame([choice["chosen"] for choice in choices], pd.MultiIndex.from_tuples(labels, names=PAIRING))
+    index = pd.MultiIndex.from_tuples(labels, names=PAIRING)
+    table = pd.DataFrame([choice["chosen"] for choice in choices], index, dtype=object).infer_objects()
     table["kept_default"] = [choice["kept_default"] for choice in choices]
     table["at_edge"] = [bool(choice["edges"]) for choice in choices]
     return table

@@ -66,10 +66,6 @@ def _uniform(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
     return keys.drawn(jax.random.uniform, key, shape, jnp.float32).astype(float)
 
 
-_OWN_STREAM = 2**30 + 4
-"""A number that the wrapped environment is unlikely to fold into the same key."""
-
-
 class _FreshRevenues(_Combined):
     """It extends `_Combined`, and changes only where the revenues come from."""
 
@@ -77,7 +73,7 @@ class _FreshRevenues(_Combined):
 
     def arms(self, state: Any, t: Array, key: PRNGKeyArray) -> ArmSet:
         items = self.base.arms(state, t, key)
-        return self.kind.over(items, _uniform(jax.random.fold_in(key, _OWN_STREAM), (len(items.rows),)))
+        return self.kind.over(items, _uniform(jax.random.fold_in(key, keys.Stream.REVENUES), (len(items.rows),)))
 
 
 class _OwnTheta(_Combined):

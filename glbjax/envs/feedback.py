@@ -132,10 +132,6 @@ class Delayed(Environment):
         return _Late(base, self.max_delay or 0, self.delay, self.batch, self.n_batches)
 
 
-_OWN_STREAM = 2**30 + 1
-"""A number that the wrapped environment is unlikely to fold into the same key."""
-
-
 class _State(NamedTuple):
     inner: Any
     flipped: Array
@@ -154,7 +150,7 @@ class _Duels(Wrapper):
         return Duel().posed(self.base.problem(horizon))
 
     def init(self, key: PRNGKeyArray) -> _State:
-        return _State(self.base.init(key), jnp.zeros((), jnp.int32), jax.random.fold_in(key, _OWN_STREAM))
+        return _State(self.base.init(key), jnp.zeros((), jnp.int32), jax.random.fold_in(key, keys.Stream.FLIPS))
 
     def theta(self, state: _State, t: Array) -> Array:
         return self.base.theta(state.inner, t)

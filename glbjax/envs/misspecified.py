@@ -29,9 +29,6 @@ from glbjax.protocol import (
 )
 from glbjax.protocol.environment import checked_environment, modelled_instance
 
-_OWN_STREAM = 2**30 + 2
-"""A number that the wrapped environment is unlikely to fold into the same key."""
-
 
 class _Account(NamedTuple):
     inner: Any
@@ -88,7 +85,9 @@ class _Attacked(Wrapper):
     ) -> tuple[Any, _Account]:
         clean, inner = self.base.play(problem, state.inner, observation, arm, key)
         worst = self._worst(problem, state, observation, arm)
-        poor, _ = self.base.play(problem, state.inner, observation, worst, jax.random.fold_in(key, _OWN_STREAM))
+        poor, _ = self.base.play(
+            problem, state.inner, observation, worst, jax.random.fold_in(key, keys.Stream.CORRUPTION)
+        )
         lowered = jnp.minimum(clean, poor)
         drop = jnp.sum(clean - lowered)
         is_best = self.regret(problem, state, observation, arm) == 0
@@ -132,7 +131,7 @@ class _Student(Family):
 
     def sample(self, key: PRNGKeyArray, z: Array) -> Array:
         half = jnp.full_like(z, self.df / 2)
-        chi_squared = 2 * samplers.gamma(jax.random.fold_in(key, _OWN_STREAM + 1), half)
+        chi_squared = 2 * samplers.gamma(jax.random.fold_in(key, keys.Stream.HEAVY_TAILS), half)
         return z + self.gaussian.sample(key, jnp.zeros_like(z)) / jnp.sqrt(chi_squared / self.df)
 
 

@@ -42,7 +42,7 @@ def tune(
     and then to four times as many. It warns if a winning value is at the edge of its grid.
 
     Args:
-        env: An environment, or a mapping from labels to them. Each is tuned for apart.
+        env: An environment, or a mapping from labels to them. It tunes for each separately.
         policy: A policy, or the points to choose among, as `gb.sweep` gives them. With a grid, also a mapping from
             labels to policies, each of which is tuned, or from the environments' labels to the version that
             each meets.

@@ -57,7 +57,7 @@ class Reward(Metric):
 
 
 class SimpleRegret(Metric):
-    """The best mean on offer, less that of the arm which is best under the policy's estimate.
+    """The best mean on offer, minus that of the arm which is best under the policy's estimate.
 
     Ties are broken at random. The arm is wrong wherever the value is above 0.
 

@@ -182,7 +182,7 @@ class ArmSet(eqx.Module):
         return outcome
 
     def regret(self, family: Family, theta: Float[Array, " dim"], arm: Arm) -> Array:
-        """The greatest mean worth less that of an action, if theta is true. It is NaN off the set."""
+        """The greatest mean worth minus that of an action, if theta is true. It is NaN off the set."""
         return family.gap(*self.values(theta, arm))
 
 

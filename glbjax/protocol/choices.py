@@ -74,12 +74,12 @@ class Choice(ActionKind):
         return self.model.mean(self.utilities(arm, theta))
 
     def gradient(self, feedback: Feedback, theta: Float[Array, " dim"]) -> Float[Array, " dim"]:
-        """That of one feedback's loss."""
+        """The gradient of one feedback's loss."""
         residuals = feedback.count * self.chances(feedback.arm, theta) - feedback.reward
         return (residuals[:, None] * feedback.arm.features).sum(axis=0)
 
     def hessian(self, arm: Arm, theta: Float[Array, " dim"]) -> Float[Array, "dim dim"]:
-        """That of one pull's loss: the covariance of the features that are taken, which are 0 if none is."""
+        """The Hessian of one pull's loss: the covariance of the features that are taken, which are 0 if none is."""
         chances = self.chances(arm, theta)
         mean = (chances[:, None] * arm.features).sum(axis=0)
         centered = arm.features - mean

@@ -107,7 +107,7 @@ class Instance(Environment):
         return observation.arms.worth(arm, outcome)
 
     def regret(self, problem: Problem, state: Any, observation: Observation, arm: Arm) -> Array:
-        """The best mean on offer, less the arm's. Exactly 0 marks a best arm."""
+        """The best mean on offer, minus the arm's. Exactly 0 marks a best arm."""
         theta, arms, arm = self.linearised(self.theta(state, observation.t), observation.arms, arm)
         return arms.regret(problem.family, theta, arm)
 

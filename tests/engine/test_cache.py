@@ -189,6 +189,32 @@ def test_an_entry_is_private_and_one_that_others_could_write_or_that_was_moved_i
     assert disk.kept(["a"], lambda: "second") == "second"
 
 
+RACER = """
+import sys
+from glbjax._backend import disk
+values = [bytes([number]) * 200_000 for number in (1, 2)]
+print("ready", flush=True)
+sys.stdin.readline()
+for _ in range(300):
+    disk.write(["shared"], values[int(sys.argv[1])])
+    assert disk.read(["shared"]) in values
+"""
+
+
+@on_linux
+@pytest.mark.slow
+def test_two_processes_that_write_one_entry_always_read_a_whole_one(tmp_path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": os.environ | {"XDG_CACHE_HOME": str(tmp_path)}}
+    racers = [subprocess.Popen([sys.executable, "-c", RACER, number], **pipes) for number in "01"]
+    for racer in racers:
+        racer.stdout.readline()
+    for racer in racers:
+        racer.stdin.close()
+    for racer in racers:
+        with racer:
+            assert racer.wait() == 0
+
+
 def test_a_folder_that_cannot_be_made_only_costs_time(folder):
     (folder / "cache").write_text("a file")
     assert [disk.kept(["a"], lambda one=one: one) for one in (1, 2)] == [1, 2]

@@ -55,6 +55,13 @@ def test_a_difference_takes_the_seeds_that_both_have_played():
     assert "7 to 10 seeds" in panel.texts[-1].get_text()
 
 
+def test_a_skipped_baseline_is_refused():
+    runs = synthetic(REGRET, ROUNDS)
+    runs["skipped"] = runs.failed_fits.any("seed") | (runs.policy == "1")
+    with pytest.raises(ValueError, match="baseline '1' was skipped"):
+        gb.plot.difference(runs, "1")
+
+
 def test_a_difference_of_unsigned_counts_can_be_negative():
     runs = synthetic(REGRET, ROUNDS)
     runs["count"] = (0 * runs.regret + runs.policy.astype(int)).astype(np.uint8)
@@ -132,6 +139,7 @@ def test_a_chosen_label_is_not_escaped_for_tex():
     [
         (["red"], "must map labels"),
         ({"GLOK": {}}, "GLOC"),
+        ({"GLOC": {"label": None}}, "must be text"),
         ({"GLOC": "red"}, "must hold keywords"),
         ({"GLOC": {"colour": "red"}}, "style of 'GLOC'.*colour"),
         ({"GLOC": {"color": "reddish"}}, "style of 'GLOC'.*reddish"),

@@ -115,6 +115,19 @@ def test_only_the_chosen_labels_are_passed_on():
     assert [line.split(" & ")[0] for line in lines[6:8]] == [r"\textsc{Phe} (scale = 0.5)", r"c\_d"]
 
 
+@pytest.mark.parametrize("name", ["regret", "e"])
+def test_the_label_of_a_lone_variable_or_of_a_sweep_spans_the_columns(name):
+    lines = gb.table(two_variables(), labels={name: "$R$"}).splitlines()
+    assert [lines[2], lines[4]] == [r" & \multicolumn{2}{c}{$R$} \\", r"Policy & $d$ = 2 & $d$ = 5 \\"]
+
+
+def test_a_value_of_the_whole_run_is_marked_beside_an_earlier_round():
+    runs = synthetic(np.ones((1, 1, 2, 2)), (5, 10)).assign_attrs(configuration='{"horizon": 10}')
+    shown = {"value": ["regret", "best_arm_share"], "format": "markdown", "best": False}
+    assert cells(gb.table(runs.sel(t=5), **shown)) == [["1.00 ± 0.00", "1.00 ± 0.00¶"]]
+    assert "¶" not in gb.table(runs, **shown)
+
+
 def test_a_bar_in_a_chosen_label_does_not_end_a_markdown_cell():
     assert "\n| $\\|x\\|$ | " in gb.table(two_variables(), format="markdown", labels={"c_d": "$|x|$"})
 
@@ -157,8 +170,12 @@ policies.tuned = { kind = "UCB", scale.tune = [1, 100] }
     runs = gb.load(tmp_path / "results")
     assert gb.tuned(runs).to_dict("index") == {("e", "tuned"): {"scale": 1, "kept_default": False, "at_edge": True}}
     assert gb.tuned(runs.sel(policy="tuned")).equals(gb.tuned(runs))
-    with pytest.raises(ValueError, match="return_table"):
+    with pytest.raises(ValueError, match="none of the selected"):
         gb.tuned(runs.sel(policy="plain"))
+    with pytest.raises(ValueError, match="not 'new'"):
+        gb.tuned(runs.assign_coords(policy=["plain", "new"]))
+    with pytest.raises(ValueError, match="return_table"):
+        gb.tuned(two_variables())
 
 
 def test_timing_is_on_equal_terms_and_follows_the_round(monkeypatch):

@@ -51,11 +51,13 @@ def _checked(label: str, keywords: Any) -> dict[str, Any]:
         if "color" in style and not isinstance(style["color"], str):
             style["color"] = colors.to_rgba(style["color"])  # an array could not be compared with another plot's
         if "label" in style:
+            if not isinstance(style["label"], str):
+                raise TypeError(f"its label must be text, got {style['label']!r}")
             style["label"] = Formula(style["label"])
         if cbook.is_math_text(style.get("label", "")) and not matplotlib.rcParams["text.usetex"]:
             MathTextParser("path").parse(style["label"])
     except (AttributeError, TypeError, ValueError) as error:
-        raise InputError(f"matplotlib refuses the style of {label!r}: {error}") from None
+        raise InputError(f"the style of {label!r} cannot be drawn: {error}") from None
     return style
 
 

@@ -21,6 +21,7 @@ from glbjax.protocol import (
     Policy,
     Problem,
     fields,
+    keys,
     scope,
     when,
 )
@@ -75,10 +76,6 @@ def _changed(step: Callable[[Any, Any], Any], state: Any, argument: Any) -> list
 
     jax.eval_shape(compare, state, argument)
     return names
-
-
-_OWN_STREAM = 2**30 + 1
-"""A number that the wrapped policy is unlikely to fold into the same key."""
 
 
 class State(NamedTuple):
@@ -209,7 +206,7 @@ class Forgetting(Policy):
         return self.policy.faded(with_histories(inner, lambda history: history.discounted(factor)), factor)
 
     def _afresh(self, problem: Problem, like: Any, key: PRNGKeyArray) -> Any:
-        fresh = self.policy.init(self._inner(problem), jax.random.fold_in(key, _OWN_STREAM))
+        fresh = self.policy.init(self._inner(problem), jax.random.fold_in(key, keys.Stream.RESTARTS))
         return jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), fresh, like)
 
     def _updated_within_period(self, problem: Problem, state: State, feedback: Feedback, key: PRNGKeyArray) -> Any:

@@ -16,7 +16,8 @@ class TSMNL(Policy):
     default is one draw, as in the group's code.
 
     Args:
-        scale: Multiplies the standard deviation of the draw. At 0 the policy is greedy.
+        scale: Multiplies the standard deviation of the draw. At 0 the policy is greedy. alpha grows as exp(3S), so
+            a useful value is far below 1.
         ridge: The weight of the fit's penalty, and the start of V. For items of norm at most 1, the default is 1.
         draws: Each item gets its greatest utility over this many draws.
     """
