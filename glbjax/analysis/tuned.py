@@ -28,8 +28,8 @@ def tuned(runs: xr.Dataset) -> pd.DataFrame:
         runs: The results of a study file with a `tune` grid, as `gb.load` gives them, or a selection from them.
 
     Returns:
-        A column for each tuned keyword, which is NaN where a policy did not tune it, and None where it kept a
-        default of None. Then `kept_default`, and `at_edge`, which says whether a value lies at the edge of its grid.
+        A column for each tuned keyword, which is NaN where a policy did not tune it, or kept a default of None.
+        Then `kept_default`, and `at_edge`, which says whether a value lies at the edge of its grid.
     """
     runs = whole(runs)
     if "tuning" not in runs.attrs:
@@ -48,7 +48,7 @@ def tuned(runs: xr.Dataset) -> pd.DataFrame:
         raise InputError("none of the selected policies was tuned")
     labels = [(choice["environment"], choice["policy"]) for choice in choices]
     index = pd.MultiIndex.from_tuples(labels, names=PAIRING)
-    table = pd.DataFrame([choice["chosen"] for choice in choices], index, dtype=object).infer_objects()
+    table = pd.DataFrame([choice["chosen"] for choice in choices], index)
     table["kept_default"] = [choice["kept_default"] for choice in choices]
     table["at_edge"] = [bool(choice["edges"]) for choice in choices]
     return table
