@@ -15,7 +15,7 @@ from glbjax.analysis.statistics import PairingRuns, pairings, played, whole, why
 from glbjax.errors import InputError
 from glbjax.keywords import documented_like, with_keywords_of
 from glbjax.metrics.standard import RUN
-from glbjax.results.intervals import mean_interval
+from glbjax.results.intervals import mean_interval, standard_error
 
 Bounds = Mapping[str, Any] | None
 _BANDS = {
@@ -106,6 +106,7 @@ def difference(
         raise InputError(f"the baseline {baseline!r} was skipped, or has played no seed yet; choose another")
     with np.errstate(invalid="ignore"):  # infinite values have no difference
         gaps = values - values[:, [place]]
+    # Curves leave out the seeds that are "spared", which here are those that either policy lacks.
     paired = runs.assign({name: (runs[name].dims, gaps), "spared": (RUN, ~(there & there[:, [place]]))})
     sheet, words = _curves(paired, name, False, band, level, baseline=baseline, **layout)
     return sheet.finish(words._replace(y=f"difference in {name}", note=f"paired, {words.note}"))
@@ -233,9 +234,7 @@ def _edges(values: np.ndarray, band: str, level: float) -> tuple[np.ndarray, np.
     if band == "quantile":
         low, high = np.quantile(values, [(1 - level) / 2, (1 + level) / 2], axis=0)
         return low, high
-    spread = values.std(axis=0, ddof=1)
-    if band == "se":
-        spread = spread / np.sqrt(len(values))
+    spread = standard_error(values) if band == "se" else values.std(axis=0, ddof=1)
     mean = values.mean(axis=0)
     return mean - spread, mean + spread
 

@@ -15,7 +15,7 @@ from glbjax.analysis.statistics import PairingRuns, leader, pairings, whole, why
 from glbjax.analysis.tabular import Cell, Heading, Tabular, joined, passed_on, plain
 from glbjax.errors import InputError, warn
 from glbjax.metrics.standard import VARIABLES
-from glbjax.results.intervals import mean_interval
+from glbjax.results.intervals import mean_interval, standard_error
 
 Best = str | bool | None
 
@@ -171,7 +171,7 @@ def _entry(pairing: PairingRuns, values: np.ndarray, bold: bool, marks: str) -> 
     if "stopped" in pairing.runs and not pairing.values("stopped").all():
         marks += "§"
     with np.errstate(invalid="ignore"):
-        error = values.std(ddof=1) / math.sqrt(len(values)) if len(values) > 1 else math.nan
+        error = standard_error(values) if len(values) > 1 else math.nan
         return _Entry(float(values.mean()), float(error), bold, marks)
 
 
