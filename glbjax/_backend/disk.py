@@ -49,6 +49,11 @@ def _is_private(status: os.stat_result) -> bool:
     return os.name == "nt" or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
 
 
+def has(key: Iterable[Any]) -> bool:
+    """Whether `read` is likely to find something."""
+    return is_on() and os.path.exists(_path(key))
+
+
 def read(key: Iterable[Any]) -> Any:
     """What was written under this key, or None."""
     if not is_on():

@@ -45,6 +45,8 @@ _BATCHED_LAPACK = re.compile(r"@lapack_.* : \(tensor<\d+x\d+x\d")
 
 _IN_USE = weakref.WeakValueDictionary[str, "Executable"]()
 _BUILDING = weakref.WeakValueDictionary[str, Any]()
+_LOWERING = threading.RLock()
+"""Lowering is Python's work, so threads that share it gain nothing. If they take turns, the first reaches XLA sooner."""
 _from_scratch = threading.Event()
 
 
@@ -124,9 +126,11 @@ def _built(code: Any, device: Any, optimised: bool, donated: Sequence[int], key:
         places = dict.fromkeys(["in_shardings", "out_shardings"], jax.sharding.make_single_device_sharding(device))
     shapes = [jax.ShapeDtypeStruct(one.shape, one.dtype, weak_type=one.weak_type) for one in code.in_avals]
     run = core.jaxpr_as_fun(code)
-    lowered = jax.jit(lambda *given: run(*given), donate_argnums=donated, **places).lower(*shapes)  # type: ignore[call-overload]
-    text = lowered.as_text()
-    compiled = lowered.compile(compiler_options(device.platform, optimised))
+    with _LOWERING:
+        lowered = jax.jit(lambda *given: run(*given), donate_argnums=donated, **places).lower(*shapes)  # type: ignore[call-overload]
+        text = lowered.as_text()
+        options = compiler_options(device.platform, optimised)
+    compiled = lowered.compile(options)
     facts = (text.count("\n") // _LINES_FOR_A_MAP, _HANGS and bool(_BATCHED_LAPACK.search(text)))
     if key is None:
         return Executable(compiled, *facts, None)

@@ -192,25 +192,26 @@ def _compiled(
     outline: Outline, varying: Sequence[bool], seeds: int, device: Any, is_draft: bool
 ) -> tuple[Routine, Any]:
     """The code that starts a block, and that which advances it."""
-    start_code = outline.start_code(varying, seeds)
+    code = outline.advance_code(varying, seeds, 1 if is_draft else STOPS)
 
-    def starting() -> Routine:
+    def advancing() -> Routine | Executable:
         with numerics(outline.precision):
-            start = in_parts(start_code, device)
-        importlib.import_module("xarray")  # the results will need it, and XLA is still busy
-        return start
-
-    with ThreadPoolExecutor(1) as pool:
-        start = pool.submit(starting)  # XLA compiles the one while Python traces the other
-        code = outline.advance_code(varying, seeds, 1 if is_draft else STOPS)
-        advance: Routine | Executable
-        if is_draft:
-            advance = in_parts(code, device, optimises_calls=True)
-        else:
+            if is_draft:
+                return in_parts(code, device, optimises_calls=True)
             before_edges = len(code.in_avals) - 1
             carried = range(before_edges - len(jax.tree.leaves(outline.carry)), before_edges)
-            advance = executable(code, device, donated=carried)
-        return start.result(), advance
+            return executable(code, device, donated=carried)
+
+    with ThreadPoolExecutor(1) as pool:
+        advance = pool.submit(advancing)  # it takes XLA the longest, and Python does the rest meanwhile
+        start = in_parts(outline.start_code(varying, seeds), device)
+        _import_xarray()
+        return start, advance.result()
+
+
+def _import_xarray() -> None:
+    """The results will need it, and it is best imported while XLA is busy and Python is not."""
+    importlib.import_module("xarray")
 
 
 def by_stretches(play: Callable[[np.ndarray], Leaves], edges: np.ndarray) -> tuple[Leaves, float]:
@@ -226,9 +227,12 @@ def by_stretches(play: Callable[[np.ndarray], Leaves], edges: np.ndarray) -> tup
 def for_xla(outline: Outline, varying: Sequence[bool], seeds: int, device: Any, is_draft: bool) -> Program:
     """The programs of a block of that many seeds. Those of a draft are in parts, which are not optimised."""
     key = [outline.identity, list(varying), seeds, hardware_of(device), is_draft]
-    with numerics(outline.precision), without_collecting():
+    package = digests.of_package()
+    with numerics(outline.precision), without_collecting(), ThreadPoolExecutor(1) as pool:
+        if disk.has([package, *key]):
+            pool.submit(_import_xarray)
         build = functools.partial(_compiled, outline, varying, seeds, device, is_draft)
-        starting, advancing = _kept(digests.of_package(), key, build)
+        starting, advancing = _kept(package, key, build)
     n_carried = len(jax.tree.leaves(outline.carry))
 
     def start(arguments: Leaves) -> tuple[Leaves, Leaves]:
