@@ -46,7 +46,7 @@ _BATCHED_LAPACK = re.compile(r"@lapack_.* : \(tensor<\d+x\d+x\d")
 _IN_USE = weakref.WeakValueDictionary[str, "Executable"]()
 _BUILDING = weakref.WeakValueDictionary[str, Any]()
 _LOWERING = threading.RLock()
-"""Lowering is Python's work, so threads that share it gain nothing. If they take turns, the first reaches XLA sooner."""
+"""Lowering holds the GIL, so threads gain nothing by sharing it. If they take turns, the first reaches XLA sooner."""
 _from_scratch = threading.Event()
 
 

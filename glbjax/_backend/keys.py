@@ -83,6 +83,15 @@ def drawn(sampler: Callable[..., Array], key: PRNGKeyArray, shape: tuple[int, ..
     return _settled_for_block(sampler(fast(key), (math.prod(shape),), dtype)).reshape(shape)
 
 
+def uniform(key: PRNGKeyArray, shape: tuple[int, ...], mirrored: ArrayLike = False) -> Array:
+    """Uniform draws u on (0, 1], or 1 - u where `mirrored`.
+
+    All 32 bits are used, since float32's usual draw has nothing below 1e-7.
+    """
+    words = drawn(jax.random.bits, key, shape, jnp.uint32)
+    return (jnp.where(mirrored, ~words, words).astype(float) + 0.5) * 2.0**-32
+
+
 def normal(key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
     """Standard normal draws. They are made in float32, which is faster, and lets both precisions meet the same ones."""
     return drawn(jax.random.normal, key, shape, jnp.float32).astype(float)

@@ -40,8 +40,8 @@ from glbjax.results import files
 from glbjax.results.files import LEASE_SECONDS
 from glbjax.results.layout import describe
 from glbjax.rounds.steps import Counted, Learner
-from glbjax.solvers.estimate import Estimate
 from glbjax.solvers.kernels.rows import Rows
+from glbjax.solvers.solve import Estimate
 
 FORMAT = "glbjax agent"
 FORMAT_VERSION = 5

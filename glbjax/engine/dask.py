@@ -162,7 +162,7 @@ class Cluster:
                         continue  # its worker died before handing it over
                     raise
                 for (job, number), arrays in zip(out.pop(future).portions, results, strict=True):
-                    store.write(job.key, number, arrays)
+                    store[job.key, number] = arrays
                     bar.update(job.spec.horizon)
 
     def close(self) -> None:

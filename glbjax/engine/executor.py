@@ -17,7 +17,8 @@ from glbjax.engine.block import Block, Portion, by_signature, pack, portions_of
 from glbjax.engine.dask import Cluster
 from glbjax.engine.job import Job
 from glbjax.errors import InputError, warn
-from glbjax.results.store import Store, seeds_in
+from glbjax.results.layout import seeds_in
+from glbjax.results.store import Store
 from glbjax.results.workspace import WHOLE, Shard
 from glbjax.settings import Settings
 
@@ -118,7 +119,7 @@ class Threads:
             results = yield from block.play(device, store)
             for (job, number), arrays in zip(block.portions, results, strict=True):
                 arrays["compile_seconds"] += compile_seconds.get(job.key, 0)
-                store.write(job.key, number, arrays)
+                store[job.key, number] = arrays
             if checkpoint := block.checkpoint(store, device):
                 checkpoint.remove()
 
@@ -166,7 +167,7 @@ def missing(jobs: Iterable[Job], store: Store, shard: Shard = WHOLE) -> list[Por
     portions = itertools.chain.from_iterable(map(portions_of, {job.key: job for job in jobs}.values()))
     number, count = shard
     own = itertools.islice(portions, number, None, count)
-    return [portion for portion in own if seeds_in(store.read(portion.job.key, portion.number)) < portion.wanted_seeds]
+    return [one for one in own if seeds_in(store.get((one.job.key, one.number))) < one.wanted_seeds]
 
 
 def run(jobs: Iterable[Job], store: Store, executor: Executor, shard: Shard = WHOLE) -> int:

@@ -74,7 +74,7 @@ class Job(NamedTuple):
         """A variable for the first seeds, which must have been played."""
         parts = []
         for number in range(math.ceil(seeds / self.portion_size)):
-            arrays = store.read(self.key, number)
+            arrays = store.get((self.key, number))
             if arrays is None:
                 raise OSError("a block was damaged as it was written; run the study again")
             parts.append(arrays[name])

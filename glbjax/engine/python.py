@@ -23,7 +23,7 @@ from glbjax._backend.tracing import afresh, numerics, solving_to
 from glbjax.engine.program import Outline, Program, by_stretches, package_at, shapes_of
 from glbjax.errors import InputError
 from glbjax.metrics import standard
-from glbjax.protocol import Decision, Estimate, Feedback, Observation, Problem
+from glbjax.protocol import Decision, Feedback, Observation, Problem
 from glbjax.protocol.policy import flattened, is_estimate
 from glbjax.rounds import loop
 from glbjax.rounds.spec import RunSpec, survey
@@ -107,6 +107,10 @@ class _Learner:
         self._owed: list[tuple[int, int, Feedback, PRNGKeyArray]] = []
         """A heap of each feedback and its key, by the step after which it is known."""
         self._has_answer = spec.policy.has_answer
+        # Equinox builds a module each time that a method is looked up.
+        self._select = spec.policy.select
+        self._update = spec.policy.update
+        self._diagnostics = spec.policy.diagnostics
         self._solves: list[bool] = []
         problem, key, self.turn = _compiled_opening(spec.without_policy(), index, occasion=outline.occasion)
         self.problem = self._handed(problem)
@@ -128,11 +132,11 @@ class _Learner:
         nodes, structure = flattened(state)
         new = [place for place, node in enumerate(nodes) if is_estimate(node) and not np.asarray(node.counted).all()]
         for place in new:
-            one = nodes[place]
-            is_counted, status = np.broadcast_arrays(one.counted, one.status)
+            is_counted, status = np.broadcast_arrays(nodes[place].counted, nodes[place].status)
             self._solves += list(status[~is_counted] == 0)
-            counted = np.ones(np.shape(one.counted), bool)
-            nodes[place] = Estimate(theta=one.theta, status=one.status, steps=one.steps, counted=counted)
+            # `counted` is the last field, and this is far quicker than the constructor.
+            (*others, counted), fields = jax.tree.flatten(nodes[place])
+            nodes[place] = jax.tree.unflatten(fields, [*others, np.ones(np.shape(counted), bool)])
         if new:
             self._state = jax.tree.unflatten(structure, nodes)
 
@@ -151,8 +155,8 @@ class _Learner:
             due.append(heapq.heappop(self._owed)[1:])
         with self._outline.in_python():
             for _, feedback, key in sorted(due):
-                self._take(policy.update(problem, self._state, feedback, key))
-            chosen = policy.select(problem, self._state, self._handed(self.turn.observation), self.turn.key)
+                self._take(self._update(problem, self._state, feedback, key))
+            chosen = self._select(problem, self._state, self._handed(self.turn.observation), self.turn.key)
             state, decision = checked_choice(chosen)
             self._take(state)
             self._memo = decision.memo
@@ -162,7 +166,7 @@ class _Learner:
                 decision=decision if policy.traceable else Decision(arm=decision.arm),
                 refitted=np.bool_(len(self._solves) > 0),
                 failed=np.int32(len(self._solves) - sum(self._solves)),
-                shown=policy.diagnostics(state),
+                shown=self._diagnostics(state),
                 named=policy.answer(state) if self._has_answer else None,
                 rounds=float(policy.repeats(problem, state, decision)) if self._spec.jumps else None,
                 its_set=policy.confidence_set(problem, state) if self._outline.reads_sets else None,

@@ -1,6 +1,7 @@
 """Wrappers that change the feedback: rewards that come late or in batches, and preferences between two arms."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
@@ -24,19 +25,31 @@ from glbjax.protocol import (
     Wrapper,
     fields,
     keys,
-    samplers,
 )
 from glbjax.protocol.arms import Arm, ArmSet
 from glbjax.protocol.environment import checked_environment, modelled_instance
 from glbjax.protocol.pairs import Duel
-from glbjax.protocol.schedule import GROWING, growing_ends
 
 _TWICE = "this environment is delayed already; give delay and batch to one Delayed"
-
-
+_GROWING = ("doubling", "geometric", "minimax")
 _LONGEST = 10**9
 _MOST_BATCHES = 10_000
 _TRIAL_DELAYS = 1024
+
+
+def growing_ends(name: str, horizon: int, n_batches: int | None) -> tuple[int, ...]:
+    """The last round of each batch. Batches that would be empty are left out."""
+    if name == "doubling":
+        ends = [2**power for power in range(horizon.bit_length())]
+    else:
+        assert n_batches is not None
+        numbers = np.arange(1, n_batches)
+        if name == "geometric":
+            powers = numbers / n_batches
+        else:
+            powers = (2 - 2.0 ** (1 - numbers)) / (2 - 2.0 ** (1 - n_batches))
+        ends = [math.floor(float(horizon) ** power * (1 + 1e-13) + 1e-9) for power in powers]
+    return tuple(sorted({*ends, horizon}))
 
 
 class _Late(Wrapper):
@@ -73,7 +86,7 @@ def _checked_delay(delay: Any) -> Any:
 
 def _checked_batch(batch: Any) -> int | str | tuple[int, ...]:
     if isinstance(batch, str):
-        return validation.choice("batch", batch, GROWING)
+        return validation.choice("batch", batch, _GROWING)
     if not isinstance(batch, list | tuple) and np.ndim(batch) == 0:
         return validation.integer("batch", batch, minimum=1, maximum=_LONGEST)
     ends = validation.rounds("batch", batch, _LONGEST)
@@ -120,9 +133,6 @@ class Delayed(Environment):
     def _prompt(self) -> bool:
         return 0 in (self.delay, self.max_delay) and self.batch == 1
 
-    def check(self, horizon: int) -> None:
-        self.env.check(horizon)
-
     def instance(self, key: PRNGKeyArray) -> Instance:
         base = self.env.instance(key)
         if self._prompt:
@@ -162,7 +172,7 @@ class _Duels(Wrapper):
         """The true label of a duel whose first item leads by z, and whether it is flipped."""
         label_key, flip_key = keys.pair(keys.for_round(state.key, t))
         label = Bernoulli().sample(label_key, z)
-        flips = (state.flipped < self.flips) & (samplers.uniform(flip_key, ()) <= self.flip_chance)
+        flips = (state.flipped < self.flips) & (keys.uniform(flip_key, ()) <= self.flip_chance)
         if self.flip == "favouring":
             flips &= (2 * label - 1) * z > 0
         return label, flips

@@ -73,7 +73,8 @@ class FixedArms(GivenArms):
 
 
 def _round_of(sequence: Array, t: Array, key: PRNGKeyArray) -> Array:
-    return sequence[t - 1]
+    """NaN past the end, where a wrapper that skipped `check` would otherwise play the last round again."""
+    return jnp.where(t <= len(sequence), sequence[t - 1], jnp.nan)
 
 
 class ArmSequence(GivenArms):

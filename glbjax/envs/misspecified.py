@@ -113,9 +113,6 @@ class Corrupted(Environment):
 
     lets_theta_move: ClassVar[bool] = True
 
-    def check(self, horizon: int) -> None:
-        self.env.check(horizon)
-
     def instance(self, key: PRNGKeyArray) -> Instance:
         return _Attacked(self.env.instance(key), self.budget)
 
@@ -162,9 +159,6 @@ class HeavyTailed(Environment):
     df: float = fields.required("df", minimum=1, strict=True)
 
     lets_theta_move: ClassVar[bool] = True
-
-    def check(self, horizon: int) -> None:
-        self.env.check(horizon)
 
     def instance(self, key: PRNGKeyArray) -> Instance:
         return _Tails(modelled_instance(self, key), self.df)
@@ -238,9 +232,6 @@ class Nonlinear(Environment):
     score: str | Score = eqx.field(converter=_checked_score, static=True, kw_only=True)
 
     lets_theta_move: ClassVar[bool] = True
-
-    def check(self, horizon: int) -> None:
-        self.env.check(horizon)
 
     def instance(self, key: PRNGKeyArray) -> Instance:
         return _Curved(modelled_instance(self, key), _SCORES[self.score] if isinstance(self.score, str) else self.score)

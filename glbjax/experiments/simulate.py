@@ -19,7 +19,7 @@ from glbjax.keywords import with_keywords_of
 from glbjax.metrics.standard import Metrics
 from glbjax.protocol import Environment, Policy
 from glbjax.results.layout import assemble
-from glbjax.results.store import MemoryStore, Store
+from glbjax.results.store import Store
 from glbjax.results.workspace import WHOLE, Shard, Workspace
 from glbjax.settings import BlockSize, Folder, Settings
 
@@ -150,7 +150,7 @@ class Experiment(contextlib.AbstractContextManager["Experiment"]):
         if settings.workers is not None and settings.scheduler is not None:
             raise InputError("workers counts the threads on this machine, and a scheduler has workers of its own")
         self.workspace = None if settings.out is None else Workspace(settings.out, settings.supersede)
-        self.store: Store = MemoryStore()
+        self.store: Store = {}
         if self.workspace is not None:
             self.store = self.workspace.store
             settings = dataclasses.replace(settings, begun=self.workspace.begun())

@@ -68,7 +68,7 @@ class Exponential(Reciprocal):
     """
 
     def sample(self, key: PRNGKeyArray, z: Array) -> Array:
-        return self.mean(z) * jnp.abs(jnp.log(samplers.uniform(key, jnp.shape(z))))
+        return self.mean(z) * jnp.abs(jnp.log(keys.uniform(key, jnp.shape(z))))
 
     def sample_sum(self, key: PRNGKeyArray, z: Array, count: Array) -> Array:
         return self.mean(z) * samplers.gamma(key, count * jnp.ones(jnp.shape(z)))
@@ -107,7 +107,7 @@ class Geometric(Family):
         return -jnp.expm1(z - best) * self._failures(best) * self.mean(z)
 
     def sample(self, key: PRNGKeyArray, z: Array) -> Array:
-        return 1 + jnp.floor(jnp.log(samplers.uniform(key, jnp.shape(z))) / self._in_domain(z))
+        return 1 + jnp.floor(jnp.log(keys.uniform(key, jnp.shape(z))) / self._in_domain(z))
 
     def sample_sum(self, key: PRNGKeyArray, z: Array, count: Array) -> Array:
         # The negative binomial is a Poisson count with a gamma rate.

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from glbjax import validation
-from glbjax._backend import arithmetic
+from glbjax._backend import arithmetic, keys
 from glbjax.families import samplers
 from glbjax.families.base import Family, Keep, exp_change
 
@@ -106,7 +106,7 @@ class Bernoulli(Logistic):
 
     def sample(self, key: PRNGKeyArray, z: Array) -> Array:
         # One key gives rewards that rise with z, which is what pairs the runs of two policies.
-        rare = samplers.uniform(key, jnp.shape(z), z > 0) < rarer(z)
+        rare = keys.uniform(key, jnp.shape(z), z > 0) < rarer(z)
         undefined = jnp.isnan(z)
         click = rare != (z > 0)  # above 0, the rarer outcome is no click
         return jnp.where(undefined, jnp.nan, click.astype(float))

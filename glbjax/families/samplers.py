@@ -21,15 +21,6 @@ _MOST_TRIALS = 1e13
 _SMALL_MEAN = 10.0
 
 
-def uniform(key: PRNGKeyArray, shape: tuple[int, ...], mirrored: ArrayLike = False) -> Array:
-    """Uniform draws u on (0, 1], or 1 - u where `mirrored`.
-
-    All 32 bits are used, since float32's usual draw has nothing below 1e-7.
-    """
-    bits = keys.drawn(jax.random.bits, key, shape, jnp.uint32)
-    return (jnp.where(mirrored, ~bits, bits).astype(float) + 0.5) * 2.0**-32
-
-
 def _by_rejection(key: PRNGKeyArray, propose: Callable[[PRNGKeyArray], tuple[Array, Array]], like: Array) -> Array:
     """For each entry of `like`, the first proposal that is accepted. `propose` gives proposals, and which to accept."""
 
@@ -51,7 +42,7 @@ def poisson(key: PRNGKeyArray, rate: Array) -> Array:
     # At a tiny rate, these are the chances of at least 1, 2 and 3 events.
     tails = jnp.stack([-jnp.expm1(-rate), rate**2 / 2 * (1 - 2 * rate / 3), rate**3 / 6])
     tiny = rate < _TINY_RATE
-    events = (uniform(key, rate.shape) < tails).sum(axis=0).astype(rate.dtype)
+    events = (keys.uniform(key, rate.shape) < tails).sum(axis=0).astype(rate.dtype)
     small = jnp.where(tiny, events, small)
     draw = when(large.any(), lambda: jnp.where(large, _large_poisson(key, rate), small), small)
     return jnp.where(valid, draw, jnp.nan)
@@ -66,7 +57,7 @@ def _large_poisson(key: PRNGKeyArray, rate: Array) -> Array:
     envelope = 1.1239 + 1.1328 / (b - 3.4)
 
     def propose(key: PRNGKeyArray) -> tuple[Array, Array]:
-        u, v = uniform(key, (2, *rate.shape))
+        u, v = keys.uniform(key, (2, *rate.shape))
         edge = 0.5 - jnp.abs(u - 0.5)
         offset = jnp.floor((2 * a / edge + b) * (u - 0.5) + (rate - whole) + 0.43)
         height = jnp.log(v * envelope / (a / edge**2 + b))
@@ -106,7 +97,7 @@ def binomials(key: PRNGKeyArray, trials: Array, chance: Array) -> Array:
         return _Inversion(left, mass, state.successes + ((left > 0) & (mass > 1e-12)))
 
     none = jnp.exp(trials * jnp.log1p(-small_chance))
-    first = _Inversion(uniform(key, trials.shape), none, jnp.zeros_like(none))
+    first = _Inversion(keys.uniform(key, trials.shape), none, jnp.zeros_like(none))
     small = lax.fori_loop(0, 40, count_one, first, unroll=8).successes
 
     large = _large_binomial(key, jnp.where(is_small, 4 * _SMALL_MEAN, trials), jnp.where(is_small, 0.5, rarer))
@@ -146,7 +137,7 @@ def _large_binomial(key: PRNGKeyArray, trials: Array, chance: Array) -> Array:
     at_mode = log_mass(jnp.floor(mean - whole + chance))
 
     def propose(key: PRNGKeyArray) -> tuple[Array, Array]:
-        u, v = uniform(key, (2, *mean.shape))
+        u, v = keys.uniform(key, (2, *mean.shape))
         edge = 0.5 - jnp.abs(u - 0.5)
         offset = jnp.floor((2 * a / edge + b) * (u - 0.5) + (mean - whole) + 0.5)
         height = jnp.log(v * envelope / (a / edge**2 + b))
@@ -215,7 +206,7 @@ def log_gamma(key: PRNGKeyArray, shape: Array) -> Array:
         return 3 * jnp.log1p(u), jax.scipy.special.ndtr(level) < jnp.exp(height)
 
     # A shape below 1 was raised by 1. Multiplying the draw by u^(1/shape) takes that back.
-    boost = jnp.where(shape < 1, jnp.log(uniform(key, shape.shape)) / shape, 0)
+    boost = jnp.where(shape < 1, jnp.log(keys.uniform(key, shape.shape)) / shape, 0)
     log_scale = jnp.log(d / jnp.maximum(shape, 1))
     log_draw = _by_rejection(key, propose, shape)
     return jnp.where(valid, log_scale + log_draw + boost, jnp.nan)

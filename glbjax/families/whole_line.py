@@ -145,7 +145,7 @@ class ContinuousBernoulli(Family):
 
     def sample(self, key: PRNGKeyArray, z: Array) -> Array:
         # The inverse of the distribution function at -|z|, mirrored where z > 0.
-        u = jnp.minimum(samplers.uniform(key, jnp.shape(z), z > 0), 1 - 2.0**-24)
+        u = jnp.minimum(keys.uniform(key, jnp.shape(z), z > 0), 1 - 2.0**-24)
         low = -jnp.maximum(jnp.abs(z), 1e-20)
         edge = jnp.minimum(jnp.log1p(u * jnp.expm1(low)) / low, 1)
         return jnp.where(z > 0, 1 - edge, edge)
@@ -210,7 +210,7 @@ class Probit(Family):
         return jnp.where(z > 0, super().gap(-z, -best), super().gap(best, z))
 
     def sample(self, key: PRNGKeyArray, z: Array) -> Array:
-        rare = samplers.uniform(key, jnp.shape(z), z > 0) < _rarer(z)
+        rare = keys.uniform(key, jnp.shape(z), z > 0) < _rarer(z)
         return jnp.where(jnp.isnan(z), jnp.nan, (rare != (z > 0)).astype(float))
 
     def sample_sum(self, key: PRNGKeyArray, z: Array, count: Array) -> Array:

@@ -24,9 +24,9 @@ from glbjax.protocol.scope import Rule, Scope
 from glbjax.protocol.sets import Ellipsoid, SublevelSet
 from glbjax.protocol.slates import Slate
 from glbjax.protocol.warmup import Warmup
-from glbjax.solvers.estimate import Estimate, Status
 from glbjax.solvers.kernels.linalg import draw_normal
 from glbjax.solvers.kernels.rows import Rows
+from glbjax.solvers.solve import Estimate, Status
 
 __all__ = [
     "ActionKind",

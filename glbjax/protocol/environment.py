@@ -25,7 +25,12 @@ class Environment(eqx.Module):
         """The problem that one seed meets. It must depend on nothing but `key` and the fields."""
 
     def check(self, horizon: int) -> None:
-        """Raises ValueError, on the host, if the environment cannot run for `horizon` rounds."""
+        """Raises ValueError, on the host, if the environment cannot run for `horizon` rounds.
+
+        If it `lets_theta_move`, then by default it asks its `env`.
+        """
+        if self.lets_theta_move:
+            self.env.check(horizon)  # type: ignore[attr-defined]
 
     @property
     def unset_keywords(self) -> tuple[str, ...]:

@@ -23,12 +23,11 @@ from glbjax.errors import InputError, Refusal
 from glbjax.families.base import Family
 from glbjax.protocol.records import Feedback
 from glbjax.protocol.sets import SublevelSet
-from glbjax.solvers.estimate import Estimate
 from glbjax.solvers.kernels.noise import fitted_table_noise, row_noise
 from glbjax.solvers.kernels.rows import CHUNK, Rows, fold_chunks, sum_chunks
 from glbjax.solvers.optimistic import Region
 from glbjax.solvers.perturbation import fitted_buffer_noise, unit_buffer_noise
-from glbjax.solvers.solve import LBFGS_FROM, hessian, solve
+from glbjax.solvers.solve import LBFGS_FROM, Estimate, hessian, solve
 from glbjax.solvers.summary import Summary, updated
 
 if TYPE_CHECKING:  # a problem makes histories

@@ -8,7 +8,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from glbjax._backend.arithmetic import RunningSum
 from glbjax.errors import InputError
-from glbjax.solvers import ball
+from glbjax.solvers import online
 from glbjax.solvers.kernels import linalg
 
 raised = linalg.raised
@@ -17,8 +17,8 @@ squared_widths = linalg.squared_widths
 log_determinant = linalg.log_determinant
 eigenvalues = linalg.eigenvalues
 eigenbasis = linalg.eigenbasis
-projected_step = ball.projected_step
-implicit_step = ball.implicit_step
+projected_step = online.projected_step
+implicit_step = online.implicit_step
 
 
 class Gram(NamedTuple):

@@ -11,7 +11,7 @@ from glbjax.errors import InputError
 from glbjax.protocol.problem import Problem
 from glbjax.protocol.records import Decision, Feedback, Observation
 from glbjax.protocol.scope import Scope
-from glbjax.solvers.estimate import Estimate
+from glbjax.solvers.solve import Estimate
 
 USUAL_DECISIONS = 2**14
 

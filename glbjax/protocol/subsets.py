@@ -11,7 +11,6 @@ from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 from glbjax._backend import keys
 from glbjax._backend.compiling import stays_compiled
 from glbjax.errors import InputError
-from glbjax.families import samplers
 from glbjax.protocol.actions import Combinations
 from glbjax.protocol.arms import Arm, ArmSet, checked_scores, greatest
 from glbjax.solvers.kernels.scores import ranking
@@ -74,7 +73,7 @@ class Subsets(Combinations):
             index, _ = greatest(scores, among, key)
             index = jnp.where(among[index], index, -1)
         else:
-            lots = jnp.where(among, samplers.uniform(key, scores.shape), -1)
+            lots = jnp.where(among, keys.uniform(key, scores.shape), -1)
             index = ranking(scores, lots, jnp.arange(self.size))
         return dataclasses.replace(self.take(index), valid=~(self.available & jnp.isnan(scores)).any())
 

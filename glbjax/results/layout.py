@@ -18,7 +18,7 @@ import numpy as np
 from glbjax._backend import keys
 from glbjax.metrics.standard import CURVE, MARKS, RUN, VARIABLES
 from glbjax.protocol import Failure
-from glbjax.results.store import Store, seeds_in
+from glbjax.results.store import Arrays, Store
 
 if TYPE_CHECKING:  # slow to import
     import xarray as xr
@@ -92,6 +92,11 @@ class Place(NamedTuple):
     seeds: slice
     key: str | None
     number: int
+
+
+def seeds_in(portion: Arrays | None) -> int:
+    """How many seeds a portion holds, which may be more or fewer than a later run wants; 0 if it is absent."""
+    return 0 if portion is None else len(portion["refits"])
 
 
 def _seeds_of(pairing: PairingLayout | None, layout: Layout) -> int:
@@ -173,7 +178,7 @@ def assemble(layout: Layout, store: Store) -> "xr.Dataset":
     spared = np.arange(layout["seeds"]) >= np.array(counts)[..., None]
     missing = ~spared & ~skipped[..., None]
     for pairing, seeds, key, number in places(layout):
-        portion = None if key is None else store.read(key, number)
+        portion = None if key is None else store.get((key, number))
         if portion is None:
             continue
         wanted = min(seeds.stop - seeds.start, seeds_in(portion))

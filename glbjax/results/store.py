@@ -12,22 +12,6 @@ Arrays = dict[str, np.ndarray]
 """The Dataset's variables for one portion. Those with a seed axis lead with it."""
 
 
-def seeds_in(arrays: Arrays | None) -> int:
-    """How many seeds a portion holds, which may be more or fewer than a later run wants; 0 if it is absent."""
-    return 0 if arrays is None else len(arrays["refits"])
-
-
-class MemoryStore:
-    def __init__(self) -> None:
-        self._portions: dict[tuple[str, int], Arrays] = {}
-
-    def read(self, key: str, number: int) -> Arrays | None:
-        return self._portions.get((key, number))
-
-    def write(self, key: str, number: int, arrays: Arrays) -> None:
-        self._portions[key, number] = arrays
-
-
 class DiskStore:
     """A .npz file for each portion, in the folder `blocks`, and one for each unfinished block in `checkpoints`."""
 
@@ -41,11 +25,13 @@ class DiskStore:
     def exists(self, key: str, number: int) -> bool:
         return self._path(key, number).exists()
 
-    def read(self, key: str, number: int) -> Arrays | None:
+    def get(self, portion: tuple[str, int]) -> Arrays | None:
         """None if the portion is absent or damaged."""
+        key, number = portion
         return _read(self._path(key, number), f"{key} {number}")
 
-    def write(self, key: str, number: int, arrays: Arrays) -> None:
+    def __setitem__(self, portion: tuple[str, int], arrays: Arrays) -> None:
+        key, number = portion
         _write(self._path(key, number), f"{key} {number}", arrays)
 
     def read_checkpoint(self, name: str) -> Arrays | None:
@@ -88,4 +74,4 @@ def _label(name: str, arrays: Arrays) -> str:
     return " ".join([name, *sorted(arrays)])
 
 
-Store = MemoryStore | DiskStore
+Store = dict[tuple[str, int], Arrays] | DiskStore

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Any
 from glbjax.errors import InputError
 from glbjax.results import files, folder, upgrade
 from glbjax.results.files import Locks
-from glbjax.results.layout import Layout, Place, assemble, pairings_of, places
-from glbjax.results.store import DiskStore, seeds_in
+from glbjax.results.layout import Layout, Place, assemble, pairings_of, places, seeds_in
+from glbjax.results.store import DiskStore
 from glbjax.settings import Folder
 
 if TYPE_CHECKING:  # slow to import
@@ -279,7 +279,7 @@ class Workspace:
     def _holds(self, place: Place) -> bool:
         if place.key is None:
             return False
-        return seeds_in(self.store.read(place.key, place.number)) >= place.seeds.stop - place.seeds.start
+        return seeds_in(self.store.get((place.key, place.number))) >= place.seeds.stop - place.seeds.start
 
     def _set_aside(self, old: Layout | None) -> None:
         """Copies the results, finished or not, into a results folder of their own."""

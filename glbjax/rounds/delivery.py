@@ -11,8 +11,10 @@ from jaxtyping import Array
 from glbjax._backend.batching import block_max, where
 from glbjax.protocol import Feedback
 from glbjax.protocol.history import RowBuffer
-from glbjax.protocol.schedule import NEVER, Schedule
+from glbjax.protocol.problem import Schedule
 from glbjax.rounds.steps import Bandit, Counted, zeros
+
+NEVER = 2**31 - 1
 
 
 class Ring(NamedTuple):

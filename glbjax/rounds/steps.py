@@ -14,8 +14,8 @@ from glbjax._backend.batching import conformed
 from glbjax.errors import InputError
 from glbjax.protocol import Arm, ArmSet, Decision, Environment, Feedback, Observation, Policy, Problem
 from glbjax.protocol.policy import estimates, is_estimate
-from glbjax.protocol.schedule import Schedule
-from glbjax.solvers.estimate import Estimate
+from glbjax.protocol.problem import Schedule
+from glbjax.solvers.solve import Estimate
 
 
 def strong_types(tree: Any) -> Any:

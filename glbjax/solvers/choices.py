@@ -3,11 +3,10 @@
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from glbjax.families.base import Family
 from glbjax.families.multinomial import Multinomial
 from glbjax.solvers.kernels.choices import Predicted, flat, moves_of, row_sums
 from glbjax.solvers.kernels.linalg import Matrices, Scalars, Vectors
-from glbjax.solvers.kernels.rows import Chunk, Rows
+from glbjax.solvers.kernels.rows import Chunk
 from glbjax.solvers.likelihood import Likelihood
 
 
@@ -77,9 +76,3 @@ class ChoiceLikelihood(Likelihood):
         return self.data.fold(widest, largest=True)
 
     felt_reach = reach
-
-
-def likelihood_of(family: Family, rows: Rows, block_size: int) -> Likelihood:
-    """The loss of these rows, which are choices or single arms."""
-    kind = ChoiceLikelihood if isinstance(family, Multinomial) else Likelihood
-    return kind(family, rows, block_size)

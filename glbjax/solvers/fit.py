@@ -11,9 +11,8 @@ from glbjax._backend.compiling import program
 from glbjax._backend.tracing import afresh, current, numerics, on_host, solving_to
 from glbjax.errors import InputError
 from glbjax.families.base import Family, checked_family, revision
-from glbjax.solvers.estimate import Estimate
 from glbjax.solvers.kernels.rows import Rows
-from glbjax.solvers.solve import solve, solver_name
+from glbjax.solvers.solve import Estimate, solve, solver_name
 from glbjax.validation import is_traced
 
 

@@ -8,10 +8,12 @@ from jaxtyping import Array, ArrayLike
 
 from glbjax._backend.batching import repeat_while, seed_count
 from glbjax.families.base import Family
+from glbjax.families.multinomial import Multinomial
 from glbjax.solvers import domain
-from glbjax.solvers.choices import likelihood_of
+from glbjax.solvers.choices import ChoiceLikelihood
 from glbjax.solvers.kernels.linalg import Matrices, Scalars, Vectors, add_diagonal, dot, norm
 from glbjax.solvers.kernels.rows import Rows
+from glbjax.solvers.likelihood import Likelihood
 from glbjax.solvers.summary import Errors, Summary, Taylor, suits
 
 STEERS = 0.25
@@ -33,7 +35,8 @@ class Loss:
         self.taylor = None
         if summary is not None and suits(summary, family):
             self.taylor = Taylor(summary, family, ridge, seeds)
-        self.likelihood = likelihood_of(family, rows, seeds)
+        kind = ChoiceLikelihood if isinstance(family, Multinomial) else Likelihood
+        self.likelihood = kind(family, rows, seeds)
 
     def derivatives(self, theta: Vectors, wanted: Array, allowed: ArrayLike) -> tuple[Vectors, Matrices, Errors | None]:
         """The gradient, to within `allowed` standard errors, and a Hessian to steer by."""

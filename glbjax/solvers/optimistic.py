@@ -17,13 +17,13 @@ from jaxtyping import Array
 from glbjax._backend.batching import over_seeds, seed_count, until_all_done, where
 from glbjax._backend.tracing import tolerance
 from glbjax.families.base import Family
-from glbjax.solvers.estimate import Estimate, Status
 from glbjax.solvers.geometry import Geometry, first_bounds
 from glbjax.solvers.interior import BALL, LOSS, Iterate, direction, localise
 from glbjax.solvers.kernels.linalg import PerArm, Scalars, Vectors, dot, norm, once, seeds_last
 from glbjax.solvers.kernels.rows import Rows
 from glbjax.solvers.likelihood import damped_length
 from glbjax.solvers.objective import Loss, Penalised
+from glbjax.solvers.solve import Estimate, Status
 from glbjax.solvers.summary import Summary
 
 ITERATION_LIMIT = 100

@@ -1,11 +1,13 @@
-"""The fit: damped Newton, and L-BFGS for dimensions in which a Hessian in every iteration costs too much."""
+"""The fit and its result: damped Newton, and L-BFGS where a Hessian in every iteration costs too much."""
 
+import enum
+from dataclasses import KW_ONLY
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, ArrayLike, Float
 
 from glbjax import validation
 from glbjax._backend.batching import over_seeds, repeat_while, seed_count, until_all_done, when
@@ -13,7 +15,6 @@ from glbjax._backend.tracing import tolerance
 from glbjax.families.base import Family
 from glbjax.solvers import domain
 from glbjax.solvers.ball import ball_step, distance_to_sphere
-from glbjax.solvers.estimate import Estimate, Status
 from glbjax.solvers.kernels.linalg import Matrices, Scalars, Vectors, add_diagonal, cholesky, diagonal, dot, seeds_last
 from glbjax.solvers.kernels.rows import Rows
 from glbjax.solvers.objective import Loss, Objective, Task
@@ -31,6 +32,64 @@ _LONGEST = 64.0
 _SUMMARY_SHARE = 0.6
 # Far from the minimiser, a gradient need only be right to this share of the last step.
 _EARLY_SHARE = 0.1
+
+
+class Status(enum.IntEnum):
+    """Why a solve stopped."""
+
+    CONVERGED = 0
+    ITERATION_LIMIT = 1
+    SINGULAR = 2
+    NOT_FINITE = 3
+    NO_DOMAIN = 4
+
+
+_REASONS = {
+    Status.CONVERGED: "converged",
+    Status.ITERATION_LIMIT: "no minimiser was found within the iteration limit: without a ridge or a norm bound, "
+    "separable data have none",
+    Status.SINGULAR: "there is no unique minimiser at this precision: the data are separable or the features are "
+    "collinear; a ridge or a norm bound gives one",
+    Status.NOT_FINITE: "the data or the loss were not finite",
+    Status.NO_DOMAIN: "this family needs x·theta < 0 on every row, and no such theta was found; an intercept gives one",
+}
+
+
+class Estimate(eqx.Module):
+    """The result of one solve. The simulator counts those that a policy keeps in its state.
+
+    Attributes:
+        theta: The minimiser, or the last finite iterate if the solve failed.
+        status: 0 if the solve converged; `reason` puts the other codes into words.
+        steps: The number of iterations.
+        counted: Set by the loop once it has counted this solve.
+    """
+
+    _: KW_ONLY
+    theta: Float[Array, " dim"]
+    status: ArrayLike = 0
+    steps: ArrayLike = 0
+    counted: ArrayLike = False
+
+    def __repr__(self) -> str:
+        return f"Estimate(theta={self.theta}, converged={self.converged}, steps={self.steps})"
+
+    @staticmethod
+    def zeros(dim: int) -> "Estimate":
+        """The estimate to start from, before any fit."""
+        zero = jnp.zeros((), jnp.int32)
+        return Estimate(theta=jnp.zeros(dim), status=zero, steps=zero, counted=jnp.ones((), bool))
+
+    @property
+    def converged(self) -> ArrayLike:
+        """Whether the solve found the minimiser."""
+        return self.status == int(Status.CONVERGED)
+
+    @property
+    def reason(self) -> str:
+        """Why the solve stopped. It needs the status of one solve, outside `jit`."""
+        return _REASONS[Status(int(self.status))]  # type: ignore[arg-type]
+
 
 # A seed that is still running when the loop ends has reached the limit.
 _RUNNING = int(Status.ITERATION_LIMIT)

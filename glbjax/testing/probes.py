@@ -8,7 +8,7 @@ from jaxtyping import Array
 
 from glbjax.protocol import Decision, Feedback, Gram, History, Metric, Observation, Policy, Problem, Step
 from glbjax.rounds.steps import strong_types, with_functions, without_functions
-from glbjax.solvers.estimate import Estimate
+from glbjax.solvers.solve import Estimate
 
 
 def _feedback(step: Step, decision: Decision, reward: float, count: float = 1.0) -> Feedback:

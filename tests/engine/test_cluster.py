@@ -43,14 +43,14 @@ def worker(address):
 
 @pytest.mark.slow
 def test_workers_give_the_local_results_though_they_die(tmp_path, monkeypatch):
-    local, write, written, doomed = gb.simulate(ENV, POLICIES, **SIZE), DiskStore.write, [], {}
+    local, write, written, doomed = gb.simulate(ENV, POLICIES, **SIZE), DiskStore.__setitem__, [], {}
 
     def killing(*arguments):
         written.append(write(*arguments))
         if len(written) in doomed:
             doomed.pop(len(written)).kill()
 
-    monkeypatch.setattr(DiskStore, "write", killing)
+    monkeypatch.setattr(DiskStore, "__setitem__", killing)
     with scheduler() as server, worker(address := server.scheduler_address) as first, worker(address) as second:
         with distributed.Client(address, set_as_default=False) as client:
             client.wait_for_workers(2, timeout=120)

@@ -8,8 +8,8 @@ from helpers import final, job_of, slow
 
 import glbjax as gb
 from glbjax.envs import Delayed
+from glbjax.envs.feedback import growing_ends
 from glbjax.protocol import Decision, Policy, Wrapper
-from glbjax.protocol.schedule import growing_ends
 
 P = gb.policies
 BERNOULLI = gb.families.Bernoulli()

@@ -460,7 +460,7 @@ def test_an_assortment_can_have_an_outcome_of_ones_own():
 
 def test_fresh_revenues_share_no_draw_with_the_items():
     def lengths(key, n_arms, dim):
-        return jnp.stack([gb.protocol.samplers.uniform(one, (n_arms,)) for one in [key, *jax.random.split(key)]], 1)
+        return jnp.stack([gb.protocol.keys.uniform(one, (n_arms,)) for one in [key, *jax.random.split(key)]], 1)
 
     items = gb.envs.ChangingArms(dim=3, n_arms=500, theta_norm=1, family=BERNOULLI, sampler=lengths, arm_bound=2)
     arms = gb.envs.Assortments(items, size=2, revenues="uniform").instance(KEY).arms(None, 1, KEY)

@@ -94,8 +94,8 @@ def blocks(out):
 
 @pytest.fixture
 def writes(monkeypatch):
-    found, write = [], DiskStore.write
-    monkeypatch.setattr(DiskStore, "write", lambda *arguments: found.append(write(*arguments)))
+    found, write = [], DiskStore.__setitem__
+    monkeypatch.setattr(DiskStore, "__setitem__", lambda *arguments: found.append(write(*arguments)))
     return found
 
 

@@ -18,7 +18,6 @@ from jaxtyping import Array, PRNGKeyArray
 
 from glbjax._backend import keys
 from glbjax.envs.contextual import item_rows
-from glbjax.families import samplers
 from glbjax.protocol import ArmSet, Decision, Feedback, FiniteArms, Metric, Observation, Policy, Problem, Step
 from glbjax.protocol.policy import check_suited
 from glbjax.rounds.steps import strong_types, zeros
@@ -63,7 +62,7 @@ class Log(eqx.Module):
     def counting(self, cursor: Cursor, row: Array, weight: Array, reward: Array, stream: PRNGKeyArray) -> Cursor:
         """The cursor past a row. A weight of 0 is that of a row that shows another item."""
         terms = jnp.stack([weight, weight * reward, weight**2])
-        ended = samplers.uniform(keys.for_round(stream, row), ()) <= weight
+        ended = keys.uniform(keys.for_round(stream, row), ()) <= weight
         return Cursor(row + 1, cursor.sums.at[jnp.asarray(self.bucket)[row]].add(terms), reward, ended)
 
     @abc.abstractmethod

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
-from glbjax.protocol import Decision, Feedback, InputError, Observation, Policy, Problem, fields, samplers, scope
+from glbjax.protocol import Decision, Feedback, InputError, Observation, Policy, Problem, fields, keys, samplers, scope
 from glbjax.protocol.history import History
 
 
@@ -40,12 +40,12 @@ class Giro(Policy):
         rounding_key, noise_key, tie_key = jax.random.split(key, 3)
         rows = state.rows(problem.by_item())
         wanted = self.scale * rows.count
-        added = jnp.floor(wanted) + (samplers.uniform(rounding_key, wanted.shape) <= wanted % 1)
+        added = jnp.floor(wanted) + (keys.uniform(rounding_key, wanted.shape) <= wanted % 1)
         pooled = jnp.maximum(rows.count + 2 * added, 1)
         means = samplers.binomials(noise_key, pooled, (rows.total + added) / pooled) / pooled
         scores = jnp.where(rows.count == 0, jnp.inf, means)
         return state, Decision(arm=observation.arms.argmax(scores, tie_key))
 
     def update(self, problem: Problem, state: History, feedback: Feedback, key: PRNGKeyArray) -> History:
-        click = samplers.uniform(key, ()) <= feedback.reward / problem.family.reward_range[1]
+        click = keys.uniform(key, ()) <= feedback.reward / problem.family.reward_range[1]
         return state.add(dataclasses.replace(feedback, reward=click.astype(float)))

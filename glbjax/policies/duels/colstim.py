@@ -8,7 +8,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from glbjax.policies.duels import duels
 from glbjax.policies.parts.widened import Widened
-from glbjax.protocol import Decision, Ellipsoid, Feedback, Observation, Policy, Problem, fields, keys, samplers, scope
+from glbjax.protocol import Decision, Ellipsoid, Feedback, Observation, Policy, Problem, fields, keys, scope
 from glbjax.protocol.matrices import solve, widths
 
 
@@ -57,7 +57,7 @@ class CoLSTIM(Policy):
         limit = math.sqrt(problem.dim * math.log(problem.horizon))
         noise = jnp.clip(keys.gumbel(noise_key, (len(rows),)), -limit, limit)
         chance = problem.dim * math.log(problem.dim * problem.horizon) / jnp.sqrt(observation.t)
-        noise = jnp.where(samplers.uniform(coin_key, ()) <= chance, noise[0], noise)
+        noise = jnp.where(keys.uniform(coin_key, ()) <= chance, noise[0], noise)
 
         scores = rows @ ellipsoid.center
         first = pairs.items.argmax(

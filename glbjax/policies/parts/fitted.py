@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from glbjax.protocol import Arm, Decision, Estimate, Feedback, InputError, Observation, Problem, draw_normal, keys, when
 from glbjax.protocol.history import History
-from glbjax.protocol.schedule import Schedule
+from glbjax.protocol.problem import Schedule
 from glbjax.protocol.warmup import Warmup
 from glbjax.validation import is_traced
 

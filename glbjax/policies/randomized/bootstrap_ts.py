@@ -79,7 +79,7 @@ class BootstrapTS(Policy):
             ones, zeros = samplers.poisson(weight_key, jnp.stack([rows.total, rows.count - rows.total]))
             rows = rows._replace(count=ones + zeros, total=ones)
         else:
-            draws = samplers.uniform(weight_key, rows.count.shape)
+            draws = keys.uniform(weight_key, rows.count.shape)
             weights = sum((draws < chance).astype(float) for chance in _AT_LEAST.tolist())
             rows = rows._replace(count=weights * rows.count, total=weights * rows.total)
         shift = self.scale * jnp.sqrt(self.ridge) * keys.normal(shift_key, (problem.dim,))

@@ -6,7 +6,7 @@ import optax
 from jaxtyping import PRNGKeyArray
 
 from glbjax.policies.parts.fitted import Fits, Fitted, check_first_fit
-from glbjax.protocol import Arm, Decision, Feedback, Observation, Policy, Problem, Warmup, fields, samplers, scope
+from glbjax.protocol import Arm, Decision, Feedback, Observation, Policy, Problem, Warmup, fields, keys, scope
 from glbjax.protocol.warmup import DESIGNS
 
 
@@ -45,7 +45,7 @@ class EpsilonGreedy(Policy):
             plain = state.plain_fit(problem, self.ridge)
             coin_key, arm_key = jax.random.split(tie_key)
             epsilon = self.scale * jnp.asarray(observation.t, float) ** -self.decay
-            explore = samplers.uniform(coin_key, ()) <= epsilon
+            explore = keys.uniform(coin_key, ()) <= epsilon
             greedy = observation.arms.best(plain.theta, arm_key)
             return (plain,), optax.tree.where(explore, observation.arms.random(arm_key), greedy)
 

@@ -6,7 +6,7 @@ import optax
 from jaxtyping import Array, PRNGKeyArray
 
 from glbjax.policies.parts.fitted import Fits, Fitted
-from glbjax.protocol import Arm, ArmSet, Decision, Feedback, Observation, Policy, Problem, fields, keys, samplers, scope
+from glbjax.protocol import Arm, ArmSet, Decision, Feedback, Observation, Policy, Problem, fields, keys, scope
 from glbjax.protocol.matrices import raised, whitened
 from glbjax.protocol.warmup import DESIGNS, Warmup
 
@@ -93,4 +93,4 @@ class IDS(Policy):
         first_key, second_key, coin_key = jax.random.split(key, 3)
         first = arms.argmax(-ratios.min(axis=1), first_key)
         second = arms.argmax(-ratios[first.index], second_key)
-        return optax.tree.where(samplers.uniform(coin_key, ()) <= weights[first.index, second.index], first, second)
+        return optax.tree.where(keys.uniform(coin_key, ()) <= weights[first.index, second.index], first, second)

@@ -33,7 +33,7 @@ def polya_gamma(key: PRNGKeyArray, trials: Array, z: Array) -> Array:
     order = jnp.arange(1, _TERMS + 1, dtype=float)
     weights = 1 / (2 * math.pi**2 * (order - 0.5) ** 2 + z**2 / 2)
     # A row of a buffer is mostly one trial, and an exponential draw is far cheaper than a gamma draw.
-    exponentials = -jnp.log(samplers.uniform(key, weights.shape))
+    exponentials = -jnp.log(keys.uniform(key, weights.shape))
     gammas = when(trials != 1, lambda: samplers.gamma(key, jnp.full_like(weights, trials)), exponentials)
     size = jnp.maximum(jnp.abs(z), 1e-6)
     rest = jnp.tanh(size / 2) / (2 * size) - weights.sum()
