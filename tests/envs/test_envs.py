@@ -143,3 +143,20 @@ def test_best_refuses_a_theta_that_would_broadcast_and_lets_gradients_pass():
         arms.best(np.ones(1), key)
     slope = jax.grad(lambda theta: arms.best(theta, key).features @ theta)(np.array([0.0, 2.0, 1.0]))
     np.testing.assert_array_equal(slope, [0, 1, 0])
+
+
+def test_no_wrapper_plays_past_the_end_of_a_sequence():
+    class Around(gb.protocol.Environment):
+        env: gb.protocol.Environment
+
+        def instance(self, key):
+            return self.env.instance(key)
+
+    class Declared(Around):
+        lets_theta_move = True
+
+    sequence = gb.envs.ArmSequence(np.tile(np.eye(2), (3, 1, 1)), [1, 0], gb.families.Bernoulli())
+    with pytest.raises(ValueError, match="only 3 rounds"):
+        gb.simulate(Declared(sequence), gb.policies.Uniform(), horizon=5, seeds=2)
+    with pytest.warns(gb.FailedFitWarning, match="round 4"):
+        gb.simulate(Around(sequence), gb.policies.Uniform(), horizon=5, seeds=2)
