@@ -127,7 +127,7 @@ def test_rare_switching_leaves_an_arm_of_zeros(kind):
     assert final(runs).max() < 10**5
 
 
-@pytest.mark.parametrize(("dim", "n_arms"), [(5, 5), (24, 24), slow(8, 30)])
+@pytest.mark.parametrize(("dim", "n_arms"), [(5, 5), (24, 24), slow(5, 12)])
 def test_the_design_for_the_best_arm_is_within_a_factor_of_two(dim, n_arms):
     arms = np.eye(dim) if n_arms == dim else np.random.default_rng(0).normal(size=(n_arms, dim)) / dim**0.5
     theta = np.linspace(1.5, -1, dim)

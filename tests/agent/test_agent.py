@@ -16,11 +16,13 @@ BERNOULLI = gb.families.Bernoulli()
 ARMS = np.array([[1.0, 0.0], [0.0, 1.0], [0.6, 0.6]])
 FIXED = gb.envs.FixedArms(ARMS, [1.0, 0.5], BERNOULLI, norm_bound=2.0)
 CHANGING = gb.envs.ChangingArms(dim=2, n_arms=4, theta_norm=1.5, norm_bound=2.0, family=BERNOULLI)
+# Arms that mirror each other tie within a design, and there rounding would decide.
+UNEVEN = gb.envs.FixedArms([[1.0, 0.0], [0.1, 0.9], [0.6, 0.5]], [1.0, 0.5], BERNOULLI, norm_bound=2.0)
 
 
 def cases():
-    usual = [("SGLMPHE", FIXED, 0), ("SupLinUCB", CHANGING, 3)]
-    for kind, env, delay in usual + [(kind, FIXED, 2) for kind in FOR_ARMS]:
+    usual = [("SGLMPHE", UNEVEN, 0), ("SupLinUCB", CHANGING, 3)]
+    for kind, env, delay in usual + [(kind, UNEVEN, 2) for kind in FOR_ARMS]:
         marks = [] if (kind, delay) in {one[::2] for one in usual} else pytest.mark.slow
         yield pytest.param(kind, env, delay, marks=marks, id=f"{kind}-{delay}")
 
@@ -30,16 +32,16 @@ def test_by_hand_makes_the_simulators_choices_across_a_restore(kind, env, delay,
     policy, where = getattr(gb.policies, kind)(), {"horizon": 80, "seed": 3, "index": 5}
     if kind == "RAGEGLM":  # its burn-in would stay on one arm
         policy = gb.policies.RAGEGLM(scale=0.05)
-    run = gb.trace(gb.envs.Delayed(env, delay=delay), policy, precision="float64", jump=False, block_size=4, **where)
+    run = gb.trace(gb.envs.Delayed(env, delay=delay), policy, jump=False, block_size=2, **where)
 
     def new():
         return gb.Agent(
-            policy, family=BERNOULLI, norm_bound=2.0, **where, **{"arms": ARMS} if env is FIXED else {"dim": 2}
+            policy, family=BERNOULLI, norm_bound=2.0, **where, **{"arms": env.arms} if env is UNEVEN else {"dim": 2}
         )
 
     agent, choices = new(), []
     for t in range(1, 81):
-        choices.append(agent.choose(None if env is FIXED else run.arms.values[t - 1]).index)
+        choices.append(agent.choose(None if env is UNEVEN else run.arms.values[t - 1]).index)
         if t in (2, 41):
             agent.save(tmp_path / "agent.npz")
             agent = new().restore(tmp_path / "agent.npz")

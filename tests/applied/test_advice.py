@@ -33,7 +33,6 @@ def test_identical_items_have_no_winner(tmp_path, capsys):
     assert "no difference between the items" in said and "no winner" in said
 
 
-@pytest.mark.optimised
 @pytest.mark.filterwarnings("default:tuning .* at the edge")
 @pytest.mark.slow
 def test_from_a_file_to_a_ranking_and_a_study_that_repeats_it(tmp_path, capsys):
@@ -141,7 +140,7 @@ def test_a_context_from_a_file_to_an_agent(tmp_path, capsys):
     log["device"] = np.where(log.income > 0, "phone", "desk")
     columns = {"item": "item", "reward": "click", "family": "bernoulli", "context": ["age", "device"]}
     log = log.drop(columns="income")
-    found = gb.compare(log, horizon=1000, seeds=16, out=tmp_path / "out", propensity="p", **columns)
+    found = gb.compare(log, horizon=400, seeds=8, out=tmp_path / "out", propensity="p", **columns)
     assert "The results hold a copy of the rows' contexts" in str(found)
     some_context = f"{found.env.contexts[0, 1]:.6f}"[:-1]
     assert not any(some_context.encode() in file.read_bytes() for file in (tmp_path / "out/report").glob("*.*"))

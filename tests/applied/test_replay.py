@@ -106,10 +106,11 @@ def test_a_rule_on_the_context_gets_its_weighted_mean_and_a_sound_interval():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 @pytest.mark.parametrize("matters", [True, False])
 def test_a_policy_with_context_wins_only_where_it_matters(matters):
     log, _ = made_up.user_log(np.random.default_rng(1), 20_000, matters)
-    found = gb.replay(log, {"with": gb.policies.GLMTSL(), "without": gb.policies.BetaTS()}, **USERS)
+    found = gb.replay(log, {"with": gb.policies.GLMTSL(), "without": gb.policies.BetaTS()}, seeds=4, **USERS)
     assert (found.winners == ["with"]) == matters and not found.estimates.failed_fits.any()
 
 

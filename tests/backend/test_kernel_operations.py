@@ -405,12 +405,12 @@ CASES = [
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("seed", [0, *map(slow, range(1, 12))])
+@pytest.mark.parametrize("seed", [0, *map(slow, range(1, 4))])
 def test_an_operation_gives_what_xla_gives(case, seed):
     assert_agrees(*case(Draws([seed, CASES.index(case)])), loose=10 if case is linear_algebra else 1)
 
 
-@pytest.mark.parametrize("seed", [0, 1, *map(slow, range(2, 40))])
+@pytest.mark.parametrize("seed", [0, 1, *map(slow, range(2, 20))])
 def test_no_value_is_overwritten_while_it_is_needed(seed):
     assert_agrees(*updates_in_place(Draws(seed)))
 

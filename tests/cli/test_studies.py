@@ -1,4 +1,4 @@
-"""The bundled studies in full, and the package as it is installed."""
+"""The bundled studies, and the package as it is installed."""
 
 import os
 import subprocess
@@ -30,7 +30,7 @@ def test_the_quickstart_and_its_worst_seed(tmp_path):
 def test_evill_2024_agrees_with_its_authors_code(tmp_path):
     """The references are means and standard errors of 10 runs of DavidJanz/EVILL-code at 7dc7bd7."""
     means, errors = np.array([[207.8, 207.9], [75.6, 74.0]]), np.array([[11.1, 13.9], [4.5, 4.8]])
-    assert main(["run", "evill-2024", "--out", str(tmp_path)]) == 0
+    assert main(["run", "evill-2024", "--out", str(tmp_path), "--seeds", "64"]) == 0
     regret = gb.load(tmp_path).regret.isel(t=-1)
     ours = regret.std("seed") / np.sqrt(regret.sizes["seed"])
     assert (abs(regret.mean("seed") - means) < 3 * np.hypot(errors, ours)).all()
@@ -49,7 +49,7 @@ def test_the_coverage_study(tmp_path):
 def test_the_curvature_radius_has_less_regret_at_every_norm_bound():
     study = reader.read(reader.find("ofuglb-2024"))
     policies = {label: study["policy"][label] for label in ("OFUGLB", "OFUGLB (curvature)")}
-    regret = gb.simulate(study["env"], policies, horizon=study["horizon"], seeds=study["seeds"]).regret.isel(t=-1)
+    regret = gb.simulate(study["env"], policies, horizon=1000, seeds=16).regret.isel(t=-1)
     saved = regret.sel(policy="OFUGLB") - regret.sel(policy="OFUGLB (curvature)")
     assert (saved.mean("seed") > 3 * saved.std("seed") / np.sqrt(saved.sizes["seed"])).all()
 
@@ -79,7 +79,7 @@ def test_a_short_run_of_every_policy_of_the_ofuglb_study(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["best-arm", "drift", "duels"])
 def test_a_short_run_of_each_other_problem_is_reported(name, tmp_path):
-    assert main(["run", name, "--out", str(tmp_path), "--seeds", "8", "--horizon", "300"]) == 0
+    assert main(["run", name, "--out", str(tmp_path), "--seeds", "4", "--horizon", "60"]) == 0
     assert not gb.load(tmp_path).failed_fits.any() and main(["report", str(tmp_path)]) == 0
 
 

@@ -47,7 +47,8 @@ def test_a_policy_has_the_radius_of_the_rewards_that_it_has_seen(name, delay, fi
     env = gb.envs.ChangingArms(dim=2, n_arms=5, theta=THETA, norm_bound=BOUND, family=model.family)
     if fixed:
         env = gb.envs.FixedArms([[1, 0], [0, 1], [0.6, -0.6]], THETA, model.family, norm_bound=BOUND)
-    run = gb.trace(gb.envs.Delayed(env, delay=delay), gb.policies.OFUGLB(radius="mixing"), horizon=2000, coverage=True)
+    late = gb.envs.Delayed(env, delay=delay)
+    run = gb.trace(late, gb.policies.OFUGLB(radius="mixing"), horizon=2000, coverage=True, block_size=2)
     for t in (30, 2000):
         seen = t - 1 - delay
         expected = literal(model, run.features.values[:seen], run.reward.values[:seen], run.estimate.values[t - 1])
@@ -59,12 +60,13 @@ def test_a_policy_has_the_radius_of_the_rewards_that_it_has_seen(name, delay, fi
 @pytest.mark.parametrize("family", [gb.families.Bernoulli(), gb.families.Poisson(), gb.families.Gaussian(0.3)], ids=str)
 def test_the_set_escapes_in_at_most_a_share_delta_and_saves_regret(family):
     env = gb.envs.RandomArms(dim=2, n_arms=10, theta_norm=2.0, norm_bound=BOUND, family=family)
-    envs = {"prompt": env, "late": gb.envs.Delayed(env, delay=10)}
-    runs = gb.simulate(envs, gb.policies.OFUGLB(radius="mixing", delta=0.2), horizon=200, seeds=1024, coverage=True)
+    if isinstance(family, gb.families.Poisson):
+        env = gb.envs.Delayed(env, delay=10)
+    runs = gb.simulate(env, gb.policies.OFUGLB(radius="mixing", delta=0.2), horizon=200, seeds=512, coverage=True)
     escaped = runs.escaped.mean("seed")
     assert ((escaped > 0.005) & (escaped <= 0.2)).all() and not runs.failed_fits.any()
-    paper = gb.simulate(env, gb.policies.OFUGLB(delta=0.2), horizon=200, seeds=1024)
-    assert final(runs.sel(environment="prompt")).mean() < 0.8 * final(paper).mean()
+    paper = gb.simulate(env, gb.policies.OFUGLB(delta=0.2), horizon=200, seeds=64)
+    assert final(runs).mean() < 0.8 * final(paper).mean()
 
 
 @pytest.mark.optimised

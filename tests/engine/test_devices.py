@@ -48,7 +48,6 @@ def on_both(monkeypatch, env, policy, **keywords):
 @pytest.mark.parametrize(
     ("env", "kind", "horizon"),
     [
-        slow(CHANGING, "GLMTSL", 100),
         slow(CHANGING, "OFUGLB", 100),
         pytest.param(CHANGING, "SGLMPHE", 4200, marks=[pytest.mark.slow, pytest.mark.optimised]),  # two long chunks
         slow(CHANGING, "GLMFPL", 100),

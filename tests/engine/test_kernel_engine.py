@@ -83,11 +83,15 @@ def engines(runs):
     return json.loads(runs.configuration)["engines"]
 
 
+ONE_OF_EACH_FAMILY = {getattr(gb.policies, kind).__module__.split(".")[2]: kind for kind in gb.policies.__all__}
+FOR_NVRTC = {"SGLMPHE", "OFUGLB", *ONE_OF_EACH_FAMILY.values()}
+
+
 @pytest.mark.slow
 @pytest.mark.gpu
 @pytest.mark.parametrize("kind", gb.policies.__all__)
 def test_each_policy_makes_xlas_choices(kind):
-    """A card plays fixed and changing arms. Without one they take turns, and NVRTC compiles the source for an H100."""
+    """A card plays fixed and changing arms. Without one they take turns, and NVRTC compiles some for an H100."""
     kinds_of_arms = np.roll([gb.envs.RandomArms, gb.envs.ChangingArms], gb.policies.__all__.index(kind))
     pairings = filter(None, (first_pairing(kind, arms) for arms in kinds_of_arms))
     first = next(pairings)
@@ -95,7 +99,7 @@ def test_each_policy_makes_xlas_choices(kind):
     if machine.hardware().is_accelerator:
         for other in pairings:
             assert_same_choices(other)
-    elif sys.platform == "linux":
+    elif sys.platform == "linux" and kind in FOR_NVRTC:
         assert cubin_of(first).startswith(b"\x7fELF")
 
 
@@ -135,8 +139,10 @@ PROBLEMS = {
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", gb.envs.__all__ + gb.families.__all__)
 def test_each_environment_and_family_gives_xlas_choices(name):
-    policy = gb.policies.DoubleTS() if name == "Dueling" else gb.policies.GLMTSL()
-    assert_same_choices(pairing_of(PROBLEMS[name], policy))
+    """LinTS compiles far sooner, but it reads nothing of the family, and plays no other kind of action than lists."""
+    has_own_fit = name in [*gb.families.__all__, "Assortments", "Outcomes", "Slates", "ChangingArms", "RandomArms"]
+    kind = "DoubleTS" if name == "Dueling" else "GLMTSL" if has_own_fit else "LinTS"
+    assert_same_choices(pairing_of(PROBLEMS[name], getattr(gb.policies, kind)()))
 
 
 class OwnThompson(Policy):

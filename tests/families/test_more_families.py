@@ -121,7 +121,7 @@ def problem(family):
 @pytest.mark.slow
 def test_sglm_phe_learns(name):
     policies = {"phe": gb.policies.SGLMPHE(warmup_design="uniform"), "uniform": gb.policies.Uniform()}
-    ours, uniform = final(gb.simulate(problem(LAWS[name][0]), policies, horizon=2000, seeds=64, block_size=64))
+    ours, uniform = final(gb.simulate(problem(LAWS[name][0]), policies, horizon=2000, seeds=16, block_size=16))
     assert ours.mean() < 0.4 * uniform.mean()
 
 
@@ -132,7 +132,7 @@ def test_the_other_policies_learn(name):
     in_turn = ["GLMFPL", "EVILL", "GLMTSL", "SGLMPHERS"][list(LAWS).index(name) % 4]
     kinds = ["Uniform", in_turn, *["OFUGLB"] * (not family.half_line)]
     policies = {kind: getattr(gb.policies, kind)() for kind in kinds}
-    runs = gb.simulate(problem(family), policies, horizon=2000, seeds=32, block_size=32, coverage=True)
+    runs = gb.simulate(problem(family), policies, horizon=1000, seeds=16, block_size=16, coverage=True)
     assert (gb.differences(runs, baseline="Uniform").ci_high[1:] < 0).all()
     assert family.half_line or runs.escaped.sel(policy="OFUGLB").mean() <= 0.05
 

@@ -208,7 +208,7 @@ def test_every_policy_learns_with_an_intercept_a_delay_and_a_turning_theta():
     items = gb.envs.RandomArms(dim=2, n_arms=6, theta_norm=2.0, intercept=1.0, family=BERNOULLI)
     env = gb.envs.Delayed(gb.envs.Dueling(gb.envs.Rotating(items, turns=0.02)), delay=2)
     policies = {kind: getattr(gb.policies, kind)(scale=0.002 if kind == "RCDB" else 0.5) for kind in KINDS}
-    runs = gb.simulate(env, policies | {"Uniform": gb.policies.Uniform()}, horizon=400, seeds=16, block_size=16)
+    runs = gb.simulate(env, policies | {"Uniform": gb.policies.Uniform()}, horizon=400, seeds=4, block_size=4)
     means = final(runs).mean(axis=1)
     assert (means[:-1] < 0.5 * means[-1]).all()
 

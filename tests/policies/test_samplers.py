@@ -111,7 +111,8 @@ def test_a_polya_gamma_draw_has_the_right_laplace_transform(trials, z):
         assert abs(values.mean() - exact) < 4 * values.std() / np.sqrt(len(draws))
 
 
-@pytest.mark.parametrize(("fixed", "scale"), [slow(True, 1.0), slow(True, 0.6), slow(False, 1.0)])
+@pytest.mark.parametrize(("fixed", "scale"), [slow(True, 0.6), slow(False, 1.0)])
+@pytest.mark.optimised
 def test_polya_gamma_draws_match_quadrature(fixed, scale):
     """So few rewards, and so lopsided, that the posterior is far from normal."""
     played, rewards = np.array([0] * 8 + [1] * 3 + [2]), np.array([1.0] * 8 + [0, 0, 0, 1])

@@ -35,13 +35,16 @@ SLOW = pytest.mark.slow
 
 
 def contract_cases():
-    """Each policy on each kind of environment. The families take turns, for a policy that takes them all."""
+    """Each policy on fixed arms, changing arms and the ball. Environments that it sees alike take turns, and so do the
+    families, for a policy that takes them all."""
     labels = np.reshape(list(EXAMPLES), (3, 5))
     for number, kind in enumerate(FOR_ARMS):
-        families = (number + np.arange(5)) % 3
+        families = (number + np.arange(3)) % 3
+        envs = [number % 2, 2 + 2 * (number // 2 % 2), 3]
         if kind in NEEDS["Bernoulli"].split():
-            families = [0, 1 + number % 2, 0, 0, 0]
-        yield pytest.param(kind, labels[families, range(5)].tolist(), id=kind, marks=() if kind in QUICK else SLOW)
+            families = [0, 0, 0, 1 + number % 2]
+            envs.append(1)
+        yield pytest.param(kind, labels[families, envs].tolist(), id=kind, marks=() if kind in QUICK else SLOW)
 
 
 @pytest.mark.parametrize(("kind", "labels"), list(contract_cases()))
@@ -50,7 +53,7 @@ def test_every_policy_keeps_the_contract_and_its_precision(kind, labels):
     refused = gb.testing.check_policy(policy, {label: EXAMPLES[label] for label in labels})
     assert set(refused) == {label for label in labels if not suits(kind, label)}
     for label in set(labels) - set(refused):
-        carry = job_of(EXAMPLES[label], policy, 40, coverage=True, jump=False).outline.carry
+        carry = job_of(EXAMPLES[label], policy, 40, coverage=True, jump=False, engine="draft").outline.carry
         assert jnp.dtype("float32") not in {leaf.dtype for leaf in jax.tree.leaves(carry)}
 
 

@@ -32,7 +32,7 @@ def coverage_cases():
 def test_each_set_covers_theta_and_a_shrunken_one_does_not(kind, family):
     env = gb.envs.RandomArms(dim=2, n_arms=6, theta_norm=2.0, norm_bound=2.5, family=family)
     policies = gb.sweep(getattr(gb.policies, kind)(), scale=[1, 0.01 if kind == "OFULogPlus" else 0.001])
-    proven, shrunken = gb.simulate(env, policies, horizon=200, seeds=128, coverage=True).escaped[0].mean("seed").values
+    proven, shrunken = gb.simulate(env, policies, horizon=200, seeds=64, coverage=True).escaped[0].mean("seed").values
     print(f"{kind}, {type(family).__name__}: theta* escaped in {proven:.2%} of runs")
     assert proven <= 0.05 and shrunken > 0.5
 

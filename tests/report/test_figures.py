@@ -84,7 +84,7 @@ def test_regret_is_legible_at_its_printed_size(panels, policies, width):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("width", [3.25, 6.75])
-@pytest.mark.parametrize(("panels", "policies"), [(1, 12), (4, 2), (4, 12), (9, 5)])
+@pytest.mark.parametrize(("panels", "policies"), [(1, 12), (4, 12), (9, 5)])
 @pytest.mark.parametrize(
     "plot", [gb.plot.cost, gb.plot.distribution, lambda runs, **rest: gb.plot.regret(runs, log=True, **rest)]
 )

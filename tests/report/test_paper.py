@@ -9,6 +9,7 @@ import warnings
 
 import jax
 import numpy as np
+import pages
 import pandas as pd
 import pytest
 from helpers import Leaning, synthetic
@@ -299,13 +300,18 @@ def test_a_policys_own_warning_is_kept_for_the_report():
 
 
 @pytest.mark.slow
-def test_the_five_policies_go_into_a_two_column_page(tmp_path):
-    out = str(tmp_path / "out")
-    assert main(["run", "five-policies", "--out", out, "--horizon", "40", "--seeds", "4", "--timing"]) == 0
-    assert main(["report", out]) == 0
-    assert (tmp_path / "out/report/regret.tex").read_text(encoding="utf-8").count(r"$\pm$") == 20
+def test_the_commands_in_the_docs_give_five_policies_that_go_into_a_two_column_page(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = "docs/how-to/for-a-paper.md"
+    run, report = pages.commands(page)
+    assert main([*run, "--horizon", "40", "--seeds", "4"]) == 0
+    assert main(report) == 0
+    needed = re.findall(r"\{(results/[\w/.]+)\}", "".join(pages.blocks(page, "latex")))
+    assert needed
+    assert all((tmp_path / path).exists() for path in needed)
+    assert (tmp_path / "results/report/regret.tex").read_text(encoding="utf-8").count(r"$\pm$") == 20
     if shutil.which("pdflatex"):
-        body = r"Text.\begin{figure*}\centering\includegraphics{out/report/regret.pdf}\end{figure*}"
+        body = r"Text.\begin{figure*}\centering\includegraphics{results/report/regret.pdf}\end{figure*}"
         for name in ("regret", "timing"):
-            body += rf"\begin{{table*}}\centering\input{{out/report/{name}.tex}}\end{{table*}}"
+            body += rf"\begin{{table*}}\centering\input{{results/report/{name}.tex}}\end{{table*}}"
         assert "Overfull" not in compiled(tmp_path, body)
