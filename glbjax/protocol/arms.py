@@ -75,6 +75,8 @@ class ArmSet(eqx.Module):
     finite: eqx.AbstractClassVar[bool]
     dim: eqx.AbstractVar[int]
 
+    __getattribute__ = object.__getattribute__  # as in `History`
+
     @abc.abstractmethod
     def best(self, theta: Float[Array, " dim"], key: PRNGKeyArray) -> Arm:
         """The arm with the greatest x·theta. Ties are broken at random.

@@ -63,6 +63,9 @@ class History(eqx.Module):
     computes from it must be additive in `count` and `reward_sum`. A subclass needs only `add` and `rows`.
     """
 
+    # Equinox would build a module at each call of a method, which costs engine="python" a fifth of its time.
+    __getattribute__ = object.__getattribute__
+
     @abc.abstractmethod
     def add(self, feedback: Feedback, weight: ArrayLike = 1.0) -> History:
         """The history with `feedback` counted `weight` times. A weight of 0 skips it, far faster than a branch.
