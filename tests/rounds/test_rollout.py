@@ -164,6 +164,7 @@ print(agree)
         slow(("ChangingArms", "SGLMPHE", 512, 300)),
     ],
 )
-def test_large_sums_are_right_with_none_of_our_options(case):
-    printed = subprocess.check_output([sys.executable, "-c", LARGE.format(*case)], text=True, env={})
+def test_large_sums_are_right_with_none_of_our_options(case, tmp_path):
+    only_the_cache = {"XDG_CACHE_HOME": str(tmp_path)}
+    printed = subprocess.check_output([sys.executable, "-c", LARGE.format(*case)], text=True, env=only_the_cache)
     assert float(printed) > 0.99
