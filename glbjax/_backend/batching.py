@@ -116,7 +116,7 @@ def over_seeds(kernel: Callable[..., T]) -> Callable[..., T]:
                 return jitted(*args)
         return jitted(*args)
 
-    return stays_compiled(as_it_stands)
+    return stays_compiled(as_it_stands, is_solver=True)
 
 
 def _for_blocks(kernel: Callable[..., T], *settings: Any) -> Callable[..., T]:

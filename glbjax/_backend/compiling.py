@@ -154,14 +154,20 @@ def plain_python(occasion: str | None) -> Iterator[None]:
         _in_python.reset(token)
 
 
-def stays_compiled(fn: F) -> F:
-    """Marks a built-in part whose arguments are all pytrees of arrays. Within `plain_python` it is one program."""
+def stays_compiled(fn: F, is_solver: bool = False) -> F:
+    """Marks a built-in part whose arguments are all pytrees of arrays. Within `plain_python` it is one program.
+
+    It is plain Python too if it is given an object of a user's class, whose methods may read data that changes in
+    place. A solver is compiled even then, since the only such object that it takes is a family.
+    """
     compiled = program(lambda arguments, keywords: fn(*arguments, **keywords), optimised=False)
 
     @functools.wraps(fn)
     def part(*arguments: Any, **keywords: Any) -> Any:
         occasion = _in_python.get()
         if occasion is None:
+            return fn(*arguments, **keywords)
+        if not is_solver and any(map(digests.has_users_class, [*arguments, *keywords.values()])):
             return fn(*arguments, **keywords)
         with plain_python(None):
             if is_traced((arguments, keywords)):

@@ -87,6 +87,11 @@ def of_program(jaxpr: Any) -> str:
     return _KNOWN[jaxpr]
 
 
+def has_users_class(value: Any) -> bool:
+    """Whether it is a dataclass, as policies and histories are, from outside this package."""
+    return dataclasses.is_dataclass(value) and not type(value).__module__.startswith("glbjax.")
+
+
 def is_foreign(value: Any) -> bool:
     """Whether a configuration holds code from outside this package, which may change while the process runs."""
     if isinstance(value, dict):
@@ -95,7 +100,7 @@ def is_foreign(value: Any) -> bool:
         return any(is_foreign(entry) for entry in value)
     if not dataclasses.is_dataclass(value):
         return callable(value)
-    if not type(value).__module__.startswith("glbjax."):
+    if has_users_class(value):
         return True
     return any(is_foreign(getattr(value, field.name)) for field in dataclasses.fields(value))
 

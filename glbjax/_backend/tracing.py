@@ -96,7 +96,7 @@ def explained() -> Iterator[None]:
         lines = [
             f"{frames[-1].filename}, line {frames[-1].lineno}, in {frames[-1].name}{line} {fault}. A policy can "
             "instead run as plain Python, which is slower: set traceable = False on its class",
-            *getattr(error, "__notes__", []),
+            *(note for note in getattr(error, "__notes__", []) if "JAX_TRACEBACK_FILTERING" not in note),
         ]
         raise InputError("\n".join(lines)) from None
 

@@ -146,6 +146,13 @@ class _Learner:
             feedback = dataclasses.replace(self._handed(feedback), memo=self._memo)
         heapq.heappush(self._owed, (int(known_after), int(feedback.t), feedback, key))
 
+    def _check_update(self, before: Any, error: Exception) -> None:
+        """Where `select` has failed, the cause may be the state that `update` gave it."""
+        if self._policy.traceable:
+            kept_alike("update", strong_types(without_functions(before)), strong_types(self.visible_state))
+        elif self._state is None:
+            error.add_note("update returned None; it must return the state, even one that it has changed in place")
+
     def play(self) -> Played:
         """Takes in the feedback that is due, and chooses."""
         policy, problem = self._policy, self.problem
@@ -153,10 +160,16 @@ class _Learner:
         due = []
         while self._owed and self._owed[0][0] <= int(self.turn.last_end):
             due.append(heapq.heappop(self._owed)[1:])
+        before = self._state
         with self._outline.in_python():
             for _, feedback, key in sorted(due):
                 self._take(self._update(problem, self._state, feedback, key))
-            chosen = self._select(problem, self._state, self._handed(self.turn.observation), self.turn.key)
+            try:
+                chosen = self._select(problem, self._state, self._handed(self.turn.observation), self.turn.key)
+            except Exception as error:
+                if self._state is not before:
+                    self._check_update(before, error)
+                raise
             state, decision = checked_choice(chosen)
             self._take(state)
             self._memo = decision.memo
@@ -205,7 +218,10 @@ class PythonOutline(Outline):
         self._platform = settings.hardware.platform
         self.patch = self._occasion = self.occasion if package_at(self.occasion) is None else None
         with numerics(spec.precision), afresh(self.patch):
-            self.example = _as_arrays(_Learner(spec, np.uint32(0), self).play())
+            learner = _Learner(spec, np.uint32(0), self)
+            first = learner.visible_state
+            self.example = _as_arrays(learner.play())
+            kept_alike("select", strong_types(first), self.example.state)
         self._retrace_for_users_parts(self.occasion)
         self.carry, _ = self.split.state
         self.record, *_ = self.split.record

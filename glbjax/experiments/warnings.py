@@ -26,7 +26,10 @@ _ADVICE = {
         "infinity, have init give it one."
     ),
     Failure.SCORE: "For a score, look for 0/0, or for the root or logarithm of a negative number.",
-    Failure.ARM: "For the arm, check the index that the policy gives to take, and the environment's regret.",
+    Failure.ARM: (
+        "For the arm, check the index that the policy gives to take, the environment's regret, and that it has arms "
+        "for every round."
+    ),
     Failure.REWARD: (
         "For the reward, check that the environment's pull stays within the family's reward_range, and that x·theta* "
         "is in the family's domain."

@@ -155,6 +155,20 @@ def test_an_edited_global_reaches_a_new_agent(monkeypatch):
         assert gb.Agent(OfGlobal(), family=gb.families.Gaussian(), horizon=5, arms=np.eye(2)).choose().index == arm
 
 
+@pytest.mark.parametrize("engine", ["xla", "draft"])
+def test_an_array_that_is_edited_in_place_is_played(engine):
+    scores = np.zeros(2)
+
+    class OfArray(Leaning):
+        def select(self, problem, state, observation, key):
+            return None, gb.protocol.Decision(arm=observation.arms.argmax(scores, key))
+
+    env = gb.envs.FixedArms([[1.0], [0.0]], [1.0], gb.families.Gaussian())
+    for arm in (0, 1):
+        scores[:] = np.eye(2)[arm]
+        assert (final(gb.simulate(env, OfArray(), horizon=5, seeds=1, engine=engine)) == 5 * arm).all()
+
+
 def test_a_replaced_method_of_a_built_in_policy_is_played(monkeypatch):
     env = gb.envs.FixedArms([[1.0], [0.0]], [1.0], gb.families.Gaussian())
     assert (final(gb.simulate(env, gb.policies.Uniform(), horizon=20, seeds=2)) > 0).all()

@@ -265,6 +265,19 @@ class Growing(Leaning):
         return jnp.append(state, feedback.reward)
 
 
+class Reshaping(Growing):
+    def select(self, problem, state, observation, key):
+        return super().select(problem, state[:, None], observation, key)
+
+
+class Forgetful(Growing):
+    def select(self, problem, state, observation, key):
+        return super().select(problem, state + 1, observation, key)
+
+    def update(self, problem, state, feedback, key):
+        pass
+
+
 @pytest.mark.parametrize("engine", ["xla", "python"])
 @pytest.mark.parametrize(
     ("wrapper", "policy", "message"),
@@ -273,11 +286,54 @@ class Growing(Leaning):
         (Unsummed, Leaning(), "environment's regret must return one number"),
         (Wrapper, Several(), r"select must choose one arm.*features of shape \(2, 2\)"),
         (Wrapper, Growing(), r"update changed state from float64\[1\] to float64\[2\]"),
+        (Wrapper, Reshaping(), r"select changed state from float64\[1\] to float64\[1, 1\]"),
+        (Wrapper, Forgetful(), r"update changed state from float64\[1\] to absent"),
     ],
 )
 def test_a_wrong_shape_names_the_method_that_returned_it(wrapper, policy, message, engine):
     with pytest.raises(ValueError, match=message):
         gb.simulate(wrapper(FIXED.instance(jax.random.key(0))), policy, horizon=5, seeds=1, engine=engine)
+
+
+def test_numpy_code_is_told_that_update_must_return_the_state():
+    class InPlace(Forgetful):
+        traceable = False
+
+    with pytest.raises(TypeError, match="update returned None"):
+        gb.simulate(FIXED, InPlace(), horizon=5, seeds=1)
+
+
+def test_a_fit_reads_a_users_history_that_changes_in_place():
+    class Tally:
+        pulls = total = 0.0
+
+    class Tallied(gb.protocol.History):
+        tally: Tally = eqx.field(static=True)
+
+        def add(self, feedback, weight=1.0):
+            self.tally.pulls += 1
+            self.tally.total += float(feedback.reward)
+            return self
+
+        def rows(self, problem):
+            return gb.protocol.Rows(jnp.ones((1, 1)), jnp.array([self.tally.pulls]), jnp.array([self.tally.total]))
+
+    class Fitting(Policy):
+        traceable = False
+
+        def init(self, problem, key):
+            return Tallied(Tally())
+
+        def select(self, problem, state, observation, key):
+            fitted.append(float(state.fit(problem, ridge=1.0).theta[0]))
+            return state, Decision(arm=observation.arms.take(0))
+
+        def update(self, problem, state, feedback, key):
+            return state.add(feedback)
+
+    fitted = []
+    run = gb.trace(gb.envs.FixedArms([[1.0]], [1.0], gb.families.Gaussian()), Fitting(), horizon=6)
+    np.testing.assert_allclose(fitted[-5:], np.cumsum(run.reward.values[:5]) / np.arange(2, 7), rtol=1e-6)
 
 
 class Always(Leaning):
