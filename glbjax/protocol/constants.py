@@ -9,6 +9,7 @@ from jaxtyping import Array, ArrayLike
 
 from glbjax._backend import tracing
 from glbjax.errors import InputError
+from glbjax.families.base import revision
 from glbjax.protocol.policy import Policy
 from glbjax.protocol.problem import Problem
 
@@ -53,7 +54,13 @@ class Constants(NamedTuple):
         return jnp.asarray(default if ridge is None else ridge / self.unit, float)
 
 
-_constants = jax.jit(Constants.of)
+_compiled_constants = jax.jit(Constants.of)
+
+
+def _constants(problem: Problem) -> Constants:
+    """For the family's formulas as they stand now."""
+    with tracing.afresh(revision(problem.family)):
+        return _compiled_constants(problem)
 
 
 def check_bounds(policy: Policy, problem: Problem) -> None:

@@ -141,6 +141,14 @@ def test_an_edited_family_reaches_a_fit_and_a_new_agent(monkeypatch):
         assert agent._state.fits[0].theta[0] == pytest.approx(2 / (width + 1))
 
 
+def test_an_edited_family_reaches_the_check_of_a_policy(monkeypatch):
+    problem = gb.envs.FixedArms([[1.0]], [1.0], Wide()).instance(jax.random.key(0)).problem(horizon=5)
+    gb.policies.GLOC().check(problem)
+    monkeypatch.setitem(globals(), "WIDTH", 1e30)
+    with pytest.raises(ValueError, match="needs a smaller norm_bound"):
+        gb.policies.GLOC().check(problem)
+
+
 ARM = 0
 
 
