@@ -17,7 +17,7 @@ ARMS = np.array([[1.0, 0.0], [0.0, 1.0], [0.6, 0.6]])
 FIXED = gb.envs.FixedArms(ARMS, [1.0, 0.5], BERNOULLI, norm_bound=2.0)
 CHANGING = gb.envs.ChangingArms(dim=2, n_arms=4, theta_norm=1.5, norm_bound=2.0, family=BERNOULLI)
 # Arms that mirror each other tie within a design, and there rounding would decide.
-UNEVEN = gb.envs.FixedArms([[1.0, 0.0], [0.1, 0.9], [0.6, 0.5]], [1.0, 0.5], BERNOULLI, norm_bound=2.0)
+UNEVEN = gb.envs.FixedArms([[1.0, 0.0], [0.0, 1.0], [0.6, 0.5]], [1.0, 0.5], BERNOULLI, norm_bound=2.0)
 
 
 def cases():
