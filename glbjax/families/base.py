@@ -354,8 +354,7 @@ def checked_family(family: Any) -> Family:
     """`family`, if it is one. A user's own has its formulas checked too, unless its fields are traced."""
     if not isinstance(family, Family):
         raise InputError(f"family must be a family object such as gb.families.Bernoulli(), got {family!r}")
-    built_in = type(family).__module__.startswith("glbjax.")
-    if not built_in and not is_traced(family):
+    if digests.has_users_class(family) and not is_traced(family):
         with afresh(revision(family)):
             _check_definition(family)
     return family
