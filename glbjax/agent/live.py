@@ -6,7 +6,6 @@ import math
 import os
 import re
 import threading
-import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -15,10 +14,8 @@ import jax
 import numpy as np
 
 from glbjax import validation
-from glbjax._backend import machine
-from glbjax._backend.compiling import program, traced
 from glbjax._backend.digests import digest
-from glbjax._backend.tracing import TOLERANCE, numerics, solving_to
+from glbjax._backend.tracing import TOLERANCE
 from glbjax.agent import inputs, saving, steps
 from glbjax.agent.settings import AgentSettings
 from glbjax.errors import InputError, warn
@@ -27,9 +24,9 @@ from glbjax.experiments.warnings import FailedFitWarning
 from glbjax.families.base import Family
 from glbjax.protocol import ActionKind, Arm, Feedback, Policy, Slate
 from glbjax.protocol.history import RowBuffer
-from glbjax.protocol.policy import check_suited, check_traceable
-from glbjax.rounds.spec import cast, row_buffers
-from glbjax.rounds.steps import Learner, streams, zeros
+from glbjax.protocol.policy import check_traceable
+from glbjax.rounds.spec import row_buffers
+from glbjax.rounds.steps import Learner
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -78,9 +75,6 @@ def _alone(method: Callable[Concatenate["Agent", P], T]) -> Callable[Concatenate
             return method(agent, *arguments, **keywords)
 
     return locked
-
-
-_compiled = functools.cache(program)
 
 
 class Agent:
@@ -134,21 +128,13 @@ class Agent:
         settings = AgentSettings.checked(locals())
         labelled("policy", {"policy": policy}, Policy)
         check_traceable(policy, "gb.Agent")
-        with numerics("float64"):
-            problem = settings.problem(family)
-            check_suited(policy, problem)
-            own_streams = streams(np.uint32(settings.seed), np.uint32(settings.index))
-            self._learner = Learner(cast(policy, "float64"), problem, own_streams)
-            shapes = jax.tree.leaves(traced(Learner.start, self._learner)[0].out_info)
-            machine.require(24 * sum(leaf.size for leaf in shapes), f"the state for {settings.capacity:,} rounds")
-        self._policy = policy
-        self._family = family
+        self._stepper = steps.Stepper(policy, family, settings)
         self._settings = settings
+        self._problem = self._stepper.learner.problem
         self.lock = threading.RLock()
-        self._occasion = uuid.uuid4().hex
         self.t = 0
         self.failed_fits = 0
-        self._state = self._run(Learner.start)
+        self._state = self._stepper.run(Learner.start)
         self._owed: dict[int, Feedback] = {}
         self._learned = 0
         self._lineage: list[str] = []
@@ -161,18 +147,13 @@ class Agent:
             return vars(self) | {"lock": None, "_owed": dict(self._owed)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, lock=threading.RLock(), _occasion=uuid.uuid4().hex)
-
-    def _run(self, step: Any, *arguments: Any) -> Any:
-        """A user's code is read anew for each agent, as it is for each simulation."""
-        with numerics("float64"), solving_to(self._settings.tolerance):
-            return _compiled(step)(self._learner, *arguments, occasion=self._occasion)
+        vars(self).update(state, lock=threading.RLock())
 
     def _directed(self, reward: Any) -> Any:
         """The reward as the policy gets it, which is mirrored within its range if it is to be low."""
         if not self._settings.minimize:
             return reward
-        low, high = self._learner.problem.family.reward_range
+        low, high = self._problem.family.reward_range
         return low + high - reward if math.isfinite(high) else -reward
 
     def _accept(self, state: Any, failed: int) -> None:
@@ -182,7 +163,7 @@ class Agent:
             warn("a fit failed; the agent plays on, and counts it in failed_fits", FailedFitWarning)
 
     def _check_room(self, more: int) -> None:
-        capacity = self._learner.problem.capacity
+        capacity = self._problem.capacity
         if self._keeps_rows and self.t + self._learned + more > capacity:
             raise InputError(
                 f"the agent has room for {capacity:,} observations, and has learned {self._learned:,} and played "
@@ -190,15 +171,15 @@ class Agent:
             )
 
     def _offer(self, arms: Any, available: Any, revenues: Any) -> steps.Offer:
-        return inputs.checked_offer(self._settings, self._learner.problem, self.t, arms, available, revenues)
+        return inputs.checked_offer(self._settings, self._problem, self.t, arms, available, revenues)
 
     def _n_items(self, offer: steps.Offer) -> int:
         return len(offer.rows if self._settings.arms is None else self._settings.arms)
 
     def _check_chosen(self, arm: Arm, offer: steps.Offer, is_offered: Any) -> None:
         """Refuses a policy that cannot choose here. `arm` may hold several choices."""
-        name = type(self._learner.policy).__name__
-        if not np.all(arm.valid) and math.isnan(self._learner.problem.norm_bound):  # type: ignore[arg-type]
+        name = self._stepper.name
+        if not np.all(arm.valid) and math.isnan(self._problem.norm_bound):  # type: ignore[arg-type]
             raise InputError(f"{name} has no finite scores; it may need a norm_bound")
         if offer.available is not None and not np.all(is_offered):
             raise InputError(f"{name} chose an arm that is not available; it must choose by arms.best or arms.argmax")
@@ -218,14 +199,14 @@ class Agent:
         """
         offer = self._offer(arms, available, revenues)
         self._check_room(1)
-        after, owed, is_offered = self._run(steps.select, self._state, offer, np.int32(self.t + 1))
+        after, owed, is_offered = self._stepper.run(steps.select, self._state, offer, np.int32(self.t + 1))
         owed = jax.device_get(owed)
         self._check_chosen(owed.arm, offer, is_offered)
         self.t += 1
         self._owed[self.t] = owed
         self._accept(after.state, max(int(after.failed), 0 if owed.arm.valid else 1))
         index, features = _filled(owed.arm)
-        pair = divmod(index, self._n_items(offer)) if self._learner.problem.dueling else None
+        pair = divmod(index, self._n_items(offer)) if self._problem.dueling else None
         return Choice(t=self.t, index=index, features=features, pair=pair)
 
     @_alone
@@ -251,7 +232,7 @@ class Agent:
         if self._settings.on_ball:
             raise InputError("chances needs a finite set of arms, and the ball is not one")
         offer = self._offer(arms, available, revenues)
-        problem = self._learner.problem
+        problem = self._problem
         shape = (self._n_items(offer),) * (2 if problem.dueling else 1)
         first_rows: Any = 0
         if isinstance(problem.action, Slate):
@@ -260,7 +241,7 @@ class Agent:
         any_failed = False
         for first in range(0, draws, steps.DRAWS_AT_ONCE):
             numbers = np.arange(first, first + steps.DRAWS_AT_ONCE, dtype=np.int32)
-            repeats = self._run(steps.repeat_select, self._state, offer, np.int32(self.t + 1), numbers)
+            repeats = self._stepper.run(steps.repeat_select, self._state, offer, np.int32(self.t + 1), numbers)
             chosen, failed, is_offered = jax.device_get(repeats)
             self._check_chosen(chosen, offer, is_offered)
             rows = chosen.index[: draws - first] + first_rows
@@ -280,10 +261,10 @@ class Agent:
                 by the index of each if they are fixed, and else by the features of each.
             reward: Its reward as `observe` takes it, or an array of them.
         """
-        given = inputs.checked_observations(self._settings, self._learner.problem, arm, reward)
-        if jax.tree.leaves(self._blank_feedback.memo):
+        given = inputs.checked_observations(self._settings, self._problem, arm, reward)
+        if jax.tree.leaves(self._stepper.blank_feedback.memo):
             raise InputError(
-                f"{type(self._learner.policy).__name__} cannot learn from a choice that it did not make, since its "
+                f"{self._stepper.name} cannot learn from a choice that it did not make, since its "
                 "update needs the memo of that choice"
             )
         if len(given.reward) == 0:
@@ -294,18 +275,16 @@ class Agent:
         learned = self._learned
         failed = 0
         for batch, count in steps.in_batches(given):
-            after = self._run(steps.learn, state, batch, np.int32(count), np.int32(learned), np.int32(self.t))
+            after = self._stepper.run(steps.learn, state, batch, np.int32(count), np.int32(learned), np.int32(self.t))
             state = after.state
             learned += count
             failed += int(after.failed)
         if self._has_overflowed(state):
-            raise InputError(
-                f"{type(self._learner.policy).__name__} has no room for so many observations during its warm-up"
-            )
+            raise InputError(f"{self._stepper.name} has no room for so many observations during its warm-up")
         self._learned = learned
         self._unsaved += len(given.reward)
         self._accept(state, failed)
-        problem = self._learner.problem
+        problem = self._problem
         if self._keeps_rows and learned + problem.horizon > problem.capacity:
             warn(
                 f"the agent now has room for only {problem.capacity - learned:,} of its {problem.horizon:,} rounds; "
@@ -316,7 +295,7 @@ class Agent:
         """Whether a history that the policy sized for itself, as for a warm-up, marks a row that it had no room for."""
         nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, RowBuffer))
         buffers = [node for node in nodes if isinstance(node, RowBuffer)]
-        return any(np.isnan(buffer.rows(self._learner.problem).total).any() for buffer in buffers)
+        return any(np.isnan(buffer.rows(self._problem).total).any() for buffer in buffers)
 
     def _owed_round(self, choice: Choice | str | int) -> int:
         """The round of a choice that awaits its reward."""
@@ -333,7 +312,7 @@ class Agent:
         if t not in self._owed:
             raise InputError(f"round {t:,} already has its reward. Give any other reward for its arm to learn")
         index, features = _filled(self._owed[t].arm)
-        own_id = _choice_id(t, None if self._learner.problem.dueling else index, features)
+        own_id = _choice_id(t, None if self._problem.dueling else index, features)
         if isinstance(choice, str) and choice != own_id:
             raise InputError(
                 f"this agent chose another arm in round {t:,}, so the choice is another agent's, or was made after the "
@@ -352,9 +331,9 @@ class Agent:
                 that was taken and a 0 for each other, and an arm with several outcomes has the same for those.
         """
         t = self._owed_round(choice)
-        value = inputs.checked_outcome(self._learner.problem, self._owed[t].arm, reward)
+        value = inputs.checked_outcome(self._problem, self._owed[t].arm, reward)
         feedback = dataclasses.replace(self._owed[t], reward=self._directed(value))
-        after = self._run(Learner.update, self._state, feedback, np.int32(t))
+        after = self._stepper.run(Learner.update, self._state, feedback, np.int32(t))
         failed = int(after.failed)
         del self._owed[t]
         self._unsaved += 1
@@ -369,9 +348,8 @@ class Agent:
         Args:
             path: The file to write, such as "agent.npz".
         """
-        counts = {"t": self.t, "learned": self._learned, "failed_fits": self.failed_fits}
-        header = {"identity": saving.described(self._policy, self._family), **counts, "ancestors": self._lineage}
-        saved = saving.packed(Path(path).expanduser(), header, self._settings, self._state, self._owed)
+        progress = saving.Progress(self._state, self._owed, self.t, self._learned, self.failed_fits, self._lineage)
+        saved = saving.packed(Path(path).expanduser(), self._stepper, progress)
         kept = saving.write(saved)
         self._lineage = saved.lineage
         self._unsaved = 0
@@ -391,14 +369,7 @@ class Agent:
             A new agent.
         """
         saved = saving.read(Path(path).expanduser())
-        stored = saved.stored_settings
-        if stored is None:
-            raise InputError(f"{path} is from a version that did not store the arguments; use Agent(...).restore(path)")
-        keywords = stored.keywords()
-        horizon = validation.integer("horizon", changes.get("horizon", stored.horizon), minimum=1)
-        keywords["capacity"] += max(horizon - stored.horizon, 0)
-        keywords |= {name: saved.built(name) for name in ("policy", "family") if name not in changes}
-        return cls(**keywords | changes)._take_up(saved)
+        return cls(**saved.keywords(changes))._take_up(saved)
 
     @_alone
     def restore(self, path: str | os.PathLike[str]) -> "Agent":
@@ -416,38 +387,9 @@ class Agent:
         return self._take_up(saving.read(Path(path).expanduser()))
 
     def _take_up(self, file: saving.SavedAgent) -> "Agent":
-        saved = file.upgraded(saving.described(self._policy, self._family)["policy"])
-        saved.check_made_with(self._policy, self._family)
-        settings = saved.settings(self._settings)
-        self._settings.check_extends(settings, saved.path)
-        has_grown = self._settings.sizes != settings.sizes
-        before = Agent(self._policy, family=self._family, **settings.keywords()) if has_grown else self
-
-        state = saved.filled("state", before._state)
-        owed = saved.owed(before._blank_feedback) if saved.header["owed"] else {}
-        if has_grown:
-            growth = saving.Growth(before._learner, self._learner)
-            state = growth.state(state, before._state, self._run(Learner.start))
-            owed = {t: growth.feedback(feedback, self._blank_feedback) for t, feedback in owed.items()}
-
+        progress = file.progress_for(self._stepper)
         if self._unsaved:
             warn(f"restoring drops {self._unsaved:,} rewards that this agent has not saved")
-        self._state = state
-        self._owed = owed
-        self.t = saved.header["t"]
-        self._learned = saved.learned
-        self.failed_fits = saved.header["failed_fits"]
-        self._lineage = file.lineage
+        self._state, self._owed, self.t, self._learned, self.failed_fits, self._lineage = progress
         self._unsaved = 0
         return self
-
-    @functools.cached_property
-    def _blank_feedback(self) -> Feedback:
-        problem = self._learner.problem
-        n_items = 2 * problem.action.slots if isinstance(problem.action, Slate) else 2
-        offer = steps.Offer(np.zeros((n_items, self._settings.dim)), revenues=1.0)
-        if problem.arms is not None:
-            offer = steps.Offer()
-        with numerics("float64"):
-            _, shapes, _ = jax.eval_shape(steps.select, self._learner, self._state, offer, np.int32(1))
-            return zeros(shapes)

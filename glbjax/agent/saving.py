@@ -24,13 +24,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from glbjax import families, policies
+from glbjax import families, policies, validation
 from glbjax._backend import keys
 from glbjax._backend.arithmetic import RunningSum
 from glbjax._backend.compiling import program
 from glbjax._backend.digests import digest
 from glbjax._backend.tracing import numerics
 from glbjax.agent.settings import ACTIONS, AgentSettings, described_action
+from glbjax.agent.steps import Stepper
 from glbjax.errors import InputError
 from glbjax.families.base import Family
 from glbjax.protocol import ActionKind, Feedback, Gram, Pairs, Policy
@@ -84,6 +85,17 @@ def _action(settings: dict[str, Any]) -> ActionKind:
     """The kind of action among the settings of any version."""
     fields = dict(settings.get("action") or {"kind": "Duel" if settings.get("dueling") else "SingleArm"})
     return ACTIONS[fields.pop("kind")](**fields)
+
+
+class Progress(NamedTuple):
+    """All that an agent has done. `owed` has the choices that await a reward, by their rounds."""
+
+    state: Any
+    owed: dict[int, Feedback]
+    t: int
+    learned: int
+    failed_fits: int
+    lineage: list[str]
 
 
 class SavedAgent(NamedTuple):
@@ -166,6 +178,37 @@ class SavedAgent(NamedTuple):
                 f"{self.path} holds a {name} with code or data of your own, which no file stores; pass it as {name}="
             ) from None
 
+    def keywords(self, changes: dict[str, Any]) -> dict[str, Any]:
+        """The arguments of `gb.Agent` that the file holds, with some changes. A longer horizon adds its own room."""
+        stored = self.stored_settings
+        if stored is None:
+            raise InputError(
+                f"{self.path} is from a version that did not store the arguments; use Agent(...).restore(path)"
+            )
+        keywords = stored.keywords()
+        horizon = validation.integer("horizon", changes.get("horizon", stored.horizon), minimum=1)
+        keywords["capacity"] += max(horizon - stored.horizon, 0)
+        keywords |= {name: self.built(name) for name in ("policy", "family") if name not in changes}
+        return keywords | changes
+
+    def progress_for(self, stepper: Stepper) -> Progress:
+        """That of the saved agent, on the stepper's problem, which must be the same or larger."""
+        saved = self.upgraded(described(stepper.policy, stepper.family)["policy"])
+        saved.check_made_with(stepper.policy, stepper.family)
+        settings = saved.settings(stepper.settings)
+        stepper.settings.check_extends(settings, self.path)
+        has_grown = stepper.settings.sizes != settings.sizes
+        before = Stepper(stepper.policy, stepper.family, settings) if has_grown else stepper
+
+        start = before.run(Learner.start)
+        state = saved.filled("state", start)
+        owed = saved.owed(before.blank_feedback) if saved.header["owed"] else {}
+        if has_grown:
+            growth = Growth(before.learner, stepper.learner)
+            state = growth.state(state, start, stepper.run(Learner.start))
+            owed = {t: growth.feedback(feedback, stepper.blank_feedback) for t, feedback in owed.items()}
+        return Progress(state, owed, self.header["t"], self.learned, self.header["failed_fits"], self.lineage)
+
     def upgraded(self, policy: dict[str, Any]) -> "SavedAgent":
         """The file as this version would have written it for the policy that is described, if it can be that one's."""
         if self.header["format_version"] >= 3:
@@ -224,12 +267,11 @@ class SavedAgent(NamedTuple):
         return InputError(f"{self.path} holds another kind of state than this policy keeps")
 
 
-def packed(
-    path: Path, header: dict[str, Any], settings: AgentSettings, state: Any, owed: dict[int, Feedback]
-) -> SavedAgent:
+def packed(path: Path, stepper: Stepper, progress: Progress) -> SavedAgent:
     """An agent as a file holds it."""
-    fields = dict(vars(settings))
-    fields["action"] = described_action(settings.action)
+    state, owed, t, learned, failed_fits, lineage = progress
+    fields = dict(vars(stepper.settings))
+    fields["action"] = described_action(stepper.settings.action)
     arms = fields.pop("arms")
     arrays = named("state", state)
     if arms is not None:
@@ -237,7 +279,9 @@ def packed(
     if owed:
         feedbacks = jax.tree.map(keys.to_numpy, list(owed.values()))
         arrays |= named("owed", jax.tree.map(lambda *leaves: np.stack(leaves), *feedbacks))
-    return SavedAgent(path, header | {"settings": fields, "owed": list(owed)}, arrays)
+    header = {"identity": described(stepper.policy, stepper.family), "settings": fields, "ancestors": lineage}
+    counts = {"t": t, "learned": learned, "failed_fits": failed_fits, "owed": list(owed)}
+    return SavedAgent(path, header | counts, arrays)
 
 
 def _innermost(policy: dict[str, Any]) -> dict[str, Any]:

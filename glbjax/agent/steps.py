@@ -1,5 +1,7 @@
-"""The steps that an agent compiles."""
+"""The steps that an agent compiles, and the stepper that runs them."""
 
+import functools
+import uuid
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -9,17 +11,25 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from glbjax._backend import keys
+from glbjax._backend import keys, machine
+from glbjax._backend.compiling import program, traced
+from glbjax._backend.tracing import numerics, solving_to
+from glbjax.agent.settings import AgentSettings
 from glbjax.protocol import (
     Arm,
     ArmSet,
     Assortment,
+    Family,
     Feedback,
     FiniteArms,
     Observation,
+    Policy,
     Problem,
+    Slate,
 )
-from glbjax.rounds.steps import METRICS, SELECT, Counted, Learner, strong_types
+from glbjax.protocol.policy import check_suited
+from glbjax.rounds.spec import cast
+from glbjax.rounds.steps import METRICS, SELECT, Counted, Learner, streams, strong_types, zeros
 
 DRAWS_AT_ONCE = 50
 
@@ -97,3 +107,44 @@ def in_batches(observations: Observations) -> Iterator[tuple[Observations, int]]
     for first in range(0, len(observations.reward), _BATCH):
         parts = [array[first : first + _BATCH] for array in observations]
         yield Observations(*(np.resize(part, (_BATCH, *part.shape[1:])) for part in parts)), len(parts[0])
+
+
+_compiled = functools.cache(program)
+
+
+class Stepper:
+    """A policy on an agent's problem. It runs the steps as compiled code, and keeps no state."""
+
+    def __init__(self, policy: Policy, family: Family, settings: AgentSettings) -> None:
+        self.policy = policy
+        self.name = type(policy).__name__
+        self.family = family
+        self.settings = settings
+        self._occasion = uuid.uuid4().hex
+        with numerics("float64"):
+            problem = settings.problem(family)
+            check_suited(policy, problem)
+            own_streams = streams(np.uint32(settings.seed), np.uint32(settings.index))
+            self.learner = Learner(cast(policy, "float64"), problem, own_streams)
+            shapes = jax.tree.leaves(traced(Learner.start, self.learner)[0].out_info)
+        machine.require(24 * sum(leaf.size for leaf in shapes), f"the state for {settings.capacity:,} rounds")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _occasion=uuid.uuid4().hex)
+
+    def run(self, step: Any, *arguments: Any) -> Any:
+        """A user's code is read anew for each stepper, as it is for each simulation."""
+        with numerics("float64"), solving_to(self.settings.tolerance):
+            return _compiled(step)(self.learner, *arguments, occasion=self._occasion)
+
+    @functools.cached_property
+    def blank_feedback(self) -> Feedback:
+        """Zeros, in the shapes of a choice's feedback."""
+        problem = self.learner.problem
+        n_items = 2 * problem.action.slots if isinstance(problem.action, Slate) else 2
+        offer = Offer()
+        if problem.arms is None:
+            offer = Offer(np.zeros((n_items, self.settings.dim)), revenues=1.0)
+        with numerics("float64"):
+            _, shapes, _ = jax.eval_shape(select, self.learner, self.run(Learner.start), offer, np.int32(1))
+            return zeros(shapes)
