@@ -5,7 +5,7 @@ import inspect
 import os
 import traceback
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
@@ -25,6 +25,19 @@ def suggestion(word: Any, options: Collection[str]) -> str:
     nearest = difflib.get_close_matches(str(word).strip().lower(), by_lower_case, n=1, cutoff=0.5)
     guess = f"Did you mean {by_lower_case[nearest[0]]!r}? " if nearest else ""
     return f"{guess}Choose from: {', '.join(options)}" if options else "None is accepted here"
+
+
+def first_few(items: Iterable[str], most: int = 5, separator: str = "; ") -> str:
+    """The first of some items, and the number of the rest."""
+    shown = list(items)
+    if len(shown) > most:
+        shown[most:] = [f"and {len(shown) - most:,} more"]
+    return separator.join(shown)
+
+
+def quoted(names: Iterable[str], most: int = 8) -> str:
+    """The first few names, in quotes."""
+    return first_few(map(repr, names), most, ", ")
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from glbjax.engine.job import Job
-from glbjax.errors import warn
+from glbjax.errors import first_few, warn
 from glbjax.protocol import Failure
 from glbjax.protocol.scope import GuaranteeWarning
 from glbjax.rounds.record import WHAT_HAPPENED
@@ -62,12 +62,9 @@ def caveat(job: Job) -> str | None:
 
 def warn_of_precision(too_fine: Mapping[tuple[str, str], str]) -> None:
     """One warning for all the pairings that float32 will not do for. `too_fine` has a reason by their labels."""
-    reasons = list(dict.fromkeys(f"{env!r}, where {reason}" for (env, _), reason in too_fine.items()))
-    if len(reasons) > _LISTED:
-        reasons[_LISTED:] = [f"{len(reasons) - _LISTED:,} more environments"]
+    reasons = dict.fromkeys(f"on {env!r}, where {reason}" for (env, _), reason in too_fine.items())
     if reasons:
-        message = f"float32 may give wrong results on {'; on '.join(reasons)}. Leave precision out, for float64"
-        warn(message)
+        warn(f"float32 may give wrong results {first_few(reasons, _LISTED)}. Leave precision out, for float64")
 
 
 def warn_of_guarantees(jobs: Jobs) -> None:
@@ -124,10 +121,8 @@ def warn_of_failures(runs: "xr.Dataset", jobs: Jobs) -> None:
             advice['A fit may also need precision="float64".'] = None
     if not lines:
         return
-    if len(lines) > _LISTED:
-        lines[_LISTED:] = [f"and {len(lines) - _LISTED:,} more pairings"]
     message = (
-        f"some rounds failed ({'; '.join(lines)}). Those runs are kept, and marked in failed_fits. {' '.join(advice)} "
-        "To see such a seed round by round, give its number to gb.trace as index."
+        f"some rounds failed ({first_few(lines, _LISTED)}). Those runs are kept, and marked in failed_fits. "
+        f"{' '.join(advice)} To see such a seed round by round, give its number to gb.trace as index."
     )
     warn(message, FailedFitWarning)

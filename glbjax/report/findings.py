@@ -1,7 +1,6 @@
 """What the runs show, in sentences."""
 
 import json
-from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
@@ -10,19 +9,11 @@ import xarray as xr
 from glbjax.analysis import notation
 from glbjax.analysis.statistics import differences, pairings, shared_seeds, summary
 from glbjax.analysis.tuned import tunings
+from glbjax.errors import first_few
 from glbjax.report.tables import interval, number, share
 from glbjax.results.layout import what_is_missing
 
 _NAMED = 5
-
-
-def _some(items: Iterable[str]) -> str:
-    """The first few items, and the number of the rest."""
-    items = list(items)
-    text = "; ".join(items[:_NAMED])
-    if len(items) > _NAMED:
-        text += f"; and {len(items) - _NAMED:,} more"
-    return text
 
 
 def _whom(runs: xr.Dataset, pairs: list[dict[str, Any]]) -> str:
@@ -37,7 +28,7 @@ def _whom(runs: xr.Dataset, pairs: list[dict[str, Any]]) -> str:
             parts += [f"{notation.readable(policy)} on {place}" for place in places]
     if 1 < len(parts) <= _NAMED and not any("," in part for part in parts):
         return f"{', '.join(parts[:-1])} and {parts[-1]}"
-    return _some(parts)
+    return first_few(parts)
 
 
 def cautions(runs: xr.Dataset) -> list[str]:
@@ -70,7 +61,7 @@ def ranking(rows: pd.DataFrame, gaps: pd.DataFrame) -> list[str]:
     found = [f"{best} has the least mean regret, {lead}."]
     tied = others[~(others.ci_low > 0)]  # also where there is no interval
     if len(tied):
-        return [*found, f"These seeds do not tell it from: {_some(tied.index)}."]
+        return [*found, f"These seeds do not tell it from: {first_few(tied.index)}."]
     second = others.iloc[0]
     return [
         *found,
@@ -91,7 +82,7 @@ def _earliest(rows: pd.DataFrame) -> list[str]:
         )
     if len(unfinished := rows.stopped[rows.stopped < 1]):
         found.append(
-            f"Did not always stop: {_some(f'{name} stopped in {share(one)}' for name, one in unfinished.items())}."
+            f"Did not always stop: {first_few(f'{name} stopped in {share(one)}' for name, one in unfinished.items())}."
         )
     return found
 
@@ -111,10 +102,10 @@ def _in_one(runs: xr.Dataset) -> list[str]:
         found.insert(0, f"This is on the {shared.sum():,} seeds that the policies share.")
     stuck = rows.stuck[rows.stuck >= 0.01].sort_values(ascending=False)
     if len(stuck):
-        shares = _some(f"{policy} in {share(value)}" for policy, value in stuck.items())
+        shares = first_few(f"{policy} in {share(value)}" for policy, value in stuck.items())
         found.append(f"Runs that end stuck on a wrong arm: {shares}.")
     if absent := [pairing.policy for pairing in row if not pairing.played.any()]:
-        found.append(f"Not played here: {_some(absent)}.")
+        found.append(f"Not played here: {first_few(absent)}.")
     return found
 
 

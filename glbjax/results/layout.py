@@ -16,6 +16,8 @@ import jax
 import numpy as np
 
 from glbjax._backend import keys
+from glbjax._backend.digests import has_users_class
+from glbjax.errors import first_few
 from glbjax.metrics.standard import CURVE, MARKS, RUN, VARIABLES
 from glbjax.protocol import Failure
 from glbjax.results.store import Arrays, Store
@@ -201,10 +203,8 @@ def assemble(layout: Layout, store: Store) -> "xr.Dataset":
 def what_is_missing(runs: "xr.Dataset") -> str:
     """A sentence on the seeds that a partial Dataset lacks."""
     counts = runs.missing.sum("seed").to_series()
-    short = counts[counts > 0]
-    parts = [f"{count:,} of {policy!r} on {env!r}" for (env, policy), count in short.iloc[:8].items()]
-    more = f", and some of {len(short) - 8:,} more pairings" if len(short) > 8 else ""
-    return f"of {runs.sizes['seed']:,} seeds, these are missing: {'; '.join(parts)}{more}"
+    parts = [f"{count:,} of {policy!r} on {env!r}" for (env, policy), count in counts.items() if count > 0]
+    return f"of {runs.sizes['seed']:,} seeds, these are missing: {first_few(parts, 8)}"
 
 
 def describe(value: Any, public_only: bool = False) -> Any:
@@ -237,7 +237,7 @@ def _deciding(value: Any, public_only: bool) -> list[str]:
     public = [name for name in fields if not name.startswith("_")]
     if public_only:
         return public
-    if not type(value).__module__.startswith("glbjax."):
+    if has_users_class(value):
         return fields
     # A built-in class works out its private fields from its keywords, each of which can be read back.
     keywords = [name for name in inspect.signature(type(value).__init__).parameters if hasattr(value, name)]

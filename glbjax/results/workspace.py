@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from glbjax.errors import InputError
+from glbjax.errors import InputError, first_few, quoted
 from glbjax.results import files, folder, upgrade
 from glbjax.results.files import Locks
 from glbjax.results.layout import Layout, Place, assemble, pairings_of, places, seeds_in
@@ -36,7 +36,6 @@ _SETTINGS = ("horizon", "seed", "tolerance", "coverage", "record_refits", "share
 _OF_PAIRINGS = {"precision": "precisions", "jump": "jumped", "engine": "engines", "block_size": "block_size"}
 """The keywords whose outcome the configuration holds for each pairing, and under which key."""
 _FOLLOW_THE_SIZES = ("horizon", "record", "block_size", "jump", "engine")
-_LISTED = 4
 
 
 def lost(old: Layout, new: Layout) -> str | None:
@@ -44,7 +43,7 @@ def lost(old: Layout, new: Layout) -> str | None:
     pairings = pairings_of(new)
     for (env, policy), before in pairings_of(old).items():
         if (env, policy) not in pairings:
-            labels = f"{_some(new['policies'])} on {_some(new['environments'])}"
+            labels = f"{quoted(new['policies'])} on {quoted(new['environments'])}"
             return f"they hold {policy!r} on {env!r}, which this run lacks: its labels are {labels}"
         for kind, meaning in _KINDS.items():
             if kind in before["inputs"] and before["inputs"][kind] != pairings[env, policy]["inputs"][kind]:
@@ -74,11 +73,6 @@ def only_grows(old: Layout, new: Layout) -> bool:
     return not any(_changes(old, new, pair, _FOLLOW_THE_SIZES) for pair in labels)
 
 
-def _some(labels: list[str]) -> str:
-    more = " and others" if len(labels) > _LISTED else ""
-    return ", ".join(map(repr, labels[:_LISTED])) + more
-
-
 def _changes(old: Layout, new: Layout, labels: tuple[str, str], ignored: Iterable[str]) -> list[str]:
     """A clause for each setting of a pairing that differs, with both values."""
     before = _settings(old, labels)
@@ -90,10 +84,7 @@ def _changes(old: Layout, new: Layout, labels: tuple[str, str], ignored: Iterabl
 def _named_changes(old: Layout, new: Layout, labels: tuple[str, str]) -> str:
     """The first few changes; empty if only code has changed."""
     follows_horizon = old["rounds"][-1] != new["rounds"][-1]
-    changes = _changes(old, new, labels, ["record"] if follows_horizon else [])
-    if len(changes) > _LISTED:
-        changes[_LISTED:] = [f"and {len(changes) - _LISTED:,} more"]
-    return "; ".join(changes)
+    return first_few(_changes(old, new, labels, ["record"] if follows_horizon else []))
 
 
 def _settings(layout: Layout, labels: tuple[str, str]) -> dict[str, Any]:

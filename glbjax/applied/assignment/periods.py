@@ -14,6 +14,7 @@ from glbjax.applied.assignment import association
 from glbjax.applied.assignment.association import binned, crossed
 from glbjax.applied.tables.data import Items
 from glbjax.applied.tables.table import Variable
+from glbjax.errors import first_few
 
 _CELLS = 10_000
 """The most pairs of a period and an item."""
@@ -24,7 +25,6 @@ _NEIGHBOURS = 20
 _MISSED = 20
 """An item is not on offer in a context in which it should have had this many rows, and has none."""
 _SEGMENTS = 50
-_NAMED = 5
 
 
 def _is_sorted(values: np.ndarray) -> bool:
@@ -239,9 +239,7 @@ def offers(items: Items) -> Offers:
             finer = association.crossed(group, column.codes)
             first = np.unique(finer, return_index=True)[1]
             group, available = finer, available[group[first]] & ~missed[column.codes[first]]
-    if len(clauses) > _NAMED:
-        clauses[_NAMED:] = [f"and {len(clauses) - _NAMED:,} more"]
-    notes = [f"Items are not on offer where the log never shows them: {'; '.join(clauses)}."] if clauses else []
+    notes = [f"Items are not on offer where the log never shows them: {first_few(clauses)}."] if clauses else []
     return Offers(group, available, notes)
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from glbjax import validation
 from glbjax._backend import machine
 from glbjax.applied.tables.table import Variable, as_text, folded
-from glbjax.errors import InputError
+from glbjax.errors import InputError, quoted
 from glbjax.families import Bernoulli, Gaussian
 from glbjax.families.base import Family
 
@@ -31,7 +31,7 @@ class Encoding(NamedTuple):
     def of(self, given: Any) -> np.ndarray:
         """The features of one more row, which maps the columns' names to their values."""
         if not isinstance(given, Mapping | pd.Series):
-            raise InputError(f"give the context as a mapping from {listed(list(self.categories))} to their values")
+            raise InputError(f"give the context as a mapping from {quoted(self.categories)} to their values")
         values = {folded(name): value for name, value in given.items()}
         raw = {"intercept": 1.0}
         for name, levels in self.categories.items():
@@ -44,12 +44,6 @@ class Encoding(NamedTuple):
             spelled = {folded(level): level for level in levels}.get(folded(as_text(value)), value)
             raw[f"{name}={validation.choice(name, spelled, levels)}"] = 1.0
         return np.array([raw.get(column, 0.0) for column in self.arms]) @ self.to_units
-
-
-def listed(names: list[str], most: int = 8) -> str:
-    """The first few names, quoted, and the number of the rest."""
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + more
 
 
 def _categories(values: pd.Series) -> pd.Categorical:
@@ -100,13 +94,13 @@ def encode(features: pd.DataFrame, seen: np.ndarray) -> Encoding:
     to_units = np.diag(1 / spread[kept])
     to_units[0] -= (center / spread)[kept]
 
-    notes = [f"Scaled to mean 0 and variance 1: {listed(numeric)}."] if numeric else []
+    notes = [f"Scaled to mean 0 and variance 1: {quoted(numeric)}."] if numeric else []
     notes += [
         f"Encoded {name!r} as {len(values.categories)} categories, measured against {values.categories[0]!r}."
         for name, values in categories.items()
     ]
     if lost := [name for number, name in enumerate(names) if number not in kept]:
-        notes.append(f"Left out, as constant or as following from earlier columns: {listed(lost)}.")
+        notes.append(f"Left out, as constant or as following from earlier columns: {quoted(lost)}.")
     levels = {name: list(categories[name].categories) if name in categories else None for name in features}
     return Encoding(pd.DataFrame(arms[:, kept], features.index, [names[i] for i in kept]), to_units, notes, levels)
 

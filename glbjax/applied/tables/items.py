@@ -11,11 +11,11 @@ from glbjax.analysis.notation import counted
 from glbjax.applied.assignment import periods
 from glbjax.applied.options import Names, TableOptions, as_names
 from glbjax.applied.tables import data, numbers, reading, totals
-from glbjax.applied.tables.data import Encoding, Items, listed
+from glbjax.applied.tables.data import Encoding, Items
 from glbjax.applied.tables.reading import Source
 from glbjax.applied.tables.table import UserTable, checked_time, folded, variable
 from glbjax.envs.contextual import DIM_LIMIT
-from glbjax.errors import InputError
+from glbjax.errors import InputError, quoted
 from glbjax.families import Bernoulli, Gaussian, Poisson
 from glbjax.families.base import Family
 
@@ -112,7 +112,7 @@ class RowColumns:
         found = data.encode(frame, np.ones(len(frame), bool))
         width = found.arms.shape[1]
         if width == 1:
-            raise InputError(f"the context, {listed(list(frame))}, is the same in every row")
+            raise InputError(f"the context, {quoted(frame)}, is the same in every row")
         if n_items * width > DIM_LIMIT:
             raise InputError(
                 f"{n_items:,} items with {width} coefficients each for the context make {n_items * width:,} features, "
@@ -187,7 +187,7 @@ def load(source: Source, *, family: str, trials: str | None = None, **keywords: 
     if found.context is not None:
         found.notes.extend(f"In the context: {note}" for note in found.context.notes)
     if found.unnamed:
-        names = listed([column.name for column in found.unnamed], 30)
+        names = quoted([column.name for column in found.unnamed], 30)
         found.notes.append(f"Not used: {names}. Name those that describe an item with --features.")
     return found.turned() if options.minimize else found
 
@@ -279,7 +279,7 @@ def read_long(source: Source, family: Family, trials: str | None, options: Table
     notes += [f"There are {len(frame):,} items{unseen}.", *encoded.notes]
     notes.append(f"With an intercept, the items have {counted(encoded.arms.shape[1], 'feature')}.")
     if unused:
-        notes.append(f"Not used from the table of items: {listed(unused, 30)}. Name its features with --features.")
+        notes.append(f"Not used from the table of items: {quoted(unused, 30)}. Name its features with --features.")
     return Items(
         family=family,
         reward_name=log.names[reward_column],
@@ -323,7 +323,7 @@ def read_wide(source: Source, family: Family, trials: str | None, options: Table
         item=np.tile(np.arange(len(labels)), len(kept)),
         reward=rewards[kept].ravel(),
         trials=np.ones(len(rows)),
-        notes=[table.account(), f"There are {len(labels):,} items, each with a column: {listed(labels)}."],
+        notes=[table.account(), f"There are {len(labels):,} items, each with a column: {quoted(labels)}."],
         is_wide=True,
         **columns.of(rows, rewards[kept].ravel(), len(labels)),
     )
