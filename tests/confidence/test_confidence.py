@@ -97,7 +97,8 @@ def test_the_units_of_the_features_do_not_matter(radius):
 def test_the_figure_outlines_the_set():
     x, y = sample("Bernoulli", 3, 100, dim=2)
     found = likelihood_ratio(BERNOULLI, x, y, norm_bound=2.0, radius="curvature")
-    ax = gb.plot.confidence_set({"_$\\frac{": found}, theta=[0.5, 0.25])
+    ax = gb.plot.confidence_set({"_$\\frac{": found}, theta=[0.5, 0.25], styles={"_$\\frac{": {"color": "purple"}})
+    assert ax.lines[0].get_color() == "purple"
     ax.figure.canvas.draw()
     points = np.random.default_rng(0).uniform(-2, 2, (1000, 2))
     assert (Path(ax.lines[0].get_xydata()).contains_points(points) == found.contains(points)).mean() > 0.997

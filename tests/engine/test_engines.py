@@ -235,8 +235,9 @@ class Counting(Leaning):
 )
 def test_an_error_of_tracing_names_the_users_line_and_the_way_out(policy, message):
     for run in (lambda: gb.simulate(FIXED, policy, horizon=5, seeds=1), lambda: gb.rollout(FIXED, policy, horizon=5)):
-        with pytest.raises(ValueError, match=rf"test_engines.py, line \d+, {message}.*traceable = False"):
+        with pytest.raises(ValueError, match=rf"test_engines.py, line \d+, {message}.*traceable = False") as caught:
             run()
+        assert "JAX_TRACEBACK_FILTERING" not in str(caught.value)
 
 
 class Twice(Wrapper):

@@ -167,6 +167,31 @@ def test_the_budget_covers_every_change_to_a_list():
     assert changes.min() == 0 and 19 < changes.sum() <= 20.001
 
 
+class Loud(gb.protocol.Movable):
+    """Its noise is ten times what the policies are told."""
+
+    def problem(self, horizon):
+        return problem_of(GAUSSIAN, ARMS, horizon, fixed=True)
+
+    def arms(self, state, t, key):
+        return gb.protocol.FiniteArms(ARMS)
+
+    def true_family(self, problem):
+        return gb.families.Gaussian(5.0)
+
+    def moved(self, theta):
+        return Loud(theta, self.constant)
+
+    def highest(self):
+        return jnp.linalg.norm(self.truth)
+
+
+def test_a_users_own_noise_reaches_a_list_while_theta_turns():
+    run = uniform_play(Lists(gb.envs.Rotating(Loud(THETA, np.zeros(2, bool))), size=2), 500)
+    noise = run.outcome - (run.features * run.theta).sum("feature")
+    assert stats.kstest(noise.values.ravel(), stats.norm(scale=5).cdf).pvalue > 1e-3
+
+
 def test_a_law_that_would_be_passed_over_or_frozen_is_refused():
     class Louder(Wrapper):
         def true_family(self, problem):

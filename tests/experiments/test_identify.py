@@ -51,7 +51,8 @@ def test_a_policys_own_rule_stops_each_seed_and_unstopped_seeds_show():
     row = gb.summary(runs).iloc[0]
     assert 0 < row.stopped == row.wrong < 1 and row.stopping_time == own.stopping_time.mean()
     assert "Some seeds did not stop" in gb.table(runs, "stopping_time")
-    assert gb.plot.stopping(runs).lines[0].get_ydata()[-1] == row.stopped
+    (line,) = gb.plot.stopping(runs, styles={"Hasty": {"color": "purple"}}).lines
+    assert line.get_ydata()[-1] == row.stopped and line.get_color() == "purple"
     assert gb.identify(ENV, Hasty(), delta=0.1, epsilon=2, horizon=25, seeds=32).correct.sum() == own.stopped.sum()
 
 
