@@ -96,6 +96,8 @@ class Routine:
 
     maps = 0
     """About how many of the process's memory maps it holds."""
+    is_fresh: list[bool]
+    """Which results a part has made for that place alone. Any other may be an argument, a constant or a repeat."""
 
     def __init__(self, code: Any, parts: list[_Compiled]) -> None:
         """It adds to `parts` those that have to be compiled."""
@@ -120,6 +122,8 @@ class Routine:
             run, reads, fills = _step(jaxpr, group, needed, parts)
             self._steps.append((run, list(map(slot, reads)), list(map(slot, fills))))
         self._outputs = [slot(variable) for variable in jaxpr.outvars]
+        made = {place for run, _, fills in self._steps if isinstance(run, _Compiled) for place in fills}
+        self.is_fresh = [place in made and self._outputs.count(place) == 1 for place in self._outputs]
 
     def __call__(self, *arguments: Any) -> Any:
         slots = list(self._slots)

@@ -237,10 +237,9 @@ def for_xla(outline: Outline, varying: Sequence[bool], seeds: int, device: Any, 
 
     def start(arguments: Leaves) -> tuple[Leaves, Leaves]:
         arguments = jax.device_put(arguments, device)
-        values = starting(*arguments)
         # The carry is used up, so it must share no array with a constant, or with itself.
-        carry = jax.device_put(values[-n_carried:], device, may_alias=False)
-        return arguments + jax.device_put(values[:-n_carried], device), carry
+        values = jax.device_put(starting(*arguments), device, may_alias=starting.is_fresh)
+        return arguments + values[:-n_carried], values[-n_carried:]
 
     def advance(constants: Leaves, carry: Leaves, edges: np.ndarray) -> tuple[Leaves, Leaves, float]:
         values, seconds = advancing(*constants, *carry, edges)

@@ -71,3 +71,25 @@ def test_an_instance_is_drawn_once_and_what_the_seeds_share_is_held_once():
 
     assert (7, 3) in [value.shape for value in job_of(Computed(), Leaning(), 6).outline.split.drawn]
     assert (7, 3) not in shapes_of_own(Computed())
+
+
+def test_a_state_may_hold_one_array_twice_and_one_that_the_seed_has_drawn():
+    class Repeating(Leaning):
+        def init(self, problem, key):
+            noise = jax.random.normal(key, (2,))
+            return noise, noise, problem.arms.rows
+
+        def select(self, problem, state, observation, key):
+            return state, gb.protocol.Decision(arm=observation.arms.random(key))
+
+        def update(self, problem, state, feedback, key):
+            return state[0] + 1, state[1] - 1, 2 * state[2]
+
+        def diagnostics(self, state):
+            return {"apart": state[0] - state[1], "doubled": state[2]}
+
+    env = gb.envs.RandomArms(dim=2, n_arms=3, theta_norm=1.0, family=gb.families.Gaussian())
+    run = gb.trace(env, Repeating(), horizon=20, block_size=2)
+    np.testing.assert_allclose(run.apart[:, 0], 2 * np.arange(20), atol=1e-12)
+    np.testing.assert_allclose(run.doubled[-1], 2**19 * run.arms)
+    np.testing.assert_allclose(run.features, run.arms.values[run.choice])
