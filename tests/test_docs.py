@@ -9,7 +9,6 @@ import numpy as np
 import pages
 import pandas as pd
 import pytest
-from helpers import slow
 from pages import ROOT, commands
 
 import glbjax as gb
@@ -19,8 +18,6 @@ PAGES = [str(path.relative_to(ROOT)) for path in [ROOT / "README.md", *sorted((R
 CHECKED_BELOW = ["docs/how-to/writing-a-policy.md", "docs/how-to/writing-an-environment.md", "docs/how-to/networks.md"]
 EXAMPLES = [page for page in PAGES if pages.blocks(page) and page not in CHECKED_BELOW]
 NOTEBOOKS = [path.name for path in sorted((ROOT / "notebooks").glob("*.ipynb"))]
-# The other pages take long, and other tests cover the same calls.
-QUICK = ["docs/how-to/live-use.md", "docs/how-to/long-runs.md"]
 
 
 @pytest.fixture(autouse=True)
@@ -39,7 +36,7 @@ def public_names():
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("default:Overdispersion", "default:Poor fit")
-@pytest.mark.parametrize("page", [page if page in QUICK else slow(page) for page in EXAMPLES])
+@pytest.mark.parametrize("page", EXAMPLES)
 @pytest.mark.optimised
 def test_the_examples_run(page):
     assert pages.execute(page)["gb"] is gb

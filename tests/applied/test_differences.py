@@ -46,11 +46,8 @@ def test_amounts_get_welchs_answer_in_any_unit(unit, offset):
     np.testing.assert_allclose(model.coefficients.std_error, robust, rtol=0.01)
 
 
-QUICK = ["amounts, split 90/10, spreads 1 and 3", "clicks, changing split"]
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name if name in QUICK else slow(name) for name in made_up.EQUAL_ITEMS])
+@pytest.mark.parametrize("name", made_up.EQUAL_ITEMS)
 def test_equal_items_differ_at_about_the_stated_level(name):
     rng = np.random.default_rng(1)
     made = (made_up.EQUAL_ITEMS[name](rng) for _ in range(100))

@@ -60,16 +60,10 @@ def test_one_round_has_the_literal_distribution(kind, name):
         assert least_p_value(ours, literal(model._replace(g=1.0), SCALE)) < 1e-8
 
 
-def whole_run_cases():
-    for kind in RANDOMIZED:
-        for name in MODELS:
-            for fixed in (True, False):
-                usual = kind in ("SGLMPHE", "GLMFPL") and fixed and name != "Poisson"
-                yield pytest.param(kind, name, fixed, marks=[] if usual else pytest.mark.slow)
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "name", "fixed"), list(whole_run_cases()))
+@pytest.mark.parametrize("fixed", [True, False])
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("kind", RANDOMIZED)
 @pytest.mark.optimised
 def test_whole_runs_have_the_literal_regret(kind, name, fixed):
     model, settings = MODELS[name], {"scale": SCALE, "ridge": RIDGE, "warmup": 4}
@@ -78,7 +72,7 @@ def test_whole_runs_have_the_literal_regret(kind, name, fixed):
     make = getattr(gb.policies, kind)
     mistaken = settings | {"scale": np.sqrt(SCALE)}
     policies = {"right": make(**settings, warmup_design="uniform"), "wrong": make(**mistaken, warmup_design="uniform")}
-    runs = gb.simulate(env, policies, horizon=30, seeds=6000, block_size=256)
+    runs = gb.simulate(env, policies, horizon=30, seeds=6000)
     right, wrong = final(runs)
     rng = np.random.default_rng(1)
     literal = reference.final_regret(kind, model, ARMS, THETA, **settings, horizon=30, seeds=6000, rng=rng)

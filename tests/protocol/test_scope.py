@@ -18,13 +18,13 @@ WITH_SETS = ["OFUL", "GLMUCB", "OFULog", "OFULogR", "EMK", "RSGLinCB", "GLOC", "
 def coverage_cases():
     for kind in [*WITH_SETS, "LinTS", "GLOCTS", "TSECOLog", "OFUGLBe", "OFULogPlus"]:
         family = GAUSSIAN if kind in ("OFUL", "LinTS") else BERNOULLI
-        yield pytest.param(kind, family, marks=[] if kind in ("OFUL", "GLBOMD") else pytest.mark.slow, id=kind)
+        yield pytest.param(kind, family, id=kind)
     for kind in ("AMMUCB", "CMMUCB", "OFULRS", "LinTSRS"):
-        yield pytest.param(kind, GAUSSIAN, marks=pytest.mark.slow, id=kind)
+        yield pytest.param(kind, GAUSSIAN, id=kind)
     for kind in ("UCBGLM", "LogUCB1", "LogUCB2", "OFUECOLog"):
-        yield pytest.param(kind, BERNOULLI, marks=pytest.mark.slow, id=kind)
+        yield pytest.param(kind, BERNOULLI, id=kind)
     for kind, family in [("EMK", POISSON), ("EMK", GAUSSIAN), ("GLBOMD", POISSON), ("GLOC", GAUSSIAN)]:
-        yield pytest.param(kind, family, marks=pytest.mark.slow, id=f"{kind}-{type(family).__name__}")
+        yield pytest.param(kind, family, id=f"{kind}-{type(family).__name__}")
 
 
 @pytest.mark.slow

@@ -325,6 +325,9 @@ def hardest_in_float32(family_name, dim, changing):
     return found
 
 
+RUN_LONG = ("OFUGLB", "EMK", "PolyaGammaTS")
+
+
 def cases():
     """The families take turns, for a policy that takes them all."""
     for number, kind in enumerate(FOR_ARMS):
@@ -332,7 +335,7 @@ def cases():
         families = [["Bernoulli", "Gaussian", "Poisson"][number % 3 if takes_all else 0]]
         if kind in ("SGLMPHE", "OFUGLB"):
             families = ["Bernoulli", "Gaussian", "Poisson"]
-        marks = [pytest.mark.slow, pytest.mark.optimised] if kind in ("OFUGLB", "EMK") else [pytest.mark.slow]
+        marks = [pytest.mark.slow, pytest.mark.optimised] if kind in RUN_LONG else [pytest.mark.slow]
         yield pytest.param(kind, families, False, marks=marks, id=kind)
     yield slow("SGLMPHE", ["Gaussian"], True)
     yield pytest.param("OFUGLB", ["Bernoulli"], True, marks=[pytest.mark.slow, pytest.mark.optimised])
