@@ -22,7 +22,7 @@ from glbjax.errors import InputError, warn
 from glbjax.experiments.grid import labelled
 from glbjax.experiments.warnings import FailedFitWarning
 from glbjax.families.base import Family
-from glbjax.protocol import ActionKind, Arm, Feedback, Policy, Slate
+from glbjax.protocol import ActionKind, Arm, Feedback, Policy, Problem, Slate
 from glbjax.protocol.history import RowBuffer
 from glbjax.protocol.policy import check_traceable
 from glbjax.rounds.spec import row_buffers
@@ -130,7 +130,6 @@ class Agent:
         check_traceable(policy, "gb.Agent")
         self._stepper = steps.Stepper(policy, family, settings)
         self._settings = settings
-        self._problem = self._stepper.learner.problem
         self.lock = threading.RLock()
         self.t = 0
         self.failed_fits = 0
@@ -143,11 +142,16 @@ class Agent:
         self._keeps_rows = bool(row_buffers(self._state, settings.horizon))
 
     def __getstate__(self) -> dict[str, Any]:
+        """The state goes as NumPy's arrays, since JAX would unpickle its own in the reader's precision."""
         with self.lock:
-            return vars(self) | {"lock": None, "_owed": dict(self._owed)}
+            return vars(self) | {"lock": None, "_owed": dict(self._owed), "_state": jax.device_get(self._state)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, lock=threading.RLock())
+
+    @property
+    def _problem(self) -> Problem:
+        return self._stepper.learner.problem
 
     def _directed(self, reward: Any) -> Any:
         """The reward as the policy gets it, which is mirrored within its range if it is to be low."""

@@ -51,6 +51,8 @@ the policy and the family by their public fields only. Versions 1 and 2 have the
 Versions 1 to 3 lack the arms, the direction, the tolerance and the ancestors, and round the bounds to float32.
 Versions 1 to 4 have the flag "dueling" in place of the kind of action."""
 
+_IN_EVERY_HEADER = {"format_version", "identity", "t", "owed", "failed_fits"}
+
 ANCESTORS = 1000
 """An agent remembers this many of the files that it has grown out of."""
 
@@ -329,7 +331,7 @@ def read(path: Path) -> SavedAgent:
     try:
         arrays = dict(np.lib.npyio.NpzFile(data))
         header = json.loads(arrays.pop("header").item())
-        known = header["format"] == FORMAT
+        known = header["format"] == FORMAT and header.keys() >= _IN_EVERY_HEADER
     except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, TypeError, EOFError):
         known = False
     if not known:

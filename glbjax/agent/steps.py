@@ -129,8 +129,9 @@ class Stepper:
             shapes = jax.tree.leaves(traced(Learner.start, self.learner)[0].out_info)
         machine.require(24 * sum(leaf.size for leaf in shapes), f"the state for {settings.capacity:,} rounds")
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _occasion=uuid.uuid4().hex)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is made afresh, since JAX would unpickle the problem in the reader's precision."""
+        return Stepper, (self.policy, self.family, self.settings)
 
     def run(self, step: Any, *arguments: Any) -> Any:
         """A user's code is read anew for each stepper, as it is for each simulation."""

@@ -1,4 +1,6 @@
 import copy
+import json
+import pickle
 import queue
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -81,6 +83,32 @@ def test_bad_input_changes_nothing(tmp_path):
     agent.observe(choice, True)
     with pytest.raises(ValueError, match="already has its reward"):
         agent.observe(choice, 1)
+
+
+@pytest.mark.parametrize("where", [{"arms": ARMS / 3}, {"dim": 2}], ids=["fixed", "changing"])
+def test_a_pickled_agent_goes_on_to_the_same_bits(where, tmp_path):
+    offer = None if "arms" in where else ARMS / 3
+    agent = gb.Agent(gb.policies.GLMTSL(warmup=2), family=gb.families.Gaussian(0.3), horizon=50, **where)
+    for _ in range(4):
+        agent.observe(agent.choose(offer), 0.1)
+    owed = agent.choose(offer)
+    files = []
+    for number, one in enumerate([pickle.loads(pickle.dumps(agent)), agent]):
+        one.observe(owed, 0.7)
+        one.observe(one.choose(offer), 0.3)
+        one.save(tmp_path / f"{number}.npz")
+        files.append(dict(np.load(tmp_path / f"{number}.npz")))
+    np.testing.assert_equal(*files)
+
+
+def test_a_header_that_lacks_a_count_is_damaged(tmp_path):
+    ucb().save(tmp_path / "agent.npz")
+    arrays = dict(np.load(tmp_path / "agent.npz"))
+    header = json.loads(arrays["header"].item())
+    del header["failed_fits"]
+    np.savez(tmp_path / "agent.npz", **arrays | {"header": json.dumps(header)})
+    with pytest.raises(ValueError, match="is damaged"):
+        ucb().restore(tmp_path / "agent.npz")
 
 
 def beta(n_arms=3, policy=None, **keywords):
