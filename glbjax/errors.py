@@ -27,11 +27,11 @@ def suggestion(word: Any, options: Collection[str]) -> str:
     return f"{guess}Choose from: {', '.join(options)}" if options else "None is accepted here"
 
 
-def first_few(items: Iterable[str], most: int = 5, separator: str = "; ") -> str:
-    """The first of some items, and the number of the rest."""
+def first_few(items: Iterable[str], most: int = 5, separator: str = "; ", rest: str = "more") -> str:
+    """The first of some items, and the number of the `rest`."""
     shown = list(items)
     if len(shown) > most:
-        shown[most:] = [f"and {len(shown) - most:,} more"]
+        shown[most:] = [f"and {len(shown) - most:,} {rest}"]
     return separator.join(shown)
 
 

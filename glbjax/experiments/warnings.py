@@ -64,7 +64,8 @@ def warn_of_precision(too_fine: Mapping[tuple[str, str], str]) -> None:
     """One warning for all the pairings that float32 will not do for. `too_fine` has a reason by their labels."""
     reasons = dict.fromkeys(f"on {env!r}, where {reason}" for (env, _), reason in too_fine.items())
     if reasons:
-        warn(f"float32 may give wrong results {first_few(reasons, _LISTED)}. Leave precision out, for float64")
+        listed = first_few(reasons, _LISTED, rest="more environments")
+        warn(f"float32 may give wrong results {listed}. Leave precision out, for float64")
 
 
 def warn_of_guarantees(jobs: Jobs) -> None:
@@ -121,8 +122,9 @@ def warn_of_failures(runs: "xr.Dataset", jobs: Jobs) -> None:
             advice['A fit may also need precision="float64".'] = None
     if not lines:
         return
+    listed = first_few(lines, _LISTED, rest="more pairings")
     message = (
-        f"some rounds failed ({first_few(lines, _LISTED)}). Those runs are kept, and marked in failed_fits. "
-        f"{' '.join(advice)} To see such a seed round by round, give its number to gb.trace as index."
+        f"some rounds failed ({listed}). Those runs are kept, and marked in failed_fits. {' '.join(advice)} "
+        "To see such a seed round by round, give its number to gb.trace as index."
     )
     warn(message, FailedFitWarning)

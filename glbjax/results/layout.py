@@ -204,7 +204,8 @@ def what_is_missing(runs: "xr.Dataset") -> str:
     """A sentence on the seeds that a partial Dataset lacks."""
     counts = runs.missing.sum("seed").to_series()
     parts = [f"{count:,} of {policy!r} on {env!r}" for (env, policy), count in counts.items() if count > 0]
-    return f"of {runs.sizes['seed']:,} seeds, these are missing: {first_few(parts, 8)}"
+    listed = first_few(parts, 8, rest="more pairings lack some")
+    return f"of {runs.sizes['seed']:,} seeds, these are missing: {listed}"
 
 
 def describe(value: Any, public_only: bool = False) -> Any:
