@@ -391,9 +391,14 @@ class Agent:
         return self._take_up(saving.read(Path(path).expanduser()))
 
     def _take_up(self, file: saving.SavedAgent) -> "Agent":
-        progress = file.progress_for(self._stepper)
+        progress = file.progress_for(self._stepper, self._state)
         if self._unsaved:
             warn(f"restoring drops {self._unsaved:,} rewards that this agent has not saved")
-        self._state, self._owed, self.t, self._learned, self.failed_fits, self._lineage = progress
+        self._state = progress.state
+        self._owed = progress.owed
+        self.t = progress.t
+        self._learned = progress.learned
+        self.failed_fits = progress.failed_fits
+        self._lineage = progress.lineage
         self._unsaved = 0
         return self

@@ -51,7 +51,7 @@ the policy and the family by their public fields only. Versions 1 and 2 have the
 Versions 1 to 3 lack the arms, the direction, the tolerance and the ancestors, and round the bounds to float32.
 Versions 1 to 4 have the flag "dueling" in place of the kind of action."""
 
-_IN_EVERY_HEADER = {"format_version", "identity", "t", "owed", "failed_fits"}
+_IN_EVERY_HEADER = {"identity", "t", "owed", "failed_fits"}
 
 ANCESTORS = 1000
 """An agent remembers this many of the files that it has grown out of."""
@@ -193,21 +193,26 @@ class SavedAgent(NamedTuple):
         keywords |= {name: self.built(name) for name in ("policy", "family") if name not in changes}
         return keywords | changes
 
-    def progress_for(self, stepper: Stepper) -> Progress:
-        """That of the saved agent, on the stepper's problem, which must be the same or larger."""
+    def progress_for(self, stepper: Stepper, like: Any) -> Progress:
+        """That of the saved agent, on the stepper's problem, which must be the same or larger.
+
+        `like` is any state on that problem.
+        """
         saved = self.upgraded(described(stepper.policy, stepper.family)["policy"])
         saved.check_made_with(stepper.policy, stepper.family)
         settings = saved.settings(stepper.settings)
         stepper.settings.check_extends(settings, self.path)
         has_grown = stepper.settings.sizes != settings.sizes
-        before = Stepper(stepper.policy, stepper.family, settings) if has_grown else stepper
+        before = stepper
+        if has_grown:
+            before = Stepper(stepper.policy, stepper.family, settings)
+            like = before.run(Learner.start)
 
-        start = before.run(Learner.start)
-        state = saved.filled("state", start)
+        state = saved.filled("state", like)
         owed = saved.owed(before.blank_feedback) if saved.header["owed"] else {}
         if has_grown:
             growth = Growth(before.learner, stepper.learner)
-            state = growth.state(state, start, stepper.run(Learner.start))
+            state = growth.state(state, like, stepper.run(Learner.start))
             owed = {t: growth.feedback(feedback, stepper.blank_feedback) for t, feedback in owed.items()}
         return Progress(state, owed, self.header["t"], self.learned, self.header["failed_fits"], self.lineage)
 
@@ -331,12 +336,13 @@ def read(path: Path) -> SavedAgent:
     try:
         arrays = dict(np.lib.npyio.NpzFile(data))
         header = json.loads(arrays.pop("header").item())
-        known = header["format"] == FORMAT and header.keys() >= _IN_EVERY_HEADER
+        is_later = header["format_version"] > FORMAT_VERSION
+        known = header["format"] == FORMAT and (is_later or header.keys() >= _IN_EVERY_HEADER)
     except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, TypeError, EOFError):
         known = False
     if not known:
         raise InputError(f"{path} is not a saved agent, or is damaged")
-    if header["format_version"] > FORMAT_VERSION:
+    if is_later:
         raise InputError(f"{path} was written by a later version of glbjax")
     return SavedAgent(path, header, arrays)
 

@@ -126,8 +126,9 @@ class Stepper:
             check_suited(policy, problem)
             own_streams = streams(np.uint32(settings.seed), np.uint32(settings.index))
             self.learner = Learner(cast(policy, "float64"), problem, own_streams)
-            shapes = jax.tree.leaves(traced(Learner.start, self.learner)[0].out_info)
-        machine.require(24 * sum(leaf.size for leaf in shapes), f"the state for {settings.capacity:,} rounds")
+            self._state_shapes = traced(Learner.start, self.learner)[0].out_info
+        entries = sum(leaf.size for leaf in jax.tree.leaves(self._state_shapes))
+        machine.require(24 * entries, f"the state for {settings.capacity:,} rounds")
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy is made afresh, since JAX would unpickle the problem in the reader's precision."""
@@ -147,5 +148,5 @@ class Stepper:
         if problem.arms is None:
             offer = Offer(np.zeros((n_items, self.settings.dim)), revenues=1.0)
         with numerics("float64"):
-            _, shapes, _ = jax.eval_shape(select, self.learner, self.run(Learner.start), offer, np.int32(1))
+            _, shapes, _ = jax.eval_shape(select, self.learner, self._state_shapes, offer, np.int32(1))
             return zeros(shapes)

@@ -101,13 +101,15 @@ def test_a_pickled_agent_goes_on_to_the_same_bits(where, tmp_path):
     np.testing.assert_equal(*files)
 
 
-def test_a_header_that_lacks_a_count_is_damaged(tmp_path):
+@pytest.mark.parametrize(("version", "message"), [(5, "is damaged"), (99, "by a later version")])
+def test_a_header_that_lacks_a_count_is_damaged_unless_its_version_is_later(version, message, tmp_path):
     ucb().save(tmp_path / "agent.npz")
     arrays = dict(np.load(tmp_path / "agent.npz"))
     header = json.loads(arrays["header"].item())
     del header["failed_fits"]
+    header["format_version"] = version
     np.savez(tmp_path / "agent.npz", **arrays | {"header": json.dumps(header)})
-    with pytest.raises(ValueError, match="is damaged"):
+    with pytest.raises(ValueError, match=message):
         ucb().restore(tmp_path / "agent.npz")
 
 
